@@ -1,0 +1,1 @@
+"""Run Claude Code as an ai-cli agent."""

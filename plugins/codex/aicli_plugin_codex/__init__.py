@@ -1,0 +1,1 @@
+"""Run Codex CLI as an ai-cli agent."""

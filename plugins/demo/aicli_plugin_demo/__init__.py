@@ -1,0 +1,1 @@
+"""Try ai-cli against a scripted model, with no account."""

@@ -1,0 +1,1 @@
+"""Run Gemini CLI as an ai-cli agent."""

@@ -1,0 +1,1 @@
+"""Run OpenCode as an ai-cli agent."""

@@ -1,0 +1,1 @@
+"""Runs the real agent CLIs against a scripted model."""

@@ -1,0 +1,100 @@
+"""Point the four real CLIs at the scripted model."""
+
+import json
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from aicli_plugin_demo.scripted import ScriptedModel
+
+AGENTS = ("claude", "codex", "gemini", "opencode")
+API_KEY = "made-up-key"
+OPENCODE_MODEL = "mock/scripted"
+
+
+def configure(home: Path, model: ScriptedModel) -> dict[str, str]:
+    """Write each CLI's config under `home`, and return the whole environment to run them in."""
+    _require_sandbox()
+    # A sibling, because codex objects to a HOME inside the temp folder.
+    temp = home.with_name(f"{home.name}-tmp")
+    temp.mkdir(parents=True, exist_ok=True)
+    return {
+        "HOME": str(home),
+        "TMPDIR": str(temp),
+        "PATH": os.environ["PATH"],
+        "SHELL": "/bin/bash",
+        "LANG": "C.UTF-8",
+        **_claude(model.url),
+        **_codex(home, model.url),
+        **_gemini(home, model.url),
+        **_opencode(home, model.url),
+    }
+
+
+def _require_sandbox() -> None:
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise RuntimeError("Real CLIs need a loopback-only network: use scripts/sandbox")
+    if missing := [agent for agent in AGENTS if not shutil.which(agent)]:
+        raise RuntimeError(f"Not on PATH: {', '.join(missing)}. scripts/sandbox installs them")
+
+
+def _claude(url: str) -> dict[str, str]:
+    return {
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_API_KEY": API_KEY,
+        "CLAUDE_CODE_MAX_RETRIES": "0",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "ENABLE_TOOL_SEARCH": "false",
+    }
+
+
+def _codex(home: Path, url: str) -> dict[str, str]:
+    config = f"""\
+model_provider = "mock"
+check_for_update_on_startup = false
+analytics.enabled = false
+
+[model_providers.mock]
+name = "mock"
+base_url = "{url}/v1"
+env_key = "MOCK_API_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+    _write(home / ".codex/config.toml", config)
+    return {"MOCK_API_KEY": API_KEY}
+
+
+def _gemini(home: Path, url: str) -> dict[str, str]:
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "general": {
+            "enableAutoUpdate": False,
+            "enableAutoUpdateNotification": False,
+            "maxAttempts": 1,
+        },
+        "privacy": {"usageStatisticsEnabled": False},
+    }
+    _write(home / ".gemini/settings.json", json.dumps(settings))
+    return {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": API_KEY}
+
+
+def _opencode(home: Path, url: str) -> dict[str, str]:
+    dollars_per_million = {"input": 2, "output": 6, "cache_read": 0.6}
+    variants = {effort: {"reasoningEffort": effort} for effort in ("low", "medium", "high")}
+    model = {"cost": dollars_per_million, "variants": variants}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{url}/v1", "apiKey": API_KEY},
+        "models": {"scripted": model, "other": model},
+    }
+    config = {"model": OPENCODE_MODEL, "autoupdate": False, "provider": {"mock": provider}}
+    _write(home / ".config/opencode/opencode.json", json.dumps(config))
+    return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
