@@ -110,6 +110,12 @@ class OpenAIResponses(Dialect):
 
     # Context that codex sends in the user's name.
     INJECTED = ("<environment_context>", "<turn_aborted>", "# AGENTS.md instructions")
+    # codex returns from a command after 30 s at most, while the script expects it to have ended.
+    RUN_TO_THE_END = """// @exec: {"yield_time_ms": 600000}
+        let run = await tools.exec_command(%s);
+        text(run);
+        while (run.session_id) text(run = await tools.write_stdin({session_id: run.session_id}));
+    """
 
     def accepts(self, request):
         return request.path.endswith("/responses")
@@ -136,15 +142,17 @@ class OpenAIResponses(Dialect):
         return replace(request, model=body["model"], messages=messages, tools=names)
 
     def tool_call(self, request, action):
+        code_mode = "exec" in request.tools  # the other tools are then called from JavaScript
         if isinstance(action, Shell):
-            call = Call("exec_command", {"cmd": action.command})
-        else:
-            lines = "".join(f"+{line}\n" for line in action.content.splitlines())
-            patch = f"*** Begin Patch\n*** Add File: {action.path}\n{lines}*** End Patch\n"
-            call = Call("apply_patch", patch)
-        if "exec" in request.tools:  # code mode: the other tools are called from JavaScript
-            return Call("exec", f"text(await tools.{call.name}({json.dumps(call.arguments)}))")
-        return call
+            arguments = {"cmd": action.command, "yield_time_ms": 30_000}
+            if code_mode:
+                return Call("exec", self.RUN_TO_THE_END % json.dumps(arguments))
+            return Call("exec_command", arguments)
+        lines = "".join(f"+{line}\n" for line in action.content.splitlines())
+        patch = f"*** Begin Patch\n*** Add File: {action.path}\n{lines}*** End Patch\n"
+        if code_mode:
+            return Call("exec", f"text(await tools.apply_patch({json.dumps(patch)}))")
+        return Call("apply_patch", patch)
 
     def answer(self, request, text, calls, finished):
         items = [self._call_item(call) for call in calls]
