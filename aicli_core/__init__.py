@@ -1,0 +1,1 @@
+"""The core of ai-cli. Everything public is in `aicli_core.api` and `aicli_core.testing`."""

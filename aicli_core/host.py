@@ -1,0 +1,114 @@
+"""One installation's folders, store, config and plugins, as the engine and hooks see them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aicli_core import folders, joblog
+from aicli_core.errors import Refused
+from aicli_core.events import Event
+from aicli_core.files import JobFiles
+from aicli_core.jobs import Job, Request, Session, Target
+from aicli_core.store import Store
+
+if TYPE_CHECKING:
+    from aicli_core.agents import Agent
+    from aicli_core.config import ConfigReader
+    from aicli_core.plugins import Plugins
+    from aicli_core.updates import Update
+
+
+class Host:
+    """Safe to share between threads. Parts are imported on first use, to keep `ps` quick."""
+
+    def __init__(
+        self,
+        state_dir: str | os.PathLike[str] | None = None,
+        config_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        chosen = folders.chosen_folder(state_dir, folders.STATE_VARIABLE)
+        self.state_dir = chosen or folders.default_state_dir()
+        self.chosen_config_dir = folders.chosen_folder(config_dir, folders.CONFIG_VARIABLE)
+        self.store = Store(self.state_dir)
+
+    @cached_property
+    def plugins(self) -> Plugins:
+        from aicli_core.discovery import discover
+        from aicli_core.plugins import Plugins, disabled_names
+
+        disabled = disabled_names()
+        return Plugins(found for found in discover(self.state_dir) if found.name not in disabled)
+
+    @cached_property
+    def config(self) -> ConfigReader:
+        from aicli_core.config import ConfigReader
+
+        return ConfigReader(self.config_file)
+
+    @property
+    def agents(self) -> dict[str, Agent]:
+        return self.plugins.agents
+
+    def config_file(self, name: str) -> Path:
+        if self.chosen_config_dir:
+            return self.chosen_config_dir / name
+        return folders.default_config_file(name)
+
+    def files(self, pid: int) -> JobFiles:
+        return JobFiles(self.state_dir / "jobs" / str(pid))
+
+    def job(self, pid: int) -> Job | None:
+        return self.store.job(pid)
+
+    def unfinished_jobs(self) -> list[Job]:
+        return self.store.unfinished()
+
+    def session(self, session_id: str | None) -> Session | None:
+        return self.store.session(session_id) if session_id else None
+
+    def prompt(self, job: Job) -> str:
+        return joblog.read_prompt(self.files(job.pid))
+
+    def answer(self, job: Job, limit: int | None = None) -> str:
+        return joblog.read_answer(self.files(job.pid), job, limit=limit)
+
+    def events(self, job: Job, offset: int = 0) -> Iterator[tuple[Event, int]]:
+        """The job's events after `offset`, each with the offset that follows it."""
+        return joblog.read_events(self.files(job.pid), job, offset)
+
+    def route(self, model: str, request: Request) -> Target:
+        """Where `model` leads, if it can serve `request`. An effort that it lacks is dropped."""
+        from aicli_core.routing import route_substitute
+
+        return route_substitute(self, model, request)
+
+    def call_agent(self, agent: str, hook: str, **arguments: object) -> Any:
+        """Call a hook on one agent's plugin. None if it has no such hook."""
+        return self.plugins.call(self.plugins.owner(agent), hook, host=self, **arguments)
+
+    def update(self, pid: int, plugin: str, update: Update) -> None:
+        """Change a job that has ended. Until then only its hooks can."""
+        from aicli_core.updates import apply_update
+
+        with self.transaction():
+            job = self.job(pid)
+            if job is None or job.ended is None:
+                raise Refused(f"Job {pid} has not ended, or is gone. See `ai-cli ps`.")
+            self.store.save(apply_update(job, plugin, update))
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Make `load` and `save` one step across processes. Every other writer waits: be brief."""
+        return self.store.transaction()
+
+    def load(self, key: str) -> Any:
+        """JSON data shared by all processes, or None. Start keys with the plugin's name."""
+        return self.store.load_shared(key)
+
+    def save(self, key: str, value: object) -> None:
+        """Store data for `load`. None deletes it."""
+        self.store.save_shared(key, value)

@@ -1,0 +1,57 @@
+"""Read what a supervisor has recorded in a job's folder. A damaged file reads as a short one."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from aicli_core.events import Event, ToolEnded, ToolStarted
+from aicli_core.files import JobFiles
+from aicli_core.jobs import Job
+
+_SKIP_CHARS = 1 << 20
+
+
+def read_events(files: JobFiles, job: Job, offset: int = 0) -> Iterator[tuple[Event, int]]:
+    """Each event after `offset`, with the offset that follows it."""
+    decode = msgspec.json.Decoder(Event).decode
+    with suppress(OSError), files.events.open("rb") as log:
+        log.seek(offset)
+        while offset < job.events_size and (line := log.readline()):
+            offset += len(line)
+            try:
+                event = decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                continue
+            yield event, offset
+
+
+def read_answer(files: JobFiles, job: Job, offset: int = 0, limit: int | None = None) -> str:
+    """The last attempt's answer from character `offset`, or at most `limit` characters of it."""
+    if not job.attempts or offset >= job.attempts[-1].answer_chars:
+        return ""
+    attempt = job.attempts[-1]
+    remaining = attempt.answer_chars - offset
+    with suppress(OSError), files.answer.open("rb") as file:
+        file.seek(attempt.answer_start)
+        with io.TextIOWrapper(file, "utf-8", "replace", newline="") as text:
+            for skipped in range(0, offset, _SKIP_CHARS):
+                text.read(min(_SKIP_CHARS, offset - skipped))
+            return text.read(remaining if limit is None else min(limit, remaining))
+    return ""
+
+
+def read_tools(files: JobFiles) -> list[ToolStarted | ToolEnded]:
+    """The last attempt's most recent tool calls."""
+    try:
+        return msgspec.json.decode(files.tools.read_bytes(), type=list[ToolStarted | ToolEnded])
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError):
+        return []
+
+
+def read_prompt(files: JobFiles) -> str:
+    try:
+        return files.prompt.read_bytes().decode(errors="replace")
+    except OSError:
+        return ""

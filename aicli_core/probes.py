@@ -1,0 +1,114 @@
+"""Ask an agent's CLI something quickly, outside any job: for `doctor`, `models` and `usage`."""
+
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import msgspec
+
+from aicli_core import system
+from aicli_core.agents import Agent
+from aicli_core.binaries import child_environment, program_of
+from aicli_core.errors import Refused
+from aicli_core.text import json_line_reader, one_line, plain
+
+_read_object = json_line_reader(dict[str, Any])
+
+
+class Reply(msgspec.Struct, frozen=True):
+    exit_code: int
+    stdout: str
+    stderr: str
+
+
+class Dialogue:
+    """JSON lines to and from a running CLI."""
+
+    def __init__(self, stdin: IO[bytes], stdout: IO[bytes]) -> None:
+        self._stdin, self._stdout = stdin, stdout
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # if it has ended, `receive` says so
+            self._stdin.write(msgspec.json.encode(message) + b"\n")
+            self._stdin.flush()
+
+    def receive(self, **wanted: object) -> dict[str, Any]:
+        """The next message that has these keys and values."""
+        for line in self._stdout:
+            message = _read_object(line.decode(errors="replace"))
+            if message is not None and wanted.items() <= message.items():
+                return message
+        raise EOFError
+
+
+class Probe:
+    """Runs the CLI in an empty folder, under a deadline, and leaves no process behind."""
+
+    def __init__(self, agent: Agent, timeout: float = 20) -> None:
+        self.program = program_of(agent.binary)
+        self.timeout = timeout
+        self._agent = agent.id
+
+    def environment(self, changes: Mapping[str, str | None] = {}) -> dict[str, str]:
+        return child_environment(self.program[0], changes)
+
+    def run(self, *arguments: str, env: Mapping[str, str | None] = {}) -> Reply:
+        # Files, because some CLIs exit before they have flushed a pipe.
+        with (
+            tempfile.TemporaryFile() as stdout,
+            self._started(arguments, env, subprocess.DEVNULL, stdout) as (process, stderr),
+        ):
+            return Reply(process.wait(), _text(stdout), _text(stderr))
+
+    @contextmanager
+    def talk(self, *arguments: str, env: Mapping[str, str | None] = {}) -> Iterator[Dialogue]:
+        with self._started(arguments, env, subprocess.PIPE, subprocess.PIPE) as (process, stderr):
+            assert process.stdin and process.stdout
+            try:
+                yield Dialogue(process.stdin, process.stdout)
+            except EOFError:
+                said = one_line(_text(stderr)[-400:]) or "nothing"
+                raise Refused(f"{self._agent} ended without answering. It said: {said}") from None
+
+    @contextmanager
+    def _started(
+        self, arguments: tuple[str, ...], env: Mapping[str, str | None], stdin: int, stdout: Any
+    ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+        from aicli_core.process_tree import kill_tree
+
+        argv = [*self.program, *arguments]
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            tempfile.TemporaryFile() as stderr,
+            suppress(BrokenPipeError),
+            system.start(
+                argv, folder, self.environment({**env, "PWD": folder}), stdin, stdout, stderr
+            ) as process,
+        ):
+            expired = threading.Event()
+
+            def expire() -> None:
+                expired.set()
+                kill_tree(process)
+
+            deadline = threading.Timer(self.timeout, expire)
+            deadline.daemon = True
+            deadline.start()
+            try:
+                yield process, stderr
+            finally:
+                deadline.cancel()
+                kill_tree(process)
+                if expired.is_set():
+                    raise Refused(
+                        f"`{self._agent} {' '.join(arguments)}` gave no answer in "
+                        f"{self.timeout:g} s. Run it in a terminal to see what it waits for."
+                    )
+
+
+def _text(file: IO[bytes]) -> str:
+    file.seek(0)
+    return plain(file.read().decode(errors="replace"))

@@ -1,0 +1,27 @@
+"""The platform layer: everything that differs between POSIX and Windows."""
+
+import sys
+
+if sys.platform == "win32":
+    from aicli_core.system import windows as _platform
+else:
+    from aicli_core.system import posix as _platform
+
+Lease = _platform.Lease
+adopt_orphans = _platform.adopt_orphans
+ancestors_variable = _platform.ancestors_variable
+detach = _platform.detach
+executable = _platform.executable
+group_is_empty = _platform.group_is_empty
+group_of = _platform.group_of
+program = _platform.program
+shell_command = _platform.shell_command
+start = _platform.start
+start_detached = _platform.start_detached
+start_time = _platform.start_time
+wait_for_exit = _platform.wait_for_exit
+
+
+def python_command(module: str) -> list[str]:
+    """Run a module with this Python. `-P` keeps the working folder off the import path."""
+    return [sys.executable, "-P", "-m", module]

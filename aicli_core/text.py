@@ -1,0 +1,65 @@
+"""Small text operations that the engine and plugins share."""
+
+import re
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+T = TypeVar("T")
+
+_ESCAPES = (
+    r"\x1b\[[0-?]*[ -/]*[@-~]"  # CSI
+    r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # OSC and other strings
+    r"|\x1b[ -/]*[0-~]"
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f]"
+)
+
+
+def plain(text: str) -> str:
+    """Remove escape sequences and control characters, keeping tabs and line feeds."""
+    return re.sub(_ESCAPES, "", text)
+
+
+def clip(text: str, limit: int) -> str:
+    """Shorten to about `limit` characters, keeping the head and the tail."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[len(text) - half :]}"
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(text[: limit * 10].split())
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def iso_time(epoch: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(epoch)) + f".{int(epoch % 1 * 1000):03}Z"
+
+
+@overload
+def json_line_reader(shape: type[T]) -> Callable[[str], T | None]: ...
+@overload
+def json_line_reader(shape: object) -> Callable[[str], Any]: ...
+def json_line_reader(shape: Any) -> Callable[[str], Any]:
+    """Make a function that reads one line as `shape`, and gives None for any other line."""
+    decode = msgspec.json.Decoder(shape).decode
+
+    def read(line: str) -> Any:
+        try:
+            return decode(line)
+        except msgspec.ValidationError:
+            return None
+        except msgspec.DecodeError:
+            # JavaScript agents cut text in the middle of an emoji, leaving half a surrogate pair.
+            mended = _replace_lone_surrogates(line)
+            return None if mended == line else read(mended)
+
+    return read
+
+
+def _replace_lone_surrogates(line: str) -> str:
+    escape = r"(?i)\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)"
+    return re.sub(escape, lambda match: "\ufffd" if match[1] else match[0], line)
