@@ -109,7 +109,7 @@ def operation(
             try:
                 return function(client, *args, **kwargs)
             except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
-                raise _explain(error, client.host.store.path) from error
+                raise explain(error, client.host.store.path) from error
 
         declared = Operation(guarded, tool, read_only, destructive, open_world)
         guarded.operation = declared  # type: ignore[attr-defined]
@@ -158,7 +158,7 @@ def _without_none(kind: Any) -> Any:
     return get_args(kind)[0] if optional else kind
 
 
-def _explain(error: Exception, store: object) -> Refused:
+def explain(error: Exception, store: object) -> Refused:
     if isinstance(error, UnicodeEncodeError):
         return Refused("An argument is not valid Unicode text. Pass it as UTF-8.")
     if isinstance(error, OSError):
