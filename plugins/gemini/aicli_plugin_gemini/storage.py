@@ -1,0 +1,47 @@
+"""What Gemini CLI keeps on disk."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from aicli_core.api import json_line_reader
+
+_TAIL_BYTES = 1 << 20  # more than the longest reply that a model can give
+
+
+class _Record(Struct):
+    timestamp: str
+    type: str
+    content: str
+    id: str
+
+
+_read_record = json_line_reader(_Record)
+
+
+def home() -> Path:
+    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+
+
+def session_file(session_id: str) -> Path | None:
+    """Names hold only the start of the id. The whole id is at the top of the file."""
+    for path in home().glob("tmp/*/chats/session-*.json*"):
+        if path.stem.endswith(session_id[:8]):
+            with path.open("rb") as file:
+                if f'"{session_id}"'.encode() in file.read(1024):
+                    return path
+    return None
+
+
+def recorded_reply(session_id: str, since: str) -> str:
+    """The model's text from that ISO time on, without the tries that Gemini threw away."""
+    path = session_file(session_id)
+    if path is None:
+        return ""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        records = filter(None, (_read_record(line.decode(errors="replace")) for line in file))
+        # A message is written again whenever it changes.
+        texts = {r.id: r.content for r in records if r.type == "gemini" and r.timestamp >= since}
+    return "".join(texts.values())

@@ -1,0 +1,68 @@
+"""OpenCode's command line, and the configuration that goes with it."""
+
+import json
+import os
+from typing import Any
+
+from aicli_core.api import Command, Launch, write_private
+from aicli_plugin_opencode import settings
+from aicli_plugin_opencode.settings import Settings
+
+# Not `task`: a sub-agent has permissions of its own.
+_HARMLESS_PERMISSIONS = (
+    "read",
+    "grep",
+    "glob",
+    "list",
+    "skill",
+    "todowrite",
+    "webfetch",
+    "websearch",
+    "external_directory",
+    "doom_loop",
+)
+
+
+def build(launch: Launch) -> Command:
+    # Without --dir, an inherited PWD wins over the real working folder.
+    argv = [*launch.program, "run", "--format=json", "--auto", f"--dir={launch.workdir}"]
+    values = {"model": launch.model, "variant": launch.effort, "session": launch.session_id}
+    argv += [f"--{flag}={value}" for flag, value in values.items() if value]
+    if launch.session_id and launch.fork:
+        argv.append("--fork")
+    restricted = launch.access != "full"
+    env: dict[str, str | None] = {}
+    if restricted or launch.system_prompt:
+        config = settings.inline()
+        if launch.system_prompt:
+            # An agent's `prompt` would replace OpenCode's own. Instruction files add to it.
+            path = launch.job_dir / "opencode-instructions.md"
+            write_private(path, launch.system_prompt.encode())
+            config["instructions"] = [*config.get("instructions", ()), str(path)]
+        if restricted:
+            argv.append(f"--agent={_add_read_only_agent(config, launch.workdir)}")
+        env[settings.INLINE_VARIABLE] = json.dumps(config)
+    return Command(argv, stdin=launch.prompt, env=env, state={"restricted": restricted})
+
+
+def _add_read_only_agent(config: Settings, workdir: str) -> str:
+    """An agent's permissions outrank all others. Nothing can be merged into a name that is new."""
+    name = f"ai-cli-read-only-{os.urandom(4).hex()}"
+    layers = list(settings.layers(workdir))
+    agent = {"mode": "primary", "permission": _read_only_permissions(layers)}
+    config["agent"] = {**config.get("agent", {}), name: agent}
+    config["mcp"] = {key: {"enabled": False} for layer in layers for key in layer.get("mcp", ())}
+    config["lsp"] = False  # reading a file starts its language server, which may run a build
+    return name
+
+
+def _read_only_permissions(layers: list[Settings]) -> dict[str, Any]:
+    """The last rule that matches wins. The user's limits on the harmless tools still hold."""
+    rules = {permission: {"*": "allow"} for permission in _HARMLESS_PERMISSIONS}
+    for layer in layers:
+        own = layer.get("permission")
+        for permission in rules.keys() & (own if isinstance(own, dict) else ()):
+            rule = layer["permission"][permission]
+            rules[permission] |= rule if isinstance(rule, dict) else {"*": rule}
+    rules["read"]["mcp:*"] = "deny"  # MCP resources count as reading
+    return {"*": "deny", **rules}
