@@ -81,6 +81,10 @@ class Command(Struct, frozen=True):
     text_only: bool = False  # gives no Outcome: an answer and exit code 0 are success
     state: dict[str, Any] = {}  # what `parse_output` starts with
 
+    def __post_init__(self) -> None:
+        if self.terminal and self.stdin:
+            raise ValueError("A command on a terminal takes no stdin: use an argument or a file")
+
 
 class Model(Struct, frozen=True):
     name: str  # as a user would give it to `run`

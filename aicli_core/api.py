@@ -34,7 +34,7 @@ from aicli_core.hookspecs import API_VERSION, hookimpl
 from aicli_core.host import Host
 from aicli_core.jobs import Access, Attempt, Job, Request, Session, Target
 from aicli_core.system import python_command
-from aicli_core.text import clip, iso_time, json_line_reader, one_line, plain
+from aicli_core.text import clip, fits_in_argument, iso_time, json_line_reader, one_line, plain
 from aicli_core.updates import Check, Quote, Retry, Update
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from aicli_core.probes import Probe
     from aicli_core.process_tree import kill_tree
     from aicli_core.replies import Result
+    from aicli_core.terminal import Terminal
 else:
     # Every supervisor imports this module, and needs none of these.
     _LATE = {
@@ -57,6 +58,7 @@ else:
         "probes": "Probe",
         "process_tree": "kill_tree",
         "replies": "Result",
+        "terminal": "Terminal",
     }
 
     def __getattr__(name: str) -> object:
@@ -66,4 +68,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ['API_VERSION', 'Access', 'Agent', 'Alias', 'Arg', 'Attempt', 'Binary', 'Check', 'Claim', 'Client', 'Command', 'Details', 'ErrorKind', 'Event', 'Failure', 'Health', 'Host', 'Job', 'JobRef', 'Launch', 'Message', 'Model', 'Notice', 'Operation', 'Option', 'Outcome', 'Probe', 'Quota', 'QuotaReport', 'Quote', 'Rank', 'Refused', 'Request', 'Result', 'Retry', 'Session', 'SessionStarted', 'Target', 'ToolEnded', 'ToolStarted', 'Update', 'Usage', 'clip', 'command_for', 'emit', 'find_program', 'hookimpl', 'iso_time', 'json_line_reader', 'json_option', 'kill_tree', 'kind_of_http_status', 'one_line', 'operation', 'operation_of', 'plain', 'python_command', 'read_json_object', 'replace_file', 'tool_summary', 'write_private']
+__all__ = ['API_VERSION', 'Access', 'Agent', 'Alias', 'Arg', 'Attempt', 'Binary', 'Check', 'Claim', 'Client', 'Command', 'Details', 'ErrorKind', 'Event', 'Failure', 'Health', 'Host', 'Job', 'JobRef', 'Launch', 'Message', 'Model', 'Notice', 'Operation', 'Option', 'Outcome', 'Probe', 'Quota', 'QuotaReport', 'Quote', 'Rank', 'Refused', 'Request', 'Result', 'Retry', 'Session', 'SessionStarted', 'Target', 'Terminal', 'ToolEnded', 'ToolStarted', 'Update', 'Usage', 'clip', 'command_for', 'emit', 'find_program', 'fits_in_argument', 'hookimpl', 'iso_time', 'json_line_reader', 'json_option', 'kill_tree', 'kind_of_http_status', 'one_line', 'operation', 'operation_of', 'plain', 'python_command', 'read_json_object', 'replace_file', 'tool_summary', 'write_private']

@@ -1,6 +1,7 @@
 """Small text operations that the engine and plugins share."""
 
 import re
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
@@ -33,6 +34,12 @@ def clip(text: str, limit: int) -> str:
 def one_line(text: str, limit: int = 200) -> str:
     line = " ".join(text[: limit * 10].split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def fits_in_argument(text: str) -> bool:
+    """Linux allows 128 KiB an argument; Windows 32,767 characters a command, after quoting."""
+    limit = 12_000 if sys.platform == "win32" else 100_000
+    return "\0" not in text and len(text.encode()) <= limit
 
 
 def iso_time(epoch: float) -> str:
