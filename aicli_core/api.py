@@ -27,6 +27,7 @@ from aicli_core.events import (
     ToolEnded,
     ToolStarted,
     Usage,
+    text_line,
     tool_summary,
 )
 from aicli_core.files import replace_file, write_private
@@ -68,4 +69,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ['API_VERSION', 'Access', 'Agent', 'Alias', 'Arg', 'Attempt', 'Binary', 'Check', 'Claim', 'Client', 'Command', 'Details', 'ErrorKind', 'Event', 'Failure', 'Health', 'Host', 'Job', 'JobRef', 'Launch', 'Message', 'Model', 'Notice', 'Operation', 'Option', 'Outcome', 'Probe', 'Quota', 'QuotaReport', 'Quote', 'Rank', 'Refused', 'Request', 'Result', 'Retry', 'Session', 'SessionStarted', 'Target', 'Terminal', 'ToolEnded', 'ToolStarted', 'Update', 'Usage', 'clip', 'command_for', 'emit', 'find_program', 'fits_in_argument', 'hookimpl', 'iso_time', 'json_line_reader', 'json_option', 'kill_tree', 'kind_of_http_status', 'one_line', 'operation', 'operation_of', 'plain', 'python_command', 'read_json_object', 'replace_file', 'tool_summary', 'write_private']
+__all__ = ['API_VERSION', 'Access', 'Agent', 'Alias', 'Arg', 'Attempt', 'Binary', 'Check', 'Claim', 'Client', 'Command', 'Details', 'ErrorKind', 'Event', 'Failure', 'Health', 'Host', 'Job', 'JobRef', 'Launch', 'Message', 'Model', 'Notice', 'Operation', 'Option', 'Outcome', 'Probe', 'Quota', 'QuotaReport', 'Quote', 'Rank', 'Refused', 'Request', 'Result', 'Retry', 'Session', 'SessionStarted', 'Target', 'Terminal', 'ToolEnded', 'ToolStarted', 'Update', 'Usage', 'clip', 'command_for', 'emit', 'find_program', 'fits_in_argument', 'hookimpl', 'iso_time', 'json_line_reader', 'json_option', 'kill_tree', 'kind_of_http_status', 'one_line', 'operation', 'operation_of', 'plain', 'python_command', 'read_json_object', 'replace_file', 'text_line', 'tool_summary', 'write_private']

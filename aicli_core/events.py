@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from aicli_core.errors import Failure
+from aicli_core.text import plain
 
 
 class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, tag=True):
@@ -106,3 +107,13 @@ def tool_summary(call: ToolStarted | ToolEnded) -> str:
         return f"{call.server}.{call.tool}"
     mcp_name = re.fullmatch(r"mcp__(.+?)__(.+)|mcp_([^_]+)_(.+)|(acm)_(.+)", call.tool)
     return ".".join(filter(None, mcp_name.groups())) if mcp_name else call.tool
+
+
+def text_line(line: str, state: dict[str, Any]) -> list[Message]:
+    """For plain-text agents: all lines make one message, with no blank line at either end."""
+    line, breaks = plain(line).rstrip("\n"), state.get("line_breaks", 0)
+    if not line.strip():
+        state["line_breaks"] = breaks and breaks + 1
+        return []
+    state["line_breaks"] = 1
+    return [Message("\n" * breaks + line, continues=breaks > 0)]
