@@ -37,6 +37,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     joins_messages: bool = False  # the answer is all its messages, not just the last
     preferred: bool = False  # the default agent, when it is installed
     dynamic_models: dict[str, Any] = {}  # its entry under `dynamicModelBackends` in `models`
+    patient_mcp_clients: tuple[str, ...] = ()  # its names as an MCP client, if calls may take 180 s
 
 
 class Rank(IntEnum):

@@ -38,11 +38,19 @@ class Host:
 
     @cached_property
     def plugins(self) -> Plugins:
+        """A supervisor sets this to the few that its job needs."""
+        return self._every_plugin
+
+    @cached_property
+    def _every_plugin(self) -> Plugins:
         from aicli_core.discovery import discover
         from aicli_core.plugins import Plugins, disabled_names
 
         disabled = disabled_names()
         return Plugins(found for found in discover(self.state_dir) if found.name not in disabled)
+
+    def load_every_plugin(self) -> None:
+        self.plugins = self._every_plugin
 
     @cached_property
     def config(self) -> ConfigReader:
@@ -85,6 +93,7 @@ class Host:
         """Where `model` leads, if it can serve `request`. An effort that it lacks is dropped."""
         from aicli_core.routing import route_substitute
 
+        self.load_every_plugin()
         return route_substitute(self, model, request)
 
     def call_agent(self, agent: str, hook: str, **arguments: object) -> Any:

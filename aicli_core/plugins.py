@@ -120,3 +120,21 @@ class Plugins:
         names = {name for hook in JOB_HOOKS for name in self.implementing(hook, agent)}
         names.add(self.owner(agent))
         return {plugin.name: plugin.module for plugin in self.installed if plugin.name in names}
+
+
+def describe_plugins(loaded: Plugins, installed: Iterable[Installed]) -> list[dict[str, Any]]:
+    for hook in ("run_options", "register_commands", "register_tools"):
+        loaded.declared(hook)  # so that one that raises shows as broken
+    rows = []
+    for plugin in sorted(installed, key=lambda plugin: plugin.name):
+        error = loaded.errors.get(plugin.name)
+        disabled = plugin.name in disabled_names()
+        row = {
+            "name": plugin.name,
+            "distribution": plugin.distribution,
+            "version": plugin.version,
+            "status": "disabled" if disabled else "error" if error else "loaded",
+            "hooks": [] if disabled or error else loaded.hooks_of(plugin.name),
+        }
+        rows.append(row | ({"error": error} if error else {}))
+    return rows

@@ -148,7 +148,9 @@ def _with_default_effort(host: Host, config: Config, target: Target, alias: Alia
         alias.effort if alias else None,
     )
     effort = next(filter(None, defaults), "").strip().lower()
-    return replace(target, effort=effort) if effort and effort in efforts_of(host, target) else target
+    return (
+        replace(target, effort=effort) if effort and effort in efforts_of(host, target) else target
+    )
 
 
 def _route_default_model(host: Host, config: Config, model: str) -> Target:
@@ -162,7 +164,9 @@ def _default_agent(host: Host) -> str:
     agents = [agent for agent in host.agents.values() if agent.binary]
     agents.sort(key=lambda agent: not agent.preferred)
     if not agents:
-        raise Refused("No model was given, and no agent's plugin is installed. See `ai-cli plugins`.")
+        raise Refused(
+            "No model was given, and no agent's plugin is installed. See `ai-cli plugins`."
+        )
     installed = (agent for agent in agents if agent.binary and locate(agent.binary).path)
     return next(installed, agents[0]).id
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -10,21 +11,35 @@ from aicli_core.store import Store
 
 
 def admit(store: Store) -> None:
-    """Mark as running, oldest first, the queued jobs that can start. Their supervisors see it."""
-    if not store.unfinished_pids("queued"):
-        return
-    jobs = store.unfinished()
-    unfinished = {job.pid for job in jobs}
-    running = Counter(job.depth for job in jobs if job.status == "running")
+    """Mark the jobs that can start as running. Their supervisors see it."""
+    if store.unfinished_pids("queued"):
+        for job in startable(store, store.unfinished()):
+            store.save(replace(job, status="running", started=time.time()))
+
+
+def startable(store: Store, unfinished: list[Job]) -> Iterator[Job]:
+    """The queued jobs that wait for nothing and have a slot at their depth, oldest first."""
+    pids = {job.pid for job in unfinished}
+    running = Counter(job.depth for job in unfinished if job.status == "running")
     full_depths = set()
-    for job in jobs:
-        if job.status != "queued" or unfinished.intersection(job.waits_for):
+    for job in unfinished:
+        if job.status != "queued" or pids.intersection(job.waits_for):
             continue
         if job.depth in full_depths or running[job.depth] >= job.max_concurrent:
             full_depths.add(job.depth)
         elif not failed_dependencies(store, job):
             running[job.depth] += 1
-            store.save(replace(job, status="running", started=time.time()))
+            yield job
+
+
+def held_up_by(pids: Iterable[int], unfinished: list[Job]) -> set[int]:
+    """Those of these jobs that are unfinished, and all that wait for them, directly or not."""
+    causes = set(pids)
+    held_up: set[int] = set()
+    for job in unfinished:  # oldest first, and a job waits only for older ones
+        if job.pid in causes or held_up.intersection(job.waits_for):
+            held_up.add(job.pid)
+    return held_up
 
 
 def failed_dependencies(store: Store, job: Job) -> list[int]:

@@ -140,7 +140,9 @@ class Store:
         return any(self._column("SELECT stopping FROM jobs WHERE pid = ?", pid))
 
     def unread(self, pids: Iterable[int]) -> list[int]:
-        return self._column(f"SELECT pid FROM jobs WHERE unread AND pid {_IN_LIST}", _json_list(pids))
+        return self._column(
+            f"SELECT pid FROM jobs WHERE unread AND pid {_IN_LIST}", _json_list(pids)
+        )
 
     def mark_read(self, pids: Iterable[int]) -> None:
         if unread := self.unread(pids):

@@ -1,0 +1,3 @@
+from aicli_core.cli import main
+
+main()

@@ -1,0 +1,69 @@
+"""Remove finished jobs that nothing needs any more."""
+
+import shutil
+import time
+from collections.abc import Sequence
+
+from aicli_core.errors import Refused
+from aicli_core.host import Host
+from aicli_core.jobs import Job
+from aicli_core.replies import Cleaned
+from aicli_core.supervision import lease_path
+
+
+def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -> Cleaned:
+    store = host.store
+    cutoff = time.time() - (older_than or 0)
+    jobs = store.ended_before(cutoff) if pids is None else store.jobs(pids)
+    kept = dict.fromkeys(set(pids or ()) - {job.pid for job in jobs}, "There is no such job.")
+    unread = set(store.unread(job.pid for job in jobs) if pids is older_than is None else ())
+    needed = _needed(host)
+    for job in jobs:
+        if job.ended is None:
+            kept[job.pid] = f"It is still {job.status}."
+        elif job.ended > cutoff:
+            kept[job.pid] = "It ended too recently."
+        elif job.pid in unread:
+            kept[job.pid] = "Its result has not been read. Read it, or name its pid."
+        elif reason := needed.get(job.pid) or _hold_on(host, job):
+            kept[job.pid] = reason
+    with store.transaction():
+        needed = _needed(host)  # a job may have been queued since
+        kept |= {job.pid: needed[job.pid] for job in jobs if job.pid in needed}
+        removed = [job.pid for job in jobs if job.pid not in kept]
+        store.remove(removed)
+        store.drop_unused_sessions()
+    for pid in removed:
+        shutil.rmtree(host.files(pid).folder, ignore_errors=True)
+        lease_path(host, pid).unlink(missing_ok=True)
+    return {
+        "removed": len(removed),
+        "removedPids": removed,
+        "message": f"Removed {len(removed)} finished job(s); kept {len(kept)}.",
+        "kept": [{"pid": pid, "reason": reason} for pid, reason in sorted(kept.items())],
+    }
+
+
+def _needed(host: Host) -> dict[int, str]:
+    return {
+        pid: f"Job {job.pid} needs it."
+        for job in host.unfinished_jobs()
+        for pid in (*job.waits_for, *_last_writer(host, job))
+    }
+
+
+def _last_writer(host: Host, job: Job) -> list[int]:
+    session = host.session(job.request.session_id)
+    return [session.pid] if session and session.pid != job.pid else []
+
+
+def _hold_on(host: Host, job: Job) -> str | None:
+    for plugin in job.holds:
+        if plugin not in host.plugins.implementing("release_job"):
+            return f"The {plugin} plugin holds it, and is not loaded. Install or enable it."
+        try:
+            if reason := host.plugins.call(plugin, "release_job", job=job, host=host):
+                return str(reason)
+        except Refused as error:
+            return str(error)
+    return None

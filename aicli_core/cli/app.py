@@ -1,0 +1,89 @@
+"""The command group. A command is built, and plugins are loaded, only when it is asked for."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from importlib import import_module
+from typing import Any
+
+import click
+
+from aicli_core.cli.commands import command_for
+from aicli_core.client import Client
+from aicli_core.errors import Refused, debugging, describe
+from aicli_core.host import Host
+from aicli_core.operations import operation_of
+from aicli_core.text import plain
+
+
+def _derived(method: Callable[..., Any], name: str) -> Callable[[], click.Command]:
+    return partial(command_for, operation_of(method), name)
+
+
+@click.command("mcp")
+def _mcp() -> None:
+    """Serve MCP on stdin and stdout."""
+    from aicli_core.mcp_server import serve
+
+    serve()
+
+
+@click.command("help", hidden=True)
+@click.argument("command", nargs=-1)
+def _help(command: tuple[str, ...]) -> None:
+    app.main([*command, "--help"], prog_name="ai-cli")
+
+
+_COMMANDS: dict[str, Callable[[], click.Command]] = {
+    "run": lambda: import_module("aicli_core.cli.jobs").run_command(),
+    "wait": lambda: import_module("aicli_core.cli.jobs").wait_command(),
+    "result": _derived(Client.get_result, "result"),
+    "peek": _derived(Client.peek, "peek"),
+    "ps": _derived(Client.list_processes, "ps"),
+    "kill": _derived(Client.kill_process, "kill"),
+    "cleanup": _derived(Client.cleanup_processes, "cleanup"),
+    "models": _derived(Client.models, "models"),
+    "doctor": _derived(Client.doctor, "doctor"),
+    "config": lambda: import_module("aicli_core.cli.config").config,
+    "plugins": _derived(Client.plugins, "plugins"),
+    "mcp": lambda: _mcp,
+    "help": lambda: _help,
+}
+
+
+class _App(click.Group):
+    @cached_property
+    def _from_plugins(self) -> dict[str, click.Command]:
+        return {command.name: command for command in Host().plugins.declared("register_commands")}
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(dict.fromkeys([*_COMMANDS, *self._from_plugins]))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _COMMANDS[cmd_name]() if cmd_name in _COMMANDS else self._from_plugins.get(cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if debugging():
+                raise
+            hint = "" if isinstance(error, Refused) else " MCP_CLAUDE_DEBUG=true shows where."
+            raise click.ClickException(plain(describe(error)) + hint) from error
+
+
+@click.group(
+    cls=_App,
+    invoke_without_command=True,
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "token_normalize_func": lambda token: token.replace("_", "-"),
+    },
+)
+@click.version_option(package_name="aicli-core")
+@click.pass_context
+def app(context: click.Context) -> None:
+    """Hand work to coding agents as background jobs."""
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())

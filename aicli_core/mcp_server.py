@@ -1,0 +1,147 @@
+"""The MCP adapter. No other module imports the SDK."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+import msgspec
+from anyio import from_thread, to_thread
+from mcp import types
+from mcp.server import Server
+from mcp.server.context import ServerRequestContext
+from mcp.server.stdio import stdio_server
+
+from aicli_core import budget, folders
+from aicli_core.client import Caller, Client
+from aicli_core.errors import Refused, debugging, describe
+from aicli_core.host import Host
+from aicli_core.nesting import enclosing_job
+from aicli_core.operations import Operation, Option, convert_arguments
+from aicli_core.tool_list import instructions, tool_description, tool_schema
+
+REPLY_BYTES = 24_000
+PATIENT_WAIT_SEC = 180
+CAUTIOUS_WAIT_SEC = 50  # many clients give up on a call after 60 s
+PROGRESS_INTERVAL_SEC = 2
+
+Context = ServerRequestContext[Any]
+
+
+class Adapter:
+    def __init__(self, host: Host) -> None:
+        client = Client(host)
+        self.host = host
+        self.tools = client.tools()
+        self.options: dict[str, list[Option]] = {
+            name: tool.options + (client.run_options if name == "run" else [])
+            for name, tool in self.tools.items()
+        }
+        self._threads = anyio.CapacityLimiter(math.inf)  # no call waits for another
+
+    async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(
+                    name=name,
+                    description=tool_description(self.host, tool),
+                    input_schema=tool_schema(self.options[name]),
+                    annotations=_annotations(tool),
+                )
+                for name, tool in self.tools.items()
+            ]
+        )
+
+    async def call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        call = partial(self._call, self._caller(context), params.name, params.arguments or {})
+        try:
+            text = await to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._threads)
+        except Exception as error:
+            if debugging() or not isinstance(error, Refused):
+                logging.exception("%s failed", params.name)
+            text = describe(error).encode(errors="replace")[:REPLY_BYTES].decode(errors="ignore")
+            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text)])
+
+    def _call(self, caller: Caller, name: str, given: dict[str, Any]) -> str:
+        if name not in self.tools:
+            raise Refused(f"Unknown tool {name!r}. The tools are: {', '.join(self.tools)}.")
+        arguments = convert_arguments(self.options[name], given)
+        reply = self.tools[name].function(Client(self.host, caller), **arguments)
+        return msgspec.json.encode(budget.fit(reply, REPLY_BYTES)).decode()
+
+    def _caller(self, context: Context) -> Caller:
+        client = context.session.client_params
+        patient = client is not None and any(
+            client.client_info.name in agent.patient_mcp_clients
+            for agent in self.host.agents.values()
+        )
+        wait = PATIENT_WAIT_SEC if patient else CAUTIOUS_WAIT_SEC
+        return Caller(REPLY_BYTES, wait, wait, _Progress(context))
+
+
+class _Progress:
+    """Runs in a waiting call's thread: ends it when it is cancelled, and reports on it."""
+
+    def __init__(self, context: Context) -> None:
+        self._session = context.session
+        self._began = time.monotonic()
+        self._due = self._began + 0.5
+
+    def __call__(self, pids: Sequence[int], unfinished: set[int]) -> None:
+        from_thread.check_cancelled()
+        if (now := time.monotonic()) >= self._due:
+            self._due = now + PROGRESS_INTERVAL_SEC
+            message = f"{len(set(pids) - unfinished)} of {len(set(pids))} jobs have ended"
+            # Progress must rise with each notification, so it counts seconds.
+            from_thread.run(
+                self._session.report_progress, round(now - self._began, 1), None, message
+            )
+
+
+def _annotations(tool: Operation) -> types.ToolAnnotations:
+    """Hints that equal the protocol's defaults are left out: the list is paid for by the byte."""
+    return types.ToolAnnotations(
+        read_only_hint=tool.read_only or None,
+        destructive_hint=None if tool.read_only else tool.destructive,
+        open_world_hint=None if tool.open_world else False,
+    )
+
+
+def create_server(host: Host) -> Server[Any]:
+    adapter = Adapter(host)
+    return Server(
+        "ai_cli_mcp",
+        version=version("aicli-core"),
+        instructions=instructions(host),
+        on_list_tools=adapter.list_tools,
+        on_call_tool=adapter.call_tool,
+    )
+
+
+def serve() -> None:
+    """Serve on stdio until stdin closes."""
+
+    async def run() -> None:
+        server = create_server(_host())
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(run)
+
+
+def _host() -> Host:
+    """Inside a job, use its folders even if its agent stripped them from our environment."""
+    inside = enclosing_job()
+    if inside is None:
+        return Host()
+    return Host(
+        folders.chosen_folder(None, folders.STATE_VARIABLE) or inside.state_dir,
+        folders.chosen_folder(None, folders.CONFIG_VARIABLE) or inside.config_dir,
+    )

@@ -1,0 +1,54 @@
+"""The process that a supervisor is watching: its own child, or one left by a dead supervisor."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from aicli_core import system
+from aicli_core.binaries import child_environment
+from aicli_core.files import open_private
+from aicli_core.jobs import ProcessId
+
+
+class Orphan:
+    """Only a parent learns an exit code."""
+
+    exit_code: int | None = None
+
+    def __init__(self, identity: ProcessId | None) -> None:
+        self.identity = identity
+
+    def has_ended(self, timeout: float = 0) -> bool:
+        time.sleep(timeout)
+        return not self.identity or system.start_time(self.identity.pid) != self.identity.started
+
+
+class Child(Orphan):
+    def __init__(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str | None],
+        stdin: Path,
+        stdout: Path,
+        stderr: Path,
+    ) -> None:
+        environment = child_environment(argv[0], {**env, "PWD": cwd})
+        with (
+            stdin.open("rb") as source,
+            open_private(stdout, "ab") as out,
+            open_private(stderr, "ab") as err,
+        ):
+            self._process = system.start(argv, cwd, environment, source, out, err)
+        pid = self._process.pid
+        super().__init__(ProcessId(pid, system.start_time(pid) or "ended"))
+        self._ended = threading.Event()
+        threading.Thread(target=self._wait, daemon=True).start()
+
+    def _wait(self) -> None:
+        self.exit_code = system.wait_for_exit(self._process)
+        self._ended.set()
+
+    def has_ended(self, timeout: float = 0) -> bool:
+        return self._ended.wait(timeout)

@@ -1,0 +1,48 @@
+"""Follow a growing log as whole lines, in bounded memory."""
+
+from collections.abc import Iterator
+from typing import IO
+
+MAX_LINE_BYTES = 64 * 1024**2
+_PIECE_BYTES = 1024**2
+
+
+class LineReader:
+    def __init__(self, file: IO[bytes], offset: int) -> None:
+        file.seek(offset)
+        self.offset = offset  # where the first line that has not been given out starts
+        self.skipped_a_line = False
+        self._file = file
+        self._pieces: list[bytes] = []
+        self._held = 0
+
+    @property
+    def position(self) -> int:
+        return self.offset + self._held
+
+    def read(self, until: int) -> Iterator[str]:
+        """The lines that end before the file does, stopping soon after position `until`."""
+        readline = self._file.readline
+        while self.offset + self._held < until and (piece := readline(_PIECE_BYTES)):
+            if self._held or not piece.endswith(b"\n"):
+                self._hold(piece)
+                if piece.endswith(b"\n"):
+                    yield from self.rest()
+            else:
+                self.offset += len(piece)
+                yield piece.decode("utf-8", "replace").rstrip("\r\n")
+
+    def rest(self) -> Iterator[str]:
+        """The line that is held, ended or not."""
+        line = b"".join(self._pieces)
+        self.offset += self._held
+        self._pieces, self._held = [], 0
+        if line:
+            yield line.decode("utf-8", "replace").rstrip("\r\n")
+
+    def _hold(self, piece: bytes) -> None:
+        self._held += len(piece)
+        self._pieces.append(piece)
+        if self._held > MAX_LINE_BYTES:
+            self._pieces.clear()
+            self.skipped_a_line = True

@@ -1,0 +1,301 @@
+"""Parse an attempt's output, once, into the event log and a bounded summary."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import force_setattr, replace
+
+from aicli_core import joblog
+from aicli_core.errors import Failure, describe
+from aicli_core.events import (
+    Details,
+    Event,
+    Message,
+    Notice,
+    Outcome,
+    Quota,
+    SessionStarted,
+    ToolEnded,
+    ToolStarted,
+    Usage,
+    tool_summary,
+)
+from aicli_core.files import JobFiles, open_private, replace_file, size_of
+from aicli_core.jobs import Job, Reading
+from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
+from aicli_core.text import clip, one_line
+from aicli_core.updates import add_warnings
+
+MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
+MAX_TOOLS_KEPT = 100
+MESSAGE_PIECE_CHARS = 3000  # so that any one event fits in a `peek` reply
+BATCH_BYTES = 1024**2
+
+Parser = Callable[[str, dict[str, Any]], Iterable[Event] | None]
+
+_encoder = msgspec.json.Encoder(enc_hook=repr)
+
+
+class Recorder:
+    """Goes on from wherever the job's last attempt says that its reading stopped."""
+
+    def __init__(self, files: JobFiles, job: Job, parse: Parser, joins_messages: bool) -> None:
+        attempt = job.attempts[-1]
+        self.attempt = attempt
+        self.state = dict(attempt.reading.state)
+        self.outcome = attempt.outcome
+        self._files = files
+        self._parse = parse
+        self._joins_messages = joins_messages
+        self._stdout = files.stdout.open("rb", buffering=1 << 16)
+        self._lines = LineReader(self._stdout, attempt.reading.stdout_offset)
+        self._log = open_private(files.events, "ab")
+        self._log.truncate(job.events_size)
+        self._events_size = job.events_size
+        self._events: list[Event] = []
+        self._now = time.time()
+        self._warnings: tuple[str, ...] = ()
+        self._latest: Message | ToolStarted | ToolEnded | None = None
+
+        self._in_message = attempt.reading.in_message
+        self._answer_chars = attempt.answer_chars
+        self._answer_start = attempt.answer_start
+        self._answer_is_new = not attempt.answer_chars
+        self._answer_pieces: list[str] = []
+        self._trim_answer_file(job)
+
+        self._open_tools = dict(attempt.reading.open_tools)
+        self._tool_calls = attempt.tool_calls
+        recent = joblog.read_tools(files) if attempt.tool_calls else []
+        self._tools = {call.id: call for call in recent}
+        self._tools_changed = len(job.attempts) > 1
+
+    def _trim_answer_file(self, job: Job) -> None:
+        """A dead supervisor may have written more than it saved."""
+        if kept := joblog.read_answer(self._files, job):
+            with open_private(self._files.answer, "ab") as file:
+                file.truncate(self._answer_start + len(kept.encode()))
+
+    def close(self) -> None:
+        self._stdout.close()
+        self._log.close()
+
+    @property
+    def position(self) -> int:
+        return self._lines.position
+
+    def read(self, size: int) -> bool:
+        """Parse a batch of stdout, which has `size` bytes. False if there was nothing new."""
+        before = self.position
+        self._parse_lines(self._lines.read(min(size, before + BATCH_BYTES)))
+        return self.position > before
+
+    def read_to_end(self) -> None:
+        size = size_of(self._files.stdout)
+        while self.read(size):
+            pass
+        self._parse_lines(self._lines.rest())
+
+    def _parse_lines(self, lines: Iterable[str]) -> None:
+        self._now = time.time()
+        parse, state, handlers = self._parse, self.state, _HANDLERS
+        for line in lines:
+            try:
+                for event in parse(line, state) or ():
+                    handlers[type(event)](self, event)
+            except Exception as error:
+                self._note_parser_error(error)
+        self._write()
+
+    def record(self, produce: Callable[[], Iterable[Event] | None]) -> None:
+        """Record events that come from elsewhere than a line."""
+        try:
+            for event in produce() or ():
+                _HANDLERS[type(event)](self, event)
+        except Exception as error:
+            self._note_parser_error(error)
+        self._write()
+
+    def _note_parser_error(self, error: Exception) -> None:
+        start = "The agent's plugin could not read some output, which is kept in the raw log"
+        if not any(warning.startswith(start) for warning in self._warnings):
+            self._on_notice(Notice(f"{start}: {describe(error)}"))
+
+    def _write(self) -> None:
+        for event in self._events:
+            if not event.at:
+                force_setattr(event, "at", self._now)
+        data = _encoder.encode_lines(self._events)
+        self._events.clear()
+        self._log.write(data)
+        self._events_size += len(data)
+        if self._answer_pieces:
+            with open_private(self._files.answer, "ab") as file:
+                if self._answer_is_new:
+                    self._answer_start, self._answer_is_new = file.tell(), False
+                file.write("".join(self._answer_pieces).encode())
+            self._answer_pieces.clear()
+
+    def checkpoint(self, job: Job) -> Job:
+        """The job with everything that has been read so far, ready to be saved."""
+        self._log.flush()
+        if self._tools_changed:
+            replace_file(self._files.tools, _encoder.encode(list(self._tools.values())))
+            self._tools_changed = False
+        if self._lines.skipped_a_line:
+            self._warn(f"An output line over {MAX_LINE_BYTES >> 20} MiB was skipped.")
+        attempt = replace(
+            self.attempt,
+            reading=Reading(self._lines.offset, self.state, self._open_tools, self._in_message),
+            answer_start=self._answer_start,
+            answer_chars=self._answer_chars,
+            tool_calls=self._tool_calls,
+            outcome=self.outcome,
+        )
+        return replace(
+            job,
+            attempts=(*job.attempts[:-1], attempt),
+            events_size=self._events_size,
+            warnings=add_warnings(job.warnings, self._warnings),
+            last_activity=self._activity() or job.last_activity,
+        )
+
+    def _activity(self) -> str:
+        if isinstance(self._latest, Message):
+            return "writing" if self._latest.continues else one_line(self._latest.text, 120)
+        return one_line(tool_summary(self._latest), 120) if self._latest else ""
+
+    def _on_message(self, message: Message) -> None:
+        text = message.text
+        if not text:
+            return
+        continues = message.continues and self._in_message
+        if continues:
+            self._extend_answer(text)
+        elif self._joins_messages:
+            self._extend_answer(f"\n\n{text}" if self._answer_chars else text)
+        else:
+            self._replace_answer(text)
+        self._in_message = True
+        self._note_work(Message(text, continues))
+        for start in range(0, len(text), MESSAGE_PIECE_CHARS):
+            piece = text[start : start + MESSAGE_PIECE_CHARS]
+            self._events.append(Message(piece, continues or start > 0))
+
+    def _extend_answer(self, text: str) -> None:
+        self._answer_pieces.append(text)
+        self._answer_chars += len(text)
+
+    def _replace_answer(self, text: str) -> None:
+        self._answer_pieces, self._answer_chars, self._answer_is_new = [text], len(text), True
+
+    def _note_work(self, event: Message | ToolStarted | ToolEnded) -> None:
+        self._latest = event
+        if self.outcome and not self.outcome.error and not isinstance(event, ToolEnded):
+            self.outcome = None  # it has begun another turn, which has to succeed too
+
+    def _on_tool_started(self, call: ToolStarted) -> None:
+        call = replace(call, input=_clipped(call.input), at=self._now)
+        _keep_recent(self._open_tools, call)
+        self._on_tool(call)
+
+    def _on_tool_ended(self, call: ToolEnded) -> None:
+        start = self._open_tools.pop(call.id, None)
+        source = start or call
+        status = call.status
+        if call.exit_code is not None:
+            status = "failed" if call.exit_code else "success"
+        duration = call.duration_ms
+        if duration is None and start:
+            duration = int((self._now - start.at) * 1000)
+        self._on_tool(
+            ToolEnded(
+                call.id,
+                status,
+                clip(call.output, MAX_TOOL_CHARS),
+                call.exit_code,
+                source.tool,
+                start.input if start else _clipped(call.input),
+                source.server,
+                duration,
+                at=self._now,
+            )
+        )
+
+    def _on_tool(self, call: ToolStarted | ToolEnded) -> None:
+        self._tool_calls += call.id not in self._tools
+        _keep_recent(self._tools, call)
+        self._tools_changed = True
+        self._in_message = False
+        self._note_work(call)
+        self._events.append(call)
+
+    def _on_session(self, session: SessionStarted) -> None:
+        attempt = self.attempt
+        if attempt.in_place and session.id != attempt.resumed:
+            reason = (
+                f"{attempt.target.agent} does not know session {attempt.resumed}, and began a new "
+                "one instead. Check the id, or leave it out."
+            )
+            self._on_outcome(Outcome(Failure("session_not_found", reason), abort=True))
+        elif session.id and session.id != attempt.session_id:
+            self.attempt = replace(attempt, session_id=session.id)
+            self._events.append(replace(session))
+
+    def _on_usage(self, usage: Usage) -> None:
+        self.attempt = replace(self.attempt, usage=usage)
+        self._events.append(replace(usage))
+
+    def _on_quota(self, quota: Quota) -> None:
+        self.attempt = replace(self.attempt, quota=quota.values)
+        self._events.append(replace(quota))
+
+    def _on_details(self, details: Details) -> None:
+        self.attempt = replace(self.attempt, details=self.attempt.details | details.values)
+
+    def _on_notice(self, notice: Notice) -> None:
+        self._warn(notice.text)
+        self._events.append(Notice(clip(notice.text, MAX_TOOL_CHARS)))
+
+    def _warn(self, text: str) -> None:
+        self._warnings = add_warnings(self._warnings, [text])
+
+    def _on_outcome(self, outcome: Outcome) -> None:
+        if self.outcome and self.outcome.abort:
+            return
+        if outcome.answer:
+            if not self._in_message:
+                self._on_message(Message(outcome.answer))
+            self._replace_answer(outcome.answer)
+        error = outcome.error and replace(outcome.error, message=clip(outcome.error.message, 4000))
+        self.outcome = Outcome(error, abort=outcome.abort)
+        self._events.append(self.outcome)
+
+
+_HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
+    Message: Recorder._on_message,
+    ToolStarted: Recorder._on_tool_started,
+    ToolEnded: Recorder._on_tool_ended,
+    SessionStarted: Recorder._on_session,
+    Usage: Recorder._on_usage,
+    Quota: Recorder._on_quota,
+    Details: Recorder._on_details,
+    Notice: Recorder._on_notice,
+    Outcome: Recorder._on_outcome,
+}
+
+
+def _keep_recent(calls: dict[str, Any], call: ToolStarted | ToolEnded) -> None:
+    calls[call.id] = call
+    if len(calls) > MAX_TOOLS_KEPT:
+        del calls[next(iter(calls))]
+
+
+def _clipped(value: Any) -> Any:
+    if isinstance(value, str):
+        return clip(value, MAX_TOOL_CHARS)
+    if isinstance(value, dict):
+        return {key: _clipped(item) for key, item in value.items()}
+    return [_clipped(item) for item in value[:50]] if isinstance(value, list) else value

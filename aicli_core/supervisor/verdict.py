@@ -1,0 +1,28 @@
+"""Decide whether an attempt succeeded. Success is never assumed."""
+
+from aicli_core.errors import Failure
+from aicli_core.jobs import Attempt
+
+STDERR_BYTES = 64 * 1024
+LOST = Failure(
+    "lost",
+    "The job's supervisor died, so its outcome is unknown. Its output so far is kept. "
+    "Check its folder, then resume its session or run it again.",
+)
+
+
+def judge(attempt: Attempt, stderr: str, *, lingered: bool = False) -> Failure | None:
+    """For an agent that ended by itself, or that `lingered` after giving its outcome."""
+    if attempt.outcome and attempt.outcome.error:
+        return attempt.outcome.error
+    if lingered and attempt.outcome:
+        return None
+    if attempt.exit_code is None:
+        return LOST
+    answered = attempt.outcome is not None or (attempt.text_only and attempt.answer_chars > 0)
+    if answered and attempt.exit_code == 0:
+        return None
+    lacking = "an answer" if attempt.text_only else "reporting success"
+    summary = f"{attempt.target.agent} exited with code {attempt.exit_code}"
+    summary += " after answering." if answered else f" without {lacking}."
+    return Failure("agent", f"{summary} {stderr.strip()[-2000:]}".strip())

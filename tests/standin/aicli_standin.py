@@ -1,0 +1,53 @@
+"""Two agents for the tests, `standin` and `understudy`, both played by standin_agent.py."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+
+from aicli_core.api import Agent, Alias, Claim, Command, Event, Rank, hookimpl, json_line_reader
+
+_read = json_line_reader(Event)
+
+
+@hookimpl
+def describe_agent():
+    return Agent(
+        id="standin",
+        models=("standin-small", "standin-large"),
+        aliases={"standin-ultra": Alias("standin-large", "high")},
+        efforts=("low", "high"),
+        access=("read-only", "workspace", "full"),
+        forks="on_request",
+        system_prompt=True,
+    )
+
+
+@hookimpl
+def match_model(name):
+    return Claim(Rank.PREFIX, name) if name.startswith("standin-") else None
+
+
+@hookimpl
+def build_command(launch):
+    told = msgspec.structs.asdict(launch) | {"job_dir": str(launch.job_dir), "session": None}
+    script = str(Path(__file__).with_name("standin_agent.py"))
+    return Command([sys.executable, "-S", "-I", script], msgspec.json.encode(told).decode())
+
+
+@hookimpl
+def parse_output(line, state):
+    if line == "break the parser":
+        raise ValueError("cannot read that")
+    event = _read(line)
+    return [event] if event else []
+
+
+class understudy:
+    build_command = staticmethod(build_command)
+    parse_output = staticmethod(parse_output)
+
+    @staticmethod
+    @hookimpl
+    def describe_agent():
+        return Agent(id="understudy", resumes_elsewhere=False, max_prompt_chars=100_000)

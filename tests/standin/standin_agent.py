@@ -1,0 +1,71 @@
+"""An agent whose prompt is a Python script, using the names below. It prints the core's events.
+
+A script that gives no outcome succeeds at its end.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+launch = json.load(sys.stdin.buffer)
+model = launch["model"]
+quoted = launch["prompt"][: launch["quoted_chars"]]
+session = (
+    launch["session_id"] if launch["session_id"] and not launch["fork"] else os.urandom(8).hex()
+)
+
+
+def raw(data):
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def emit(kind, **fields):
+    raw(json.dumps({"type": kind, **fields}).encode() + b"\n")
+
+
+def say(text, **fields):
+    emit("Message", text=text, **fields)
+
+
+def tool(command, output="", exit_code=0):
+    call = os.urandom(4).hex()
+    emit("ToolStarted", id=call, tool="shell", input={"command": command})
+    emit("ToolEnded", id=call, status="unknown", output=output, exit_code=exit_code)
+
+
+def write(path, text=""):
+    Path(path).write_bytes(text.encode())
+
+
+def until(path):
+    """Wait for a file to appear."""
+    while not os.path.exists(path):
+        time.sleep(0.01)
+
+
+def spawn(code, **options):
+    return subprocess.Popen([sys.executable, "-S", "-c", code], **options)
+
+
+def ai_cli(*arguments, **options):
+    command = [sys.executable, "-P", "-m", "aicli_core", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", **options)
+
+
+def succeed():
+    emit("Usage", input_tokens=100, cached_input_tokens=40, output_tokens=20)
+    emit("Outcome")
+
+
+def fail(kind="agent", message="it went wrong", exit_code=1):
+    emit("Outcome", error={"kind": kind, "message": message})
+    sys.exit(exit_code)
+
+
+emit("SessionStarted", id=session)
+exec(launch["prompt"][launch["quoted_chars"] :])
+succeed()
