@@ -1,0 +1,70 @@
+"""The command line and environment of one turn."""
+
+import msgspec
+
+from aicli_core.api import Command, Launch, write_private
+
+STREAM = ("--print", "--output-format=stream-json", "--verbose")
+
+# Set by a Claude session that started us. The job is not a part of that session.
+WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
+    (
+        "CLAUDECODE",
+        "CLAUDE_CODE_CHILD_NOTES_DIR",
+        "CLAUDE_CODE_CHILD_SESSION",
+        "CLAUDE_CODE_ENTRYPOINT",
+        "CLAUDE_CODE_EXECPATH",
+        "CLAUDE_CODE_MESSAGING_SOCKET",
+        "CLAUDE_CODE_MESSAGING_TOKEN",
+        "CLAUDE_CODE_SESSION_ATTENDED",
+        "CLAUDE_CODE_SESSION_ID",
+        "CLAUDE_CODE_SSE_PORT",
+        "CLAUDE_EFFORT",
+        "CLAUDE_PID",
+        "CLAUDE_PROJECT_DIR",
+    )
+)
+
+MAX_SCHEMA_CHARS = 12_000  # it is an argument, and Windows allows 32,767 for all of them
+
+
+def build(launch: Launch) -> Command:
+    argv = [*launch.program, *STREAM]
+    env = WITHOUT_PARENT_SESSION
+    if launch.access == "full":
+        argv.append("--dangerously-skip-permissions")
+    else:
+        from aicli_plugin_claude.access import restrict
+
+        flags, variables = restrict(launch)
+        argv += flags
+        env = variables | env
+    if launch.model:
+        argv.append(f"--model={launch.model}")
+    if launch.effort:
+        argv.append(f"--effort={launch.effort}")
+    if launch.session_id:
+        argv += [f"--resume={launch.session_id}", "--fork-session"]
+    argv += _system_prompt_flags(launch) + _schema_flags(launch)
+    return Command(argv, stdin=launch.prompt, env=env, state={"resumed": bool(launch.session_id)})
+
+
+def _system_prompt_flags(launch: Launch) -> list[str]:
+    if not launch.system_prompt:
+        return []
+    path = launch.job_dir / "claude-system-prompt.txt"
+    write_private(path, launch.system_prompt.encode())
+    flags = [f"--append-system-prompt-file={path}"]
+    if launch.session_id:
+        flags.append("--system-prompt-snapshot=off")  # or the first turn's is replayed
+    return flags
+
+
+def _schema_flags(launch: Launch) -> list[str]:
+    """Claude makes the schema a tool's input, which has to be an object."""
+    schema = launch.options.get("output_schema")
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        return []
+    # Claude exits on a `$schema` that names a draft newer than 7.
+    text = msgspec.json.encode({key: schema[key] for key in schema if key != "$schema"}).decode()
+    return [f"--json-schema={text}"] if len(text) <= MAX_SCHEMA_CHARS else []

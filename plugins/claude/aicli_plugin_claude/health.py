@@ -1,0 +1,57 @@
+"""Version, login, billing and live models."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+from aicli_core.api import Health, Model, Probe, Refused, json_line_reader, one_line
+from aicli_plugin_claude import control, describe_agent, match_model
+from aicli_plugin_claude.command import WITHOUT_PARENT_SESSION
+
+
+class Login(Struct, rename="camel"):
+    logged_in: bool
+    auth_method: str = ""
+    api_key_source: str | None = None
+
+    @property
+    def billing(self) -> Literal["api_key", "subscription"] | None:
+        """A key wins over a login. A bare token may belong to a gateway, so it says nothing."""
+        if self.api_key_source or self.auth_method.startswith("api_key"):
+            return "api_key"
+        return "subscription" if self.auth_method == "claude.ai" else None
+
+
+def check(probe: Probe, list_models: bool) -> Health:
+    reply = probe.run("--version", env=WITHOUT_PARENT_SESSION)
+    version = re.search(r"\d+\.\d+\S*", reply.stdout)
+    if reply.exit_code or not version:
+        said = one_line(reply.stderr or reply.stdout)
+        raise Refused(f"`claude --version` failed: {said}. Install Claude Code again.")
+    status = probe.run("auth", "status", env=WITHOUT_PARENT_SESSION)
+    login = json_line_reader(Login)(status.stdout)
+    problems = ("Not logged in. Run `claude auth login`, or set ANTHROPIC_API_KEY.",)
+    return Health(
+        version=version[0],
+        logged_in=login.logged_in if login else None,
+        billing=login.billing if login else None,
+        models=_models(probe) if list_models else None,
+        problems=problems if login and not login.logged_in else (),
+        details={"apiKeySource": login.api_key_source} if login and login.api_key_source else {},
+    )
+
+
+def _models(probe: Probe) -> tuple[Model, ...]:
+    models = {}
+    for listed in control.ask(probe, "initialize").get("models", ()):
+        efforts = tuple(listed.get("supportedEffortLevels", ()))
+        for name in filter(None, (listed["value"], listed.get("resolvedModel"))):
+            models[_as_typed(name)] = efforts
+    return tuple(Model(name, efforts) for name, efforts in models.items())
+
+
+def _as_typed(name: str) -> str:
+    if name == "default":
+        return "claude"
+    return name if name in describe_agent().models or match_model(name) else f"claude:{name}"

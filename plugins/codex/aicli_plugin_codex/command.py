@@ -1,0 +1,79 @@
+"""The command line and environment of one turn."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from aicli_core.api import Command, Launch, Refused, write_private
+from aicli_plugin_codex import access, config, rollout
+from aicli_plugin_codex.schema import is_strict
+
+# Set by a Codex session that started us. The job is not a part of that session.
+WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
+    ("CODEX_CI", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "CODEX_TOOL_CALL_ID")
+)
+
+MAX_ARGUMENT_BYTES = 24_000 if os.name == "nt" else 130_000
+
+
+def build(launch: Launch) -> Command:
+    # Without --cd, a resumed thread would run in its first folder.
+    argv = [*launch.program, "exec", "--json", "--skip-git-repo-check", f"--cd={launch.workdir}"]
+    env = WITHOUT_PARENT_SESSION
+    if launch.access == "full":
+        argv.append("--dangerously-bypass-approvals-and-sandbox")
+    else:
+        flags, variables = access.restrict(launch)
+        argv += flags
+        env = env | variables
+    if launch.model:
+        argv.append(f"--model={launch.model}")
+    if launch.effort:
+        argv += config.overrides({"model_reasoning_effort": launch.effort})
+    earlier = rollout.find(config.home(), launch.session_id) if launch.session_id else None
+    argv += _system_prompt_flags(launch, earlier) + _schema_flags(launch)
+    if launch.session_id:
+        argv += ["fork" if launch.fork else "resume", launch.session_id]
+    state = rollout.start(launch, earlier)
+    return Command([*argv, "-"], stdin=launch.prompt, env=env, state=state)
+
+
+def _system_prompt_flags(launch: Launch, earlier: Path | None) -> list[str]:
+    if not launch.system_prompt:
+        return []
+    if launch.session_id:
+        return _extended_base_instructions(launch, earlier)
+    own = config.user_config().get("developer_instructions")
+    text = "\n\n".join(filter(None, (own, launch.system_prompt)))
+    flags = config.overrides({"developer_instructions": text})
+    if len(flags[-1].encode()) > MAX_ARGUMENT_BYTES:
+        raise Refused(
+            f"Codex takes a system_prompt of at most {MAX_ARGUMENT_BYTES:,} bytes. "
+            "Move the rest into the prompt."
+        )
+    return flags
+
+
+def _extended_base_instructions(launch: Launch, earlier: Path | None) -> list[str]:
+    """A continued thread ignores new developer instructions, but takes new base instructions."""
+    if earlier is None:
+        return []  # Codex will say that it has no such thread
+    base = rollout.base_instructions(earlier)
+    if base is None:
+        raise Refused(
+            f"Codex's record of session {launch.session_id} has no instructions to add a "
+            "system_prompt to. Put that text in the prompt."
+        )
+    path = launch.job_dir / "codex-instructions.md"
+    write_private(path, f"{base}\n\n{launch.system_prompt}".encode())
+    return config.overrides({"model_instructions_file": str(path)})
+
+
+def _schema_flags(launch: Launch) -> list[str]:
+    schema = launch.options.get("output_schema")
+    if not is_strict(schema):
+        return []
+    path = launch.job_dir / "codex-schema.json"
+    write_private(path, msgspec.json.encode(schema))
+    return [f"--output-schema={path}"]
