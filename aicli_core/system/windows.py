@@ -143,7 +143,7 @@ def _ancestor_outside_jobs() -> Iterator[int]:
     import psutil
 
     me = psutil.Process()
-    access = api.PROCESS_CREATE_PROCESS | api.PROCESS_QUERY_LIMITED_INFORMATION
+    access = api.PROCESS_CREATE_PROCESS | api.PROCESS_QUERY_INFORMATION
     with suppress(psutil.Error):
         for ancestor in takewhile(
             lambda process: process.username() == me.username(), me.parents()
@@ -167,7 +167,7 @@ def group_of(pid: int) -> int | None:
     """Only the groups that this process started are known."""
     with (
         suppress(OSError),
-        api.opened_process(pid, api.PROCESS_QUERY_LIMITED_INFORMATION) as handle,
+        api.opened_process(pid, api.PROCESS_QUERY_INFORMATION) as handle,
     ):
         for leader, group in _groups.copy().items():
             if api.is_in_job(handle, group):
