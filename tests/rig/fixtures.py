@@ -18,3 +18,16 @@ def model():
 def real_env(home, model):
     """The whole environment in which the real CLIs talk to `model`."""
     return clis.configure(home, model)
+
+
+@pytest.fixture
+def ask(client, folder, real_env, monkeypatch):
+    """Run a job on a real CLI and give its verbose result, or with `wait=False` its pid."""
+    for name, value in real_env.items():
+        monkeypatch.setenv(name, value)
+
+    def ask(prompt, wait=True, **arguments):
+        pid = client.run(prompt, **{"work_folder": folder} | arguments)["pid"]
+        return client.wait([pid], timeout=0, verbose=True)[0] if wait else pid
+
+    return ask
