@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,12 +11,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from aicli_core.errors import Refused
-from aicli_core.jobs import Access
+from aicli_core.jobs import ACCESS_LEVELS, Access
 
 FILE_NAME = "config.json"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
-_Positive = Annotated[int, Meta(ge=1)]
+_LARGEST = 2**53
+_Positive = Annotated[int, Meta(ge=1, le=_LARGEST)]
 
 
 class Config(Struct, frozen=True, rename="camel"):
@@ -25,10 +27,14 @@ class Config(Struct, frozen=True, rename="camel"):
     alias_model: dict[str, str] = {}
     max_access: Access = "full"
     max_concurrent: _Positive = 16
-    max_queued: Annotated[int, Meta(ge=0)] = 256
+    max_queued: Annotated[int, Meta(ge=0, le=_LARGEST)] = 256
     max_depth: _Positive = 2
-    job_timeout_sec: Annotated[float, Meta(ge=0)] = 14400
+    job_timeout_sec: Annotated[float, Meta(ge=0, le=_LARGEST)] = 14400
     max_log_bytes: _Positive = 2 * 1024**3
+
+
+KEYS: tuple[str, ...] = Config.__struct_encode_fields__
+ALIAS_KEYS = ("aliasModel", "aliasReasoningEffort")
 
 
 class Snapshot(Struct, frozen=True):
@@ -40,6 +46,7 @@ class Snapshot(Struct, frozen=True):
     reason: Literal["read", "parse"] | None = None
     error_code: str | None = None
     problem: str | None = None
+    ignored: tuple[str, ...] = ()  # a sentence for each part of the file that has no effect
 
     def usable(self) -> Config:
         """Defaults could change the model or raise access, so a bad file never falls back."""
@@ -57,13 +64,14 @@ class ConfigReader:
         path = None
         try:
             path = self._locate(FILE_NAME)
-            self._last_good = config = to_config(read_json_object(path), path)
+            snapshot = to_snapshot(read_settings(path), path)
         except Refused as error:
             self._last_good = None
             return Snapshot(path, "error", reason="parse", problem=str(error))
         except OSError as error:
             return self._after_read_error(path, error)
-        return Snapshot(path, "fresh", config)
+        self._last_good = snapshot.config
+        return snapshot
 
     def _after_read_error(self, path: Path | None, error: OSError) -> Snapshot:
         if error.errno in _ABSENT:
@@ -91,26 +99,66 @@ def read_json_object(path: Path) -> dict[str, Any]:
         ) from None
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise Refused(f"{path} is nested too deeply or has too long a number. Fix it.") from None
     if not isinstance(document, dict):
         raise Refused(f"{path} must hold one JSON object, {{...}}. Fix it, or delete the file.")
     return document
 
 
-def to_config(document: dict[str, Any], path: Path) -> Config:
+def known_key(spelling: str) -> str | None:
+    """`max_access` is `maxAccess`: ignoring a limit for its spelling would lift it unseen."""
+    bare = re.sub(r"[\s_-]", "", spelling).lower()
+    return next((key for key in KEYS if key.lower() == bare), None)
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """The whole file, with our own keys in their standard spelling."""
+    settings: dict[str, Any] = {}
+    for spelling, value in read_json_object(path).items():
+        key = known_key(spelling) or spelling
+        if key in settings:
+            raise Refused(f"{path} sets {key} twice, once as {spelling!r}. Remove one.")
+        settings[key] = value
+    return settings
+
+
+def to_snapshot(settings: dict[str, Any], path: Path) -> Snapshot:
     """Ill-typed efforts and aliases are ignored, as the Node fork does. The rest must be valid."""
-    values = {key: value for key, value in document.items() if value is not None}
-    for key in ("aliasModel", "aliasReasoningEffort"):
-        entries = values[key].items() if isinstance(values.get(key), dict) else ()
-        values[key] = {name: text.strip() for name, text in entries if _is_text(text)}
-    if not _is_text(values.get("defaultReasoningEffort")):
-        values.pop("defaultReasoningEffort", None)
-    if _is_text(values.get("maxAccess")):
-        values["maxAccess"] = values["maxAccess"].strip().lower()
+    values = {key: value for key, value in settings.items() if value is not None}
+    ignored = [f"{key!r} is ignored: it is not a setting." for key in values if key not in KEYS]
+
+    def keeps(place: str, value: object) -> bool:
+        if not (is_text := isinstance(value, str) and bool(value.strip())):
+            ignored.append(f"{place} is ignored: give it text in quotes.")
+        return is_text
+
+    for key in ALIAS_KEYS:
+        entries = values.pop(key, {})
+        if isinstance(entries, dict):
+            values[key] = {
+                name.strip(): text.strip()
+                for name, text in entries.items()
+                if keeps(f"{key}.{name}", text)
+            }
+        else:
+            ignored.append(f'{key} is ignored: write it as {{"name": "value"}}.')
+    if (key := "defaultReasoningEffort") in values and not keeps(key, values[key]):
+        del values[key]
+    try:
+        return Snapshot(path, "fresh", to_config(values), ignored=tuple(ignored))
+    except Refused as error:
+        raise Refused(f"Correct or remove a setting in {path}. {error}") from None
+
+
+def to_config(values: dict[str, Any]) -> Config:
+    if isinstance(access := values.get("maxAccess"), str):
+        values = values | {"maxAccess": access.strip().lower()}
     try:
         return msgspec.convert(values, Config, strict=False)
     except msgspec.ValidationError as error:
-        raise Refused(f"{path} has an invalid setting: {error}. Correct or remove it.") from None
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and bool(value.strip())
+        reason, _, key = str(error).rpartition(" - at `$.")
+        key = key.rstrip("`")
+        if key == "maxAccess":
+            reason = f"Use one of: {', '.join(ACCESS_LEVELS)}"
+        raise Refused(f"{key} cannot be {values.get(key)!r:.80}. {reason}.") from None
