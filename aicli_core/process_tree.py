@@ -34,11 +34,12 @@ def processes_of(job: Mark, agent: ProcessId | None) -> list[psutil.Process]:
             if mark and ours and mark.pid != job.pid:
                 continue
             children[process.ppid()].append(process)
-            if ours or (agent and process.pid == agent.pid and is_alive(agent)):
+            if ours or (agent and _is_agents(process, agent)):
                 roots.append(process)
     found = _with_descendants(roots, children)
     # Windows runs a virtual environment's Python under a launcher with the same mark.
-    return list(filter(_is_running, found - {me, *me.parents()}))
+    others = found - {me, *me.parents()}
+    return [process for process in others if _is_running(process) and not _is_console(process)]
 
 
 def is_alive(process: ProcessId) -> bool:
@@ -103,6 +104,22 @@ def _is_child(child: psutil.Process, parent: psutil.Process) -> bool:
         return os.name == "posix" or child.create_time() >= parent.create_time()
     except psutil.Error:
         return False
+
+
+def _is_agents(process: psutil.Process, agent: ProcessId) -> bool:
+    """A POSIX group's number can be reused, but a Windows Job Object is ours for certain."""
+    if process.pid == agent.pid:
+        return is_alive(agent)
+    return os.name == "nt" and system.group_of(process.pid) == agent.pid
+
+
+def _is_console(process: psutil.Process) -> bool:
+    """Windows hosts each console, the supervisor's too, in a child that ends with its users."""
+    with suppress(psutil.Error, OSError):
+        return (
+            os.name == "nt" and "\\system32\\conhost.exe" in "".join(process.cmdline()[:1]).lower()
+        )
+    return False
 
 
 def _mark_of(process: psutil.Process) -> Mark | None:
