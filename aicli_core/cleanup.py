@@ -1,8 +1,10 @@
 """Remove finished jobs that nothing needs any more."""
 
+import os
 import shutil
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from aicli_core.errors import Refused
 from aicli_core.host import Host
@@ -16,7 +18,8 @@ def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -
     cutoff = time.time() - (older_than or 0)
     jobs = store.ended_before(cutoff) if pids is None else store.jobs(pids)
     kept = dict.fromkeys(set(pids or ()) - {job.pid for job in jobs}, "There is no such job.")
-    unread = set(store.unread(job.pid for job in jobs) if pids is older_than is None else ())
+    sweeping = pids is None and older_than is None
+    unread = set(store.unread(job.pid for job in jobs) if sweeping else ())
     needed = _needed(host)
     for job in jobs:
         if job.ended is None:
@@ -33,15 +36,26 @@ def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -
         removed = [job.pid for job in jobs if job.pid not in kept]
         store.remove(removed)
         store.drop_unused_sessions()
-    for pid in removed:
-        shutil.rmtree(host.files(pid).folder, ignore_errors=True)
-        lease_path(host, pid).unlink(missing_ok=True)
+    _remove_files(host, removed)
     return {
         "removed": len(removed),
         "removedPids": removed,
         "message": f"Removed {len(removed)} finished job(s); kept {len(kept)}.",
         "kept": [{"pid": pid, "reason": reason} for pid, reason in sorted(kept.items())],
     }
+
+
+def _remove_files(host: Host, pids: Sequence[int]) -> None:
+    """Windows cannot delete the log of a supervisor that is still exiting, so wait a little."""
+    pauses = iter([0.05] * 40)
+    for pid in pids:
+        folder = host.files(pid).folder
+        shutil.rmtree(folder, ignore_errors=True)
+        while os.path.exists(folder) and (pause := next(pauses, 0)):
+            time.sleep(pause)
+            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            lease_path(host, pid).unlink()
 
 
 def _needed(host: Host) -> dict[int, str]:

@@ -1,6 +1,7 @@
 """The `ai-cli` and `ai-cli-mcp` commands."""
 
 import gc
+import io
 import sys
 
 
@@ -18,5 +19,8 @@ def _run(arguments: list[str]) -> None:
 
     gc.freeze()
     gc.enable()
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)  # not a pipe's code page
     # On Windows click would expand `*` and `%NAME%` in a prompt.
     app.main(arguments, prog_name="ai-cli", windows_expand_args=False)

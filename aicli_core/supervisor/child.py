@@ -19,6 +19,10 @@ class Orphan:
     def __init__(self, identity: ProcessId | None) -> None:
         self.identity = identity
 
+    @property
+    def may_have_been_killed(self) -> bool:
+        return self.exit_code is None or self.exit_code > 128
+
     def has_ended(self, timeout: float = 0) -> bool:
         time.sleep(timeout)
         return not self.identity or system.start_time(self.identity.pid) != self.identity.started
@@ -40,7 +44,9 @@ class Child(Orphan):
             open_private(stdout, "ab") as out,
             open_private(stderr, "ab") as err,
         ):
-            self._process = system.start(argv, cwd, environment, source, out, err)
+            # On Windows two handles of one file would write over each other.
+            errors = out if stderr == stdout else err
+            self._process = system.start(argv, cwd, environment, source, out, errors)
         pid = self._process.pid
         super().__init__(ProcessId(pid, system.start_time(pid) or "ended"))
         self._ended = threading.Event()
