@@ -53,7 +53,8 @@ def plan_turn(host: Host, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -
     last = job.attempts[-1] if job.attempts else None
     quotes = [*job_quotes, *retry.quotes]
     warning = None
-    if last and (retry.prompt is not None or last.tool_calls or last.answer_chars):
+    began = any(attempt.tool_calls or attempt.answer_chars for attempt in job.attempts)
+    if last and (retry.prompt is not None or began):
         source, fork, history = last.session_id, False, _history_after(host, job)
         resumes = bool(source) and retry.target is None
         quotes = list(retry.quotes) if resumes else quotes
