@@ -1,6 +1,7 @@
 """An agent whose prompt is a Python script, using the names below. It prints the core's events.
 
-A script that gives no outcome succeeds at its end.
+A script that gives no outcome succeeds at its end. A prompt in prose, such as a plugin's, is
+answered by the script `prose.py` in the work folder.
 """
 
 import json
@@ -67,5 +68,11 @@ def fail(kind="agent", message="it went wrong", exit_code=1):
 
 
 emit("SessionStarted", id=session)
-exec(launch["prompt"][launch["quoted_chars"] :])
+try:
+    script = compile(launch["prompt"][launch["quoted_chars"] :], "<string>", "exec")
+except SyntaxError:
+    if not os.path.exists("prose.py"):
+        raise
+    script = Path("prose.py").read_bytes()
+exec(script)
 succeed()
