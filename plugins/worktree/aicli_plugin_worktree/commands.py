@@ -1,0 +1,58 @@
+"""`ai-cli diff`, `apply` and `discard`."""
+
+import sys
+from typing import Any
+
+import click
+
+from aicli_core.api import Client, emit, json_option
+from aicli_plugin_worktree.tool import Action, changes, patch
+
+# Shown rather than dropped: whoever reviews a diff should see that they are in it.
+_CONTROLS = [*range(9), *range(10, 32), *range(127, 160)]
+_REORDERING = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+_VISIBLE = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command(params=[json_option()], epilog="\b\nExample:\n  ai-cli diff 5000001")
+@click.argument("pid")
+@click.option("--patch", "as_patch", is_flag=True, help="Print an exact patch, for `git apply`.")
+def diff(pid: str, as_patch: bool, as_json: bool) -> None:
+    """Show what a worktree job changed."""
+    if as_patch and not sys.stdout.isatty():
+        click.echo(patch(Client(), pid), nl=False)
+    else:
+        emit(changes(Client(), pid), as_json, _show_diff)
+
+
+def _command(action: Action, help: str) -> click.Command:
+    def call(pid: str, as_json: bool) -> None:
+        emit(changes(Client(), pid, action), as_json, _show_outcome)
+
+    params = [click.Argument(["pid"]), json_option()]
+    epilog = f"\b\nExample:\n  ai-cli {action} 5000001"
+    return click.Command(action, callback=call, params=params, help=help, epilog=epilog)
+
+
+apply = _command("apply", "Merge a worktree job's changes into its folder: all of them, or none.")
+discard = _command("discard", "Give up a worktree job's changes, and remove its worktree.")
+
+
+def _show_diff(reply: dict[str, Any]) -> None:
+    if not reply["diff"]:
+        click.echo(f"Job {reply['pid']} has no changes.")
+    in_header = False
+    for line in reply["diff"].split("\n")[:-1]:
+        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
+        colour = None if in_header else _COLOURS.get(line[:1])
+        click.secho(line.removesuffix("\r").translate(_VISIBLE), fg=colour, bold=in_header)
+
+
+def _show_outcome(reply: dict[str, Any]) -> None:
+    click.echo(f"Job {reply['pid']}: {reply.get('message', reply['state'])}")
+    if "message" not in reply and (summary := reply.get("changes")):
+        for path in summary["files"]:
+            click.echo(f"  {path.translate(_VISIBLE)}")
+        count = len(summary["files"]) + summary.get("moreFiles", 0)
+        click.echo(f"{count} file(s), +{summary['insertions']} -{summary['deletions']}")

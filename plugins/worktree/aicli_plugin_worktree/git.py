@@ -1,0 +1,104 @@
+"""Run git, unaffected by whichever repository the caller's environment points at."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Container, Iterable, Mapping
+from pathlib import Path
+
+from aicli_core.api import Refused, clip, find_program, plain
+
+# Git sets these for its hooks and aliases, which may well be what runs ai-cli.
+REPOSITORY_VARIABLES = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+)
+_INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_CEILING_", "GIT_DISCOVERY_")
+_ENVIRONMENT = {
+    "GIT_AUTHOR_NAME": "ai-cli",
+    "GIT_AUTHOR_EMAIL": "ai-cli@localhost",
+    "GIT_COMMITTER_NAME": "ai-cli",
+    "GIT_COMMITTER_EMAIL": "ai-cli@localhost",
+    "GIT_DEFAULT_REF_FORMAT": "files",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+}
+_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.longpaths=true")
+_NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
+
+
+class Git:
+    """Runs in `folder`. `own_config` shuts out the user's and the system's settings."""
+
+    def __init__(
+        self, folder: Path, env: Mapping[str, str] | None = None, *, own_config: bool = False
+    ) -> None:
+        kept = ("GIT_EXEC_PATH",) if own_config else _INHERITED
+        self.folder = folder
+        self._env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name.startswith(kept)
+        }
+        if own_config:
+            self._env |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
+        self._env |= {**_ENVIRONMENT, **(env or {})}
+
+    def run(self, *args: str, paths: Iterable[str] = (), ok: Container[int] = (0,)) -> bytes:
+        """`paths` go to stdin, as `-z --stdin` reads them."""
+        if not self.folder.is_dir():
+            raise Refused(f"The folder {self.folder} is gone. Put it back, and try again.")
+        try:
+            done = subprocess.run(
+                [_program(), *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+                cwd=self.folder,
+                env=self._env,
+                input=os.fsencode("".join(f"{path}\0" for path in paths)),
+                capture_output=True,
+                creationflags=_NO_WINDOW,
+            )
+        except FileNotFoundError:
+            raise Refused("worktree needs git, which is not on PATH. Install git.") from None
+        if done.returncode not in ok:
+            reason = clip(plain(done.stderr.decode(errors="replace")).strip(), 600)
+            raise Refused(f"git failed in {self.folder}: {reason}")
+        return done.stdout
+
+    def text(self, *args: str, ok: Container[int] = (0,)) -> str:
+        return os.fsdecode(self.run(*args, ok=ok)).removesuffix("\n")
+
+    def fields(self, command: str, *args: str, ok: Container[int] = (0,)) -> list[str]:
+        return os.fsdecode(self.run(command, "-z", *args, ok=ok)).split("\0")[:-1]
+
+    def commit(self, tree: str, parent: str | None, message: str) -> str:
+        parents = ("-p", parent) if parent else ()
+        return self.text("commit-tree", "--no-gpg-sign", *parents, "-m", message, tree)
+
+    def ignored(self) -> list[str]:
+        return self.fields("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def _program() -> str:
+    """Its full path: given a bare name, Windows would first try a git.exe in the work folder."""
+    if path := find_program("git"):
+        return path
+    raise FileNotFoundError
+
+
+def readable(path: str) -> str:
+    """A file's name need not be valid UTF-8, but a result must be."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def name_some(paths: list[str], limit: int = 5) -> str:
+    more = f" and {len(paths) - limit} more" if len(paths) > limit else ""
+    return ", ".join(map(readable, paths[:limit])) + more

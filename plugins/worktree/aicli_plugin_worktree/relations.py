@@ -1,0 +1,58 @@
+"""How a job relates to others, as far as can be told without git. This runs for every job."""
+
+from pathlib import Path
+
+from aicli_core.api import Host, Job
+
+# A job's note has "root", the repository to copy, and once the copy is made "family".
+NAME = "worktree"
+
+
+def worktrees_folder(host: Host) -> Path:
+    return host.state_dir / "worktrees"
+
+
+def involves_worktrees(job: Job, host: Host) -> bool:
+    asked = job.request.options.get(NAME)
+    return bool(asked or session_tree(job, host) or earlier_worktree_jobs(job, host))
+
+
+def session_tree(job: Job, host: Host) -> Path | None:
+    """The worktree that the job's session last ran in. It may be gone."""
+    session, worktrees = host.session(job.request.session_id), worktrees_folder(host)
+    if session is None or session.workdir == session.folder:
+        return None
+    depth = len(worktrees.parts) + 3
+    workdir = Path(session.workdir)
+    return Path(*workdir.parts[:depth]) if workdir.is_relative_to(worktrees) else None
+
+
+def earlier_worktree_jobs(job: Job, host: Host) -> list[Job]:
+    jobs = map(host.job, dict.fromkeys(job.request.after))
+    return [earlier for earlier in jobs if earlier and earlier.notes.get(NAME)]
+
+
+def shared_folder_warnings(job: Job, host: Host) -> tuple[str, ...]:
+    if job.request.access == "read-only":
+        return ()
+    folder = Path(job.request.folder)
+    in_turn = {*job.request.after, *job.waits_for}
+    rivals = []
+    for other in reversed(host.unfinished_jobs()):
+        if other.pid in in_turn:
+            in_turn.update(other.waits_for)
+        elif _writes_in(other, folder) and other.pid not in job.ancestors:
+            rivals.append(str(other.pid))
+    if not rivals:
+        return ()
+    more = f" and {len(rivals) - 3} more" if len(rivals) > 3 else ""
+    return (
+        f"This folder is shared with unfinished job {', '.join(rivals[:3])}{more}, "
+        "so edits may overwrite each other. Use worktree, or after.",
+    )
+
+
+def _writes_in(job: Job, folder: Path) -> bool:
+    if job.request.access == "read-only" or job.notes.get(NAME):
+        return False
+    return folder.is_relative_to(job.workdir) or Path(job.workdir).is_relative_to(folder)

@@ -1,0 +1,112 @@
+"""Jobs that build on a worktree job, through its session or `after`."""
+
+import os
+
+from tests.support import answer
+
+WHERE = "say(os.getcwd())"
+FILES = "say(' '.join(sorted(os.listdir())[1:]))"
+
+
+def test_a_follow_up_goes_on_in_the_same_worktree(repo, work, changes, client):
+    first = work(f"write('one', '1'); git('add', '.'); git('commit', '-m', 'One'); {WHERE}")
+    second = work(
+        f"assert 'One' in git('log'); write('two', '2'); {WHERE}", session_id=first["session_id"]
+    )
+    assert answer(second) == answer(first)
+    assert second["changes"]["files"] == ["one", "two"]
+    assert "two" not in changes(first["pid"])["diff"]
+    assert not (repo / "two").exists()
+    changes(second["pid"], "apply")
+    assert client.cleanup_processes()["kept"] == []
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "one", "two"]
+
+
+def test_applying_the_parent_leaves_the_follow_up_only_its_own_changes(repo, work, changes, client):
+    first = work("write('new', 'first\\n')")
+    second = work("write('new', 'second\\n')", session_id=first["session_id"])
+    changes(first["pid"], "apply")
+    assert client.cleanup_processes()["removedPids"] == [first["pid"]]
+    assert "-first\n+second\n" in changes(second["pid"])["diff"]
+    changes(second["pid"], "apply")
+    assert (repo / "new").read_text() == "second\n"
+
+
+def test_parallel_follow_ups_never_share_a_tree(repo, work, start, client, changes, tmp_path):
+    first = work("write('one')")
+    script = "write('{0}'); write({1!r} + '{0}'); until({1!r} + 'x'); until({1!r} + 'y')"
+    branch = {"session_id": first["session_id"], "fork": True}
+    pids = [start(script.format(name, str(tmp_path / "at-")), **branch) for name in "xy"]
+    results = [*client.wait(pids), work("write('z')", **branch)]
+    assert [result["changes"]["files"] for result in results] == [["one", name] for name in "xyz"]
+    for result in results:
+        changes(result["pid"], "apply")
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "one", "x", "y", "z"]
+
+
+def test_after_apply_discard_or_cleanup_a_follow_up_starts_afresh(repo, work, changes, client):
+    first = work(f"write('applied'); {WHERE}")
+    session = {"session_id": first["session_id"]}
+    changes(first["pid"], "apply")
+    (repo / "mine").touch()
+    second = work(f"write('discarded'); assert os.path.exists('mine'); {WHERE}", **session)
+    assert second["changes"]["files"] == ["discarded"]
+    changes(second["pid"], "discard")
+    third = work(FILES, **session)
+    assert answer(third) == "a.txt applied mine"
+    assert client.cleanup_processes()["removed"] == 3
+    fourth = work(f"write('last'); {WHERE}", **session)
+    assert fourth["changes"]["files"] == ["last"]
+    assert answer(first) == answer(second) == answer(fourth)
+
+
+def test_a_follow_up_can_leave_the_worktree(repo, work):
+    first = work("write('one')")
+    second = work(WHERE, session_id=first["session_id"], worktree=False)
+    assert answer(second) == str(repo)
+    assert "lacks its session's unapplied changes" in second["warnings"][0]
+
+
+def test_after_one_job_gets_a_private_copy_of_its_result(repo, start, work, changes, client):
+    first = start(f"write('one'); {WHERE}", worktree=True)
+    second = work(
+        f"assert git('status', '-s') == '?? one\\n'; write('two'); {WHERE}", after=[first]
+    )
+    tree = answer(client.get_result(first))
+    assert answer(second) not in (tree, str(repo))
+    assert "two" not in os.listdir(tree)
+    changes(second["pid"], "apply")
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "one", "two"]
+
+
+def test_a_review_is_cleaned_up_with_what_it_reviewed(repo, work, changes, client):
+    for action in ("discard", "apply"):
+        first = work("write('one')")["pid"]
+        work("pass", after=[first], access="read-only")
+        changes(first, action)
+        assert client.cleanup_processes()["removed"] == 2
+
+
+def test_a_second_review_sees_the_second_version(repo, work):
+    first = work("write('one')")
+    review = work(FILES, after=[first["pid"]])
+    second = work("write('two')", session_id=first["session_id"], after=[review["pid"]])
+    again = work(FILES, session_id=review["session_id"], after=[second["pid"]])
+    assert (answer(review), answer(again)) == ("a.txt one", "a.txt one two")
+
+
+def test_after_several_jobs_their_bounded_diffs_are_in_the_prompt(repo, start, work):
+    small = start("write('small', 'tiny change\\n')", worktree=True)
+    large = start("write('large', 'much more\\n' * 100_000)", worktree=True)
+    result = work("say(quoted)", after=[small, large], access="read-only")
+    assert "+tiny change" in answer(result)
+    assert "+much more" in answer(result)
+    assert len(answer(result)) < 20_000
+    assert "changes" not in result
+
+
+def test_the_snapshot_is_taken_on_leaving_the_queue(repo, start, client):
+    writer = start("until('go'); write('late')")
+    pid = start(FILES, worktree=True, after=[writer])
+    (repo / "go").touch()
+    assert answer(client.wait([pid])[0]) == "a.txt go late"

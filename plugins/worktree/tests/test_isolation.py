@@ -1,0 +1,234 @@
+"""What a job finds in its worktree, what counts as its changes, and what it cannot disturb."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from aicli_core.api import Client, Host, Refused
+from tests.support import answer, eventually
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+
+
+def test_a_dirty_checkout_is_copied_and_left_alone(repo, git, work, changes, contents):
+    (repo / "a.txt").write_text("stashed\n")
+    git("stash")
+    (repo / "staged.txt").write_text("staged\n")
+    git("add", "staged.txt")
+    (repo / "a.txt").write_text("edited\n")
+    (repo / "untracked.txt").write_text("untracked\n")
+    (repo / ".gitignore").write_text("secret\n")
+    (repo / "secret").write_text("key\n")
+    before = contents(repo)
+
+    result = work(
+        "say(repr((sorted(os.listdir()), Path('a.txt').read_text(), git('stash', 'list'),"
+        " git('status', '--porcelain'), git('log', '--format=%s'))))\n"
+        "write('lost.txt'); git('stash', '-u'); git('stash', 'clear'); git('reset', '--hard')\n"
+        "git('checkout', '-qb', 'mine'); write('committed.txt', 'one\\n'); git('add', '.')\n"
+        "git('commit', '-m', 'Mine'); git('branch', '-D', 'main'); write('loose.txt', 'two\\n')"
+    )
+
+    files = [".git", ".gitignore", "a.txt", "staged.txt", "untracked.txt"]
+    log = "Uncommitted changes in the folder\nFirst\n"
+    assert answer(result) == repr((files, "edited\n", "", "", log))
+    made = {"committed.txt": b"one\n", "loose.txt": b"two\n"}
+    assert result["changes"] == {"files": list(made), "insertions": 2, "deletions": 0}
+    assert result["warnings"] == ["Ignored files were left out of the worktree: secret."]
+    assert contents(repo) == before
+    changes(result["pid"], "apply")
+    assert contents(repo) == before | made
+
+
+def test_new_deleted_renamed_and_binary_files(repo, work, changes, git, contents):
+    (repo / "old").mkdir()
+    (repo / "old/gone.txt").write_text("gone\n")
+    result = work(
+        "os.rename('a.txt', 'b.txt'); os.remove('old/gone.txt')\n"
+        "Path('image.bin').write_bytes(bytes(range(256)))"
+    )
+    files = ["a.txt", "b.txt", "image.bin", "old/gone.txt"]
+    assert result["changes"] == {"files": files, "insertions": 0, "deletions": 1}
+    diff = changes(result["pid"])["diff"]
+    assert all(part in diff for part in ("rename to b.txt", "-gone", "Binary files"))
+    changes(result["pid"], "apply")
+    assert sorted(os.listdir(repo)) == [".git", "b.txt", "image.bin"]
+    assert (repo / "image.bin").read_bytes() == bytes(range(256))
+
+
+def test_a_subfolder_reports_paths_from_the_root(repo, work, changes):
+    (repo / "empty").mkdir()
+    result = work("write('x', 'x'); write('../y', 'y')", work_folder=repo / "empty")
+    assert result["changes"]["files"] == ["empty/x", "y"]
+    changes(result["pid"], "apply")
+    assert (repo / "empty/x").read_text() == "x"
+
+
+def test_a_folder_outside_git_or_ignored_by_it_is_refused(folder, git, start, client):
+    with pytest.raises(Refused, match="inside a git repository"):
+        start("pass", worktree=True)
+    git("init")
+    (folder / ".gitignore").write_text("build/\n")
+    (folder / "build").mkdir()
+    with pytest.raises(Refused, match="ignores"):
+        start("pass", worktree=True, work_folder=folder / "build")
+    assert client.list_processes() == []
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_an_empty_repository(folder, git, work, changes, object_format):
+    git("init", f"--object-format={object_format}")
+    result = work("write('first', '1'); git('add', '.'); git('commit', '-m', 'First')")
+    changes(result["pid"], "apply")
+    assert git("status", "--porcelain") == b"?? first\n"
+
+
+def test_a_shallow_clones_linked_worktree(repo, git, work, tmp_path):
+    git("commit", "--allow-empty", "-m", "Second")
+    git("clone", "--depth=1", repo.as_uri(), tmp_path / "shallow")
+    git("worktree", "add", "--detach", tmp_path / "linked", cwd=tmp_path / "shallow")
+    result = work("say(git('log', '--format=%s'))", work_folder=tmp_path / "linked")
+    assert answer(result) == "Second\n"
+
+
+def test_inherited_git_variables_reach_nothing(repo, work, changes, contents, monkeypatch):
+    before = contents(repo)
+    monkeypatch.setenv("GIT_DIR", str(repo / ".git"))
+    monkeypatch.setenv("GIT_WORK_TREE", str(repo))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(repo / ".git/index"))
+    result = work("write('new', 'x'); git('add', '.'); git('commit', '-m', 'Mine')")
+    changes(result["pid"], "apply")
+    assert contents(repo) == before | {"new": b"x"}
+
+
+@posix_only
+def test_hooks_filters_and_line_endings_change_no_byte(repo, git, work, changes, home):
+    hooks = home / "hooks"
+    hooks.mkdir()
+    for name in ("post-checkout", "post-index-change", "reference-transaction", "pre-commit"):
+        (hooks / name).write_text(f"#!/bin/sh\ntouch '{home}/hook-ran'\nexit 1\n")
+        (hooks / name).chmod(0o755)
+    (home / ".gitconfig").write_text(
+        f"[core]\nhooksPath = {hooks}\nautocrlf = true\nsafecrlf = true\n[commit]\ngpgSign = true\n"
+        "[diff]\nexternal = false\nnoprefix = true\n[color]\nui = always\n"
+        '[filter "shout"]\nsmudge = tr a-z A-Z\nclean = false\nrequired = true\n'
+    )
+    (repo / ".gitattributes").write_text("* text=auto\n*.f filter=shout -diff\n")
+    (repo / "mixed.f").write_bytes(b"\xef\xbb\xbfone\r\ntwo\nthree\r\n")
+    result = work("edit('two', '2', 'mixed.f'); edit('line 1\\n', 'first\\n')")
+    assert "+++ b/mixed.f" in changes(result["pid"])["diff"]
+    changes(result["pid"], "apply")
+    assert (repo / "mixed.f").read_bytes() == b"\xef\xbb\xbfone\r\n2\nthree\r\n"
+    assert (repo / "a.txt").read_bytes().startswith(b"first\nline 2\n")
+    assert not (home / "hook-ran").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid some of these names")
+def test_odd_names(repo, work, changes):
+    names = ["-rf", "a b", "tab\there", "new\nline", 'q"uote', "*", ":(top)x", "é", "bad\udcff"]
+    for name in names:
+        (repo / name).write_text("old\n")
+    result = work(f"for name in {names!a}: write(name, 'new\\n')")
+    assert result["changes"]["files"] == sorted([*names[:-1], "bad\\xff"])
+    changes(result["pid"], "apply")
+    assert {(repo / name).read_text() for name in names} == {"new\n"}
+
+
+@posix_only
+def test_modes_links_and_changes_of_kind(repo, work, changes):
+    for name in ("private", "tool", "to-folder"):
+        (repo / name).write_text(name)
+    (repo / "private").chmod(0o600)
+    (repo / "tool").chmod(0o640)
+    for name in ("to-file", "to-link"):
+        (repo / name / "deep").mkdir(parents=True)
+        (repo / name / "deep/inner").write_text(name)
+    (repo / "link").symlink_to("nowhere")
+    result = work(
+        "import shutil; write('private', 'new'); os.chmod('tool', 0o755)\n"
+        "os.remove('link'); os.symlink('a.txt', 'link')\n"
+        "os.remove('to-folder'); os.mkdir('to-folder'); write('to-folder/inner', 'in')\n"
+        "shutil.rmtree('to-file'); write('to-file', 'file')\n"
+        "shutil.rmtree('to-link'); os.symlink('to-folder', 'to-link')"
+    )
+    changes(result["pid"], "apply")
+    assert [(repo / name).stat().st_mode & 0o777 for name in ("private", "tool")] == [0o600, 0o750]
+    assert os.readlink(repo / "link") == "a.txt"
+    assert (repo / "to-file").read_text() == "file"
+    assert (repo / "to-link/inner").read_text() == "in"
+
+
+def test_submodules_are_left_out_but_the_agents_own_repositories_count(repo, git, work, tmp_path):
+    git("clone", repo, tmp_path / "library")
+    git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "lib")
+    result = work(
+        "say(repr(os.listdir('lib'))); write('lib/x')\n"
+        "git('init', 'app'); write('app/main'); git('init', 'app/in'); write('app/in/deep')"
+    )
+    assert answer(result) == "[]"
+    assert result["warnings"] == ["Submodules were left out of the worktree: lib/."]
+    assert result["changes"]["files"] == ["app/in/deep", "app/main"]
+
+
+def test_every_kind_of_ignore_rule_holds(repo, work, home):
+    (home / ".config/git").mkdir(parents=True)
+    (home / ".config/git/ignore").write_text("*.global\n")
+    (repo / ".git/info").mkdir(exist_ok=True)
+    (repo / ".git/info/exclude").write_text("*.local\n")
+    result = work("write('a.global'); write('a.local'); write('kept')")
+    assert result["changes"]["files"] == ["kept"]
+    assert result["warnings"][0].endswith("are not in changes: a.global, a.local.")
+
+
+def test_work_survives_the_loss_of_both_histories(repo, git, work, changes):
+    result = work("import shutil; edit('line 1\\n', 'first\\n'); os.rename('.git', '../moved')")
+    shutil.move(repo / ".git", repo.parent / "old-history")
+    git("init")
+    changes(result["pid"], "apply")
+    assert (repo / "a.txt").read_text().startswith("first\n")
+
+
+def test_a_state_folder_inside_the_repository_is_not_copied(repo):
+    client = Client(Host(state_dir=repo / "state"))
+    result = client.run(
+        "say(repr(sorted(os.listdir())))", work_folder=repo, model="standin", worktree=True, wait=99
+    )
+    assert answer(result) == "['.git', 'a.txt']"
+
+
+def test_what_verify_leaves_behind_is_no_change(repo, work):
+    first = work("write('mine')", verify="echo report > report.txt")
+    assert first["changes"]["files"] == ["mine"]
+    assert work("pass", session_id=first["session_id"])["changes"]["files"] == ["mine"]
+
+
+def test_a_killed_job_keeps_its_work(repo, start, client, changes):
+    pid = start("write('half', 'x'); say('ready'); time.sleep(600)", worktree=True)
+    eventually(lambda: client.get_result(pid).get("agentOutput"))
+    with pytest.raises(Refused, match="still running"):
+        changes(pid, "apply")
+    client.kill_process(pid)
+    assert client.get_result(pid)["changes"]["files"] == ["half"]
+
+
+def test_a_prompt_that_names_the_real_folder_gets_a_warning(repo, work):
+    [warning] = work(f"# Edit {repo / 'a.txt'}")["warnings"]
+    assert "not isolated" in warning
+
+
+def test_only_writers_that_share_a_folder_get_a_warning(repo, client, start):
+    def warnings(**arguments):
+        reply = client.run("pass", **{"work_folder": repo, "model": "standin"} | arguments)
+        client.kill_process(reply["pid"])
+        return reply.get("warnings", [])
+
+    (repo / "sub").mkdir()
+    start("time.sleep(600)", worktree=True)
+    start("time.sleep(600)", access="read-only")
+    assert warnings() == []
+    writer = start("time.sleep(600)")
+    assert str(writer) in warnings()[0]
+    assert str(writer) in warnings(work_folder=repo / "sub")[0]
+    assert warnings(worktree=True) == warnings(access="read-only") == warnings(after=[writer]) == []
