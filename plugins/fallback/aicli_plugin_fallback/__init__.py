@@ -1,0 +1,50 @@
+"""`fallback`: carry on under the next model when one is out of quota or logged out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from aicli_core.api import Attempt, Host, Job, Refused, Retry, Update, hookimpl
+
+if TYPE_CHECKING:
+    from aicli_core.api import Option
+
+NAME = "fallback"
+MAX_MODELS = 8
+
+
+@hookimpl
+def run_options() -> list[Option]:
+    from aicli_core.api import Arg, Option
+
+    return [
+        Option(NAME, list[str], Arg("Models to try in order after a rate_limit or auth error."))
+    ]
+
+
+@hookimpl
+def check_run(job: Job, host: Host) -> None:
+    models = job.request.options.get(NAME, ())
+    if len(models) > MAX_MODELS:
+        raise Refused(f"fallback has {len(models)} models. Give at most {MAX_MODELS}.")
+    for model in models:
+        try:
+            host.route(model, job.request)
+        except Refused as error:
+            raise Refused(f"fallback {model!r} cannot be used. {error}") from None
+
+
+@hookimpl
+def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
+    if attempt.error is None or attempt.error.kind not in ("rate_limit", "auth"):
+        return None
+    models = job.request.options.get(NAME, ())
+    warnings = []
+    for position in range(job.notes.get(NAME, 0), len(models)):
+        try:
+            target = host.route(models[position], job.request)
+        except Refused as error:  # the config or the installed agents changed since `run`
+            warnings.append(f"Skipped fallback {models[position]!r}. {error}")
+        else:
+            return Update(verdict=Retry(target=target), note=position + 1, warnings=tuple(warnings))
+    return Update(warnings=tuple(warnings))
