@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from aicli_core.process_tree import kill_tree
     from aicli_core.replies import Result
     from aicli_core.terminal import Terminal
+    from aicli_core.transcript import TranscriptLine, transcript_lines
 else:
     # Every supervisor imports this module, and needs none of these.
     _LATE = {
@@ -59,6 +60,7 @@ else:
         "probes": "Probe",
         "process_tree": "kill_tree",
         "replies": "Result",
+        "transcript": "TranscriptLine transcript_lines",
         "terminal": "Terminal",
     }
 
@@ -111,6 +113,7 @@ __all__ = [
     "Terminal",
     "ToolEnded",
     "ToolStarted",
+    "TranscriptLine",
     "Update",
     "Usage",
     "clip",
@@ -133,5 +136,6 @@ __all__ = [
     "replace_file",
     "text_line",
     "tool_summary",
+    "transcript_lines",
     "write_private",
 ]

@@ -32,7 +32,7 @@ class ToolStarted(_Event, frozen=True):
 
 
 class ToolEnded(_Event, frozen=True):
-    """`tool`, `input` and `server` are taken from the ToolStarted with this id, if there was one."""
+    """`tool`, `input` and `server` come from the ToolStarted with this id, if there was one."""
 
     id: str
     status: Literal["success", "failed", "cancelled", "unknown"]
@@ -42,6 +42,7 @@ class ToolEnded(_Event, frozen=True):
     input: Any = None
     server: str | None = None
     duration_ms: int | None = None
+    had_start: bool = False  # the supervisor sets it
 
 
 class Usage(_Event, frozen=True):

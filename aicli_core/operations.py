@@ -149,13 +149,14 @@ def _options_of(function: Callable[..., Any]) -> list[Option]:
         if get_origin(parameter.annotation) is Annotated:
             kind, arg = get_args(parameter.annotation)
             required = parameter.default is parameter.empty
-            options.append(Option(parameter.name, _without_none(kind), arg, required))
+            options.append(Option(parameter.name, _plain_type(kind), arg, required))
     return options
 
 
-def _without_none(kind: Any) -> Any:
-    optional = get_origin(kind) in (Union, UnionType) and type(None) in get_args(kind)
-    return get_args(kind)[0] if optional else kind
+def _plain_type(kind: Any) -> Any:
+    """Of a union, the first member: the others, such as None or a path, are for Python callers."""
+    is_union = get_origin(kind) in (Union, UnionType) and kind != JobRef
+    return get_args(kind)[0] if is_union else kind
 
 
 def explain(error: Exception, store: object) -> Refused:

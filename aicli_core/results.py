@@ -30,7 +30,7 @@ def results(
 ) -> list[Result]:
     """Results within `limit` bytes together. A finished job's whole answer counts as read."""
     jobs = {job.pid: job for job in host.store.jobs(pids)}
-    whole = [
+    whole: list[dict[str, Any]] = [
         _result(host, jobs[pid], verbose, offset, limit, timed_out)
         if pid in jobs
         else {"pid": pid, "status": "not_found"}
@@ -46,7 +46,7 @@ def results(
     host.store.mark_read(
         reply["pid"]
         for reply in replies
-        if reply["status"] in ("completed", "failed") and not reply.keys() & {"nextOffset"}
+        if reply["status"] in ("completed", "failed") and "nextOffset" not in reply
     )
     return cast(list[Result], replies)
 

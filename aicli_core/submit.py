@@ -236,7 +236,7 @@ def _placed(host: Host, config: Config, job: Job, inside: Mark | None) -> Job:
         return replace(job, status="running", started=time.time())
     if sum(other.status == "queued" for other in others) >= config.max_queued:
         raise Refused(
-            f"The queue is full: maxQueued is {config.max_queued}. Wait for some jobs, or kill some."
+            f"The queue is full: maxQueued is {config.max_queued}. Wait for jobs, or kill some."
         )
     return job
 

@@ -1,6 +1,7 @@
 """Helpers for tests that drive the product as its users do."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -23,8 +24,6 @@ def ai_cli(*arguments, **options):
 @asynccontextmanager
 async def mcp_server(env=None, **client_options):
     """A client of `ai-cli mcp` over stdio. By default the server has this environment."""
-    import os
-
     import mcp
 
     server = mcp.StdioServerParameters(

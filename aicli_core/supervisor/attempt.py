@@ -86,6 +86,8 @@ def watch_attempt(custody: Custody, child: Orphan) -> None:
         else:
             custody.stop_group(child)
         recorder.read_to_end()
+        if not (stopped or recorder.outcome) and child.may_have_been_killed:
+            custody.stop_processes(child)  # it had no chance to end its shell commands
         stderr = read_tail(custody.files.stderr, STDERR_BYTES, recorder.attempt.stderr_start)
         if not (stopped or lingered or child.exit_code is None):
             ending = {"exit_code": child.exit_code, "stderr": stderr, "state": recorder.state}

@@ -94,6 +94,9 @@ class Custody:
         """End every process of the job, and have the jobs that it started do the same."""
         with suppress(sqlite3.OperationalError):
             self.host.store.ask_to_stop(self.job.pid)
+        self.stop_processes(child)
+
+    def stop_processes(self, child: Orphan | None) -> None:
         self._stop(child, group=None)
 
     def stop_group(self, child: Orphan) -> None:

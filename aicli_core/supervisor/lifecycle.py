@@ -67,8 +67,10 @@ def _take_over(custody: Custody) -> Failure | None:
         return attempt.error
     if attempt and not attempt.error:
         verdict = _review(custody)
-        if not verdict or isinstance(verdict, Failure):
-            return verdict or None
+        if isinstance(verdict, Failure):
+            return verdict
+        if not verdict:
+            return None
     custody.stop_everything()  # an agent or a check that nobody is watching
     return LOST
 

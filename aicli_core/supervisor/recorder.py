@@ -220,6 +220,7 @@ class Recorder:
                 start.input if start else _clipped(call.input),
                 source.server,
                 duration,
+                start is not None,
                 at=self._now,
             )
         )

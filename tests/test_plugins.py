@@ -1,0 +1,96 @@
+"""Loading plugins, and what happens when their hooks go wrong."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support import ai_cli, answer
+
+RUN = ("run", "--model", "standin", "--wait", 'say("fine")')
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Install a plugin named `extra` from its source."""
+    site = tmp_path / "site"
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(site), os.environ["PYTHONPATH"]]))
+
+    def install(source):
+        metadata = site / "aicli_extra-2.5.dist-info"
+        metadata.mkdir(parents=True)
+        (metadata / "METADATA").write_text("Name: aicli-extra\nVersion: 2.5\n")
+        (metadata / "entry_points.txt").write_text("[aicli]\nextra = aicli_extra\n")
+        (site / "aicli_extra.py").write_text(f"from aicli_core.api import *\n{source}")
+        return metadata
+
+    return install
+
+
+def listed():
+    return {row["name"]: row for row in ai_cli("plugins").json}
+
+
+def hook(signature, body):
+    return f"@hookimpl\ndef {signature}:\n    {body}\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "says"),
+    [
+        ("print('noise'); import no_such_module", "no_such_module"),
+        ("raise SystemExit(3)", "SystemExit"),
+        ("AICLI_API = 99", "Upgrade ai-cli"),
+        (hook("finsh_job()", "pass"), "finsh_job"),
+        (hook("finish_job(nonsense)", "pass"), "nonsense"),
+        (hook("describe_agent()", "1 / 0"), "ZeroDivisionError"),
+        (hook("run_options()", "1 / 0"), "ZeroDivisionError"),
+    ],
+)
+def test_a_broken_plugin_is_listed_and_takes_no_other_down(install, source, says):
+    install(source)
+    plugins = listed()
+    assert says in plugins["extra"]["error"] and plugins["extra"]["version"] == "2.5"
+    assert "parse_output" in plugins["standin"]["hooks"]
+    assert answer(ai_cli(*RUN).json) == "fine"
+
+
+def test_installing_disabling_and_removing_take_effect_at_once(run, install, monkeypatch):
+    run("pass")
+    assert "extra" not in listed()
+    metadata = install(hook("breaker_check()", "return 'Not today.'"))
+    assert "Not today." in ai_cli(*RUN).stderr
+    with monkeypatch.context() as patch:
+        patch.setenv("AI_CLI_DISABLE_PLUGINS", "other, extra")
+        assert listed()["extra"]["status"] == "disabled"
+        assert ai_cli(*RUN).returncode == 0
+    shutil.rmtree(metadata)
+    assert "extra" not in listed()
+
+
+def test_a_tie_between_claims_is_refused(install):
+    install(
+        hook("describe_agent()", "return Agent(id='extra')")
+        + hook("match_model(name)", "return Claim(Rank.PREFIX, name)")
+    )
+    assert "claimed by extra and standin" in ai_cli("run", "--model", "standin-x", "hi").stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("prepare_job", "failed"), ("review_attempt", "failed"), ("finish_job", "completed")],
+)
+def test_a_raising_job_hook_is_named_in_the_result(install, name, status):
+    install(hook(f"{name}()", "1 / 0"))
+    result = ai_cli(*RUN).json
+    assert result["status"] == status
+    assert f"Plugin extra failed in {name}" in str(result.get("error") or result["warnings"])
+
+
+def test_a_hold_stays_while_its_plugin_is_off(install, monkeypatch):
+    install(hook("prepare_job()", "return Update(hold=True)") + hook("release_job()", "pass"))
+    ai_cli(*RUN)
+    with monkeypatch.context() as patch:
+        patch.setenv("AI_CLI_DISABLE_PLUGINS", "extra")
+        assert "extra plugin holds it" in ai_cli("cleanup").json["kept"][0]["reason"]
+    assert ai_cli("cleanup").json["removed"] == 1
