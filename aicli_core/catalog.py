@@ -29,7 +29,7 @@ def describe(host: Host, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "aliases": aliases(host, snapshot.config),
         **{agent.id: _names(agent, listings.get(agent.id, {})) for agent in agents},
-        "dynamicModelBackends": {a.id: a.dynamic_models for a in agents if a.dynamic_models},
+        "dynamicModelBackends": {a.id: _backend(host, a) for a in agents if a.dynamic_models},
         "default": _default(host, snapshot),
         "agents": {a.id: _abilities(a) | _freshness(a, listings.get(a.id, {})) for a in agents},
         "userConfig": config_status(snapshot) | _overrides(host, snapshot.config),
@@ -111,6 +111,10 @@ def _overrides(host: Host, config: Config) -> dict[str, Any]:
 def _names(agent: Agent, listing: dict[str, Any]) -> list[str]:
     live = [model.get("runAs", model["name"]) for model in listing.get("models", ())]
     return list(dict.fromkeys([*live, *agent.models]))
+
+
+def _backend(host: Host, agent: Agent) -> dict[str, Any]:
+    return agent.dynamic_models | (host.call_agent(agent.id, "describe_models") or {})
 
 
 def _abilities(agent: Agent) -> dict[str, Any]:

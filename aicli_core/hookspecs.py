@@ -31,6 +31,11 @@ def describe_agent() -> Agent:
 
 
 @hookspec
+def describe_models(host: Host) -> dict[str, Any]:
+    """Add what depends on the user's config to the agent's `dynamic_models`. Use no network."""
+
+
+@hookspec
 def match_model(name: str, host: Host) -> Claim | None:
     """Claim a model name. The agent's id and listed models are claimed without this hook."""
 
