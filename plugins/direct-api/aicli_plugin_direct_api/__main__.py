@@ -1,0 +1,41 @@
+"""The agent's process: a Task on stdin, events on stdout. A signal ends it at any point."""
+
+import sys
+import traceback
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from aicli_core.api import Failure, Outcome, Refused, clip
+from aicli_plugin_direct_api.loop import Loop
+from aicli_plugin_direct_api.output import Output
+from aicli_plugin_direct_api.providers import Providers
+from aicli_plugin_direct_api.redaction import Secrets
+from aicli_plugin_direct_api.task import Failed, Task
+
+
+def main() -> int:
+    task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
+    output = Output()
+    try:
+        providers = Providers.read(Path(task.providers_file))
+        output.secrets = Secrets.of(providers)
+        last_message = Loop(task, *providers.resolve(task.model), output).run()
+    except Failed as error:
+        failure = error.failure
+    except Refused as error:
+        failure = Failure("agent", str(error))
+    except Exception as error:  # left alone, its traceback could print a key
+        output.emit({"type": "crash", "traceback": traceback.format_exc()})
+        failure = Failure("agent", f"{type(error).__name__}: {error}")
+    else:
+        output.emit(Outcome(answer=last_message if task.answer_is_data else None))
+        return 0
+    message = clip(output.secrets.redact(failure.message), 4000)
+    output.emit(Outcome(replace(failure, message=message)))
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

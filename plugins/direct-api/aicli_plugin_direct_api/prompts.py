@@ -1,0 +1,78 @@
+"""What the model is told: the system prompt, and the caller's prompt with its directives."""
+
+import base64
+import platform
+import re
+from pathlib import Path
+
+from aicli_core.api import clip
+from aicli_plugin_direct_api.task import Failed, Task
+from aicli_plugin_direct_api.tool_calls import Json
+from aicli_plugin_direct_api.tools.workspace import ToolError, Workspace
+
+_NO_TOOLS = re.compile(r"(?i)\s*\[no-tools\]\s*")
+_IMAGE = re.compile(
+    r"""(?i)\[image:[ \t]*("[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\[\]\n]{1,4096})\]"""
+)
+_IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".webp": "webp", ".gif": "gif"}
+_MAX_IMAGE_BYTES = 20 * 1024**2
+_MAX_INSTRUCTION_CHARS = 32_000
+
+_ROLE = (
+    "You are a coding agent working in {folder} on {system}. Nobody can answer questions: use "
+    "the tools to finish the task, then say briefly what you did or found. Read a file before "
+    "you change it. Paths are relative to that folder."
+)
+_ACCESS = {
+    "read-only": "You can read and search, but not change files or run commands.",
+    "workspace": "You can change files in the folder, but not run commands.",
+    "full": "Check your work by running it.",
+}
+
+
+def wants_tools(task: Task) -> bool:
+    return not _NO_TOOLS.match(task.prompt, task.quoted_chars)
+
+
+def user_message(task: Task) -> Json:
+    """Directives count only in the caller's own text, never in what is quoted before it."""
+    quoted, own = task.prompt[: task.quoted_chars], task.prompt[task.quoted_chars :]
+    if directive := _NO_TOOLS.match(own):
+        own = own[directive.end() :]
+    images = [_image_part(path, task.workdir) for path in _IMAGE.findall(own)]
+    if not images:
+        return {"role": "user", "content": quoted + own}
+    text = quoted + _IMAGE.sub("", own).strip()
+    parts = [{"type": "text", "text": text}] if text else []
+    return {"role": "user", "content": [*parts, *images]}
+
+
+def system_messages(task: Task, workspace: Workspace) -> list[Json]:
+    parts = []
+    if wants_tools(task):
+        role = _ROLE.format(folder=workspace.root, system=platform.system())
+        parts.append(f"{role} {_ACCESS[task.access]}")
+    parts += [_project_instructions(workspace), task.system_prompt or ""]
+    text = "\n\n".join(filter(None, parts))
+    return [{"role": "system", "content": text}] if text else []
+
+
+def _project_instructions(workspace: Workspace) -> str:
+    try:
+        text = workspace.read_for_model("AGENTS.md").strip()
+    except (OSError, ToolError):
+        return ""
+    return text and f"The project's AGENTS.md:\n\n{clip(text, _MAX_INSTRUCTION_CHARS)}"
+
+
+def _image_part(given: str, folder: str) -> Json:
+    path = Path(folder, Path(given.strip().strip("\"'")).expanduser())
+    kind = _IMAGE_TYPES.get(path.suffix.lower())
+    if kind is None:
+        raise Failed("agent", f"[image:{given}] must end in one of {', '.join(_IMAGE_TYPES)}.")
+    if not path.is_file():
+        raise Failed("agent", f"There is no image at {path}. Correct the path in [image:...].")
+    if path.stat().st_size > _MAX_IMAGE_BYTES:
+        raise Failed("limit", f"The image {path} is over 20 MiB. Make it smaller.")
+    data = base64.b64encode(path.read_bytes()).decode()
+    return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{data}"}}

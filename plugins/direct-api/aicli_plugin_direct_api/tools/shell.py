@@ -1,0 +1,105 @@
+"""Run a command. The shell is not confined, so only a job with full access has it."""
+
+import codecs
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import IO, Annotated
+
+from msgspec import Meta
+
+from aicli_core import api
+from aicli_plugin_direct_api.redaction import Secrets
+from aicli_plugin_direct_api.tools.workspace import MAX_RESULT_CHARS, Result, Tool, Workspace
+
+_LONGEST_SEC = 3600
+_HALF = MAX_RESULT_CHARS // 2
+
+
+class Bash(Tool, frozen=True):
+    """Run a shell command in the work folder, with no input. `timeout` is in seconds."""
+
+    levels = ("full",)
+    command: str
+    timeout: Annotated[float, Meta(ge=0)] = 600
+
+    def run(self, workspace: Workspace) -> Result:
+        process = subprocess.Popen(
+            self.command,
+            shell=True,
+            executable=None if sys.platform == "win32" else shutil.which("bash"),
+            cwd=workspace.root,
+            env=workspace.secrets.clean_environment() | {"PWD": str(workspace.root)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,  # so that a script's `kill 0` spares the agent
+        )
+        assert process.stdout
+        capture = _Capture(process.stdout, workspace.secrets)
+        timeout = min(self.timeout or _LONGEST_SEC, _LONGEST_SEC)
+        try:
+            code = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            api.kill_tree(process)
+            process.wait()
+            return Result(f"{capture.text()}\n[stopped after {timeout:g} s]".lstrip(), "failed")
+        _end_leftovers_later(process, workspace)
+        if code:
+            return Result(f"{capture.text()}\n[exit code {code}]".lstrip("\n"), "failed", code)
+        return Result(capture.text() or "(no output)", exit_code=0)
+
+
+class _Capture:
+    """Keeps the head and the tail of any amount of output, redacted before it is cut."""
+
+    def __init__(self, pipe: IO[bytes], secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._head = self._tail = self._waiting = ""
+        self._size = 0
+        self._reader = threading.Thread(target=self._drain, args=[pipe], daemon=True)
+        self._reader.start()
+
+    def text(self) -> str:
+        self._reader.join(1)  # a process left in the background keeps the pipe open
+        cut = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[{cut} characters cut]\n" if cut > 0 else ""
+        return api.plain(self._head + gap + self._tail + self._waiting)
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        with pipe:
+            while data := os.read(pipe.fileno(), 1 << 16):
+                text = self._secrets.redact_for_model(self._waiting + decode(data))
+                ready = len(text) - self._secrets.unsafe_tail(text)
+                text, self._waiting = text[:ready], text[ready:]
+                room = _HALF - len(self._head)
+                self._head += text[:room]
+                self._tail = (self._tail + text[room:])[-_HALF:]
+                self._size += len(text)
+
+
+def _end_leftovers_later(shell: subprocess.Popen[bytes], workspace: Workspace) -> None:
+    """A server started with `&` serves later commands, and ends with the job."""
+    if sys.platform == "win32":
+        return
+    try:
+        os.killpg(shell.pid, 0)
+    except OSError:
+        return
+    import psutil
+
+    members = []
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            if os.getpgid(process.pid) == shell.pid:
+                members.append(process)
+
+    @workspace.cleanups.callback
+    def end() -> None:
+        # While a member lives, the group's number cannot have passed to another.
+        if any(member.is_running() for member in members):
+            api.kill_tree(shell)

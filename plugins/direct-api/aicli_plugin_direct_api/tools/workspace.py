@@ -1,0 +1,119 @@
+"""What every tool shares: the folder that confines it, and the form of its result."""
+
+import os
+import stat
+from contextlib import ExitStack
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from aicli_core.api import Access, replace_file
+from aicli_plugin_direct_api.redaction import MARKER, Secrets
+
+MAX_RESULT_CHARS = 10_000
+MAX_FILE_BYTES = 64 * 1024**2
+
+
+class ToolError(Exception):
+    """Goes back to the model, which may try something else."""
+
+
+class Denied(ToolError):
+    """A call that the job may not make. The caller is warned of it too."""
+
+
+class Result(Struct, frozen=True):
+    text: str
+    status: Literal["success", "failed"] = "success"
+    exit_code: int | None = None
+    denied: bool = False
+
+
+class Workspace:
+    def __init__(self, folder: str, access: Access, secrets: Secrets) -> None:
+        self.root = Path(folder).resolve()
+        self.access = access
+        self.secrets = secrets
+        self.cleanups = ExitStack()
+
+    def close(self) -> None:
+        self.cleanups.close()
+
+    def locate(self, given: str) -> Path:
+        """The real path, which must be inside the folder."""
+        path = Path(os.path.realpath(self.root / given))
+        if not path.is_relative_to(self.root):
+            raise Denied(f"{given} is outside the work folder.")
+        return path
+
+    def read(self, given: str) -> str:
+        """A text file's content, such that `write` gives the same bytes back."""
+        data = _read_regular(self.locate(given))
+        if b"\0" in data[:8192]:
+            raise ToolError(f"{given} is binary, or UTF-16 text.")
+        return data.decode(errors="surrogateescape")
+
+    def read_for_model(self, given: str) -> str:
+        text = self.read(given).removeprefix("\ufeff")
+        return self.secrets.redact_for_model(printable(text))
+
+    def write(self, given: str, text: str) -> None:
+        path = self.locate(given)
+        if self.access != "full" and _in_git_folder(path.relative_to(self.root)):
+            raise Denied(f"{given} is git's own: hooks and settings there run commands.")
+        exists = path.exists()
+        before = _read_regular(path).decode(errors="surrogateescape") if exists else ""
+        if self.secrets.would_lose_key(before, text):
+            raise Denied(
+                f"This would write {MARKER} to {given} in place of a secret key. "
+                "Use edit_file on the text around the key."
+            )
+        data = text.encode(errors="surrogateescape")
+        if not exists:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        elif os.access(path, os.W_OK):
+            mode = stat.S_IMODE(path.stat().st_mode)
+            replace_file(path, data)  # a kill must not leave half a file
+            path.chmod(mode)
+        else:
+            raise ToolError(f"{given} is read-only.")
+
+
+class Tool(Struct, frozen=True):
+    """A subclass's fields are the tool's arguments, and its docstring is shown to the model."""
+
+    levels: ClassVar[tuple[Access, ...]] = ("read-only", "workspace", "full")
+
+    def run(self, workspace: Workspace) -> Result:
+        raise NotImplementedError
+
+
+def printable(text: str) -> str:
+    """Replace the bytes that were not UTF-8, in a file or in its name."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def fit_lines(lines: list[str], advice: str, first: int = 0) -> str:
+    """As many whole lines as fit in a result. `advice` may give the number of the `{next}`."""
+    size = 0
+    for count, line in enumerate(lines):
+        size += len(line) + 1
+        if size > MAX_RESULT_CHARS:
+            shown = "\n".join(lines[:count]) if count else line[:MAX_RESULT_CHARS]
+            return f"{shown}\n{advice.format(next=first + max(count, 1))} [truncated]"
+    return "\n".join(lines)
+
+
+def _read_regular(path: Path) -> bytes:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe would never end
+        raise ToolError(f"{path.name} is not a regular file. For a folder, use list_dir.")
+    if status.st_size > MAX_FILE_BYTES:
+        raise ToolError(f"{path.name} is over 64 MiB, which is too large for the file tools.")
+    return path.read_bytes()
+
+
+def _in_git_folder(relative: Path) -> bool:
+    return any(part.lower().rstrip(". ") == ".git" for part in relative.parts)

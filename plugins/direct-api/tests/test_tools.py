@@ -1,0 +1,156 @@
+"""The tools, by their effects."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from aicli_plugin_direct_api.redaction import Secrets
+from aicli_plugin_direct_api.tools import Toolbox
+from aicli_plugin_direct_api.tools.workspace import Workspace
+from tests.support import eventually, is_alive
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell, links or modes")
+
+
+@pytest.fixture
+def workspace(folder, key):
+    with closing(Workspace(str(folder), "full", Secrets([key, "ollama"]))) as workspace:
+        yield workspace
+
+
+@pytest.fixture
+def tool(workspace):
+    return lambda name, **arguments: Toolbox(workspace).run(name, arguments)
+
+
+def make(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+
+
+def git(folder, *arguments):
+    subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True)
+
+
+def test_a_long_file_is_read_in_pages(tool, folder):
+    make(folder, {"f": "".join(f"{number:099}\n" for number in range(150))})
+    assert tool("read_file", path="f").text.endswith("150 lines; go on at offset 100. [truncated]")
+    assert tool("read_file", path="f", offset="100", limit=1).text == f"{100:099}"
+    assert "only 150 lines" in tool("read_file", path="f", offset=150).text
+
+
+def test_an_edit_keeps_line_ends_and_every_other_byte(tool, folder):
+    (folder / "f").write_bytes(b"\xef\xbb\xbfcaf\xe9\r\na\r\nb\r\nlast\n")
+    tool("edit_file", path="f", old_string="a\nb", new_string="a\n\\1\nb")
+    assert (folder / "f").read_bytes() == b"\xef\xbb\xbfcaf\xe9\r\na\r\n\\1\r\nb\r\nlast\n"
+
+
+def test_an_edit_needs_one_match(tool, folder):
+    make(folder, {"f": "a a"})
+    assert "2 times" in tool("edit_file", path="f", old_string="a", new_string="b").text
+    assert tool("edit_file", path="f", old_string="z", new_string="b").status == "failed"
+    assert (folder / "f").read_text() == "a a"
+    tool("edit_file", path="f", old_string="a", new_string="b", replace_all=True)
+    assert (folder / "f").read_text() == "b b"
+
+
+@posix
+def test_a_write_keeps_the_mode_and_follows_a_link_inside(tool, folder):
+    make(folder, {"run": "old"})
+    (folder / "run").chmod(0o755)
+    (folder / "link").symlink_to("run")
+    tool("write_file", path="link", content="new")
+    assert ((folder / "run").read_text(), (folder / "run").stat().st_mode & 0o777) == ("new", 0o755)
+
+
+@posix
+def test_file_tools_stay_inside_the_folder(tool, folder, tmp_path):
+    make(tmp_path, {"work-2/f": "private", "work/tracked/f": ""})
+    git(folder, "init")
+    git(folder, "add", ".")
+    (folder / "tracked").rename(tmp_path / "moved")
+    (folder / "tracked").symlink_to(tmp_path / "work-2")
+    (folder / "file").symlink_to(tmp_path / "work-2/f")
+    (folder / "dangling").symlink_to(tmp_path / "new")
+    for path in ("../work-2/f", str(tmp_path / "work-2/f"), "tracked/f", "file", "dangling"):
+        for name in ("read_file", "list_dir", "grep", "glob", "write_file"):
+            assert tool(name, path=path, pattern="p", content="x").denied
+    assert tool("grep", pattern="private").text == "No matches."
+    assert (tmp_path / "work-2/f").read_text() == "private"
+    assert not (tmp_path / "new").exists()
+
+
+@posix
+def test_a_pipe_or_a_binary_file_is_not_read(tool, folder):
+    os.mkfifo(folder / "pipe")
+    make(folder, {"binary": "x\0"})
+    assert {tool("read_file", path=name).status for name in ("pipe", "binary", ".")} == {"failed"}
+    assert tool("grep", pattern="x").text == "No matches."
+
+
+def test_redaction_cannot_damage_a_file(tool, folder, key):
+    make(folder, {".env": f"KEY={key}\nHOST=ollama\n"})
+    shown = tool("read_file", path=".env").text
+    assert shown == "KEY=[redacted]\nHOST=ollama\n"
+    assert tool("write_file", path=".env", content="KEY = [redacted]\n").denied
+    assert tool("write_file", path=".env.copy", content=shown).denied
+    tool("edit_file", path=".env", old_string="ollama", new_string="other")
+    assert (folder / ".env").read_text() == f"KEY={key}\nHOST=other\n"
+    assert tool("write_file", path="doc", content="Keys show as [redacted].").status == "success"
+    assert tool("grep", pattern=key[:8]).text == "No matches."
+
+
+@pytest.mark.parametrize("in_repository", [True, False])
+def test_searches_respect_gitignore(tool, folder, in_repository):
+    names = ["a.py", "b.log", "build/c.py", "src/d.ts", "src/keep.log", "src/e/f.py", "lib/g.py"]
+    make(folder, dict.fromkeys(names, "one\r\nneedle\r\n"))
+    make(folder, {".gitignore": "\ufeff*.log\r\n/build/\r\n\\\n", "src/.gitignore": "!keep.log\n"})
+    if in_repository:
+        git(folder, "init")
+        git(folder / "lib", "init")
+
+    def glob(pattern, **more):
+        return tool("glob", pattern=pattern, **more).text.split("\n")
+
+    assert glob("*.py") == ["a.py", "lib/g.py", "src/e/f.py"]
+    assert glob("src/**/*.{ts,log}") == ["src/d.ts", "src/keep.log"]
+    assert glob("e/*.py", path="src") == glob("src/e/*.py", path="src") == ["src/e/f.py"]
+    assert glob("*.py", path="build") == ["build/c.py"]
+    assert tool("grep", pattern="^needle$", glob="*.log").text == "src/keep.log:2:needle"
+    assert tool("grep", pattern="one", path="b.log").text == "b.log:1:one"
+
+
+@posix
+def test_a_search_is_bounded(tool, folder, monkeypatch):
+    make(folder, {"many": "hit\n" * 50_000, "slow": "a" * 100})
+    assert tool("grep", pattern="hit").text.endswith("[truncated]")
+    assert "no regular expression" in tool("grep", pattern="(").text
+    monkeypatch.setattr("aicli_plugin_direct_api.tools.search.SEARCH_SEC", 0.05)
+    assert "took over" in tool("grep", pattern="(a+)+b").text
+
+
+@posix
+def test_long_output_keeps_head_and_tail_and_no_part_of_a_key(tool, folder, key):
+    make(folder, {"f": "first" + "." * 4985 + key + "." * 200_000 + "last"})
+    result = tool("bash", command="cat f; exit 3")
+    assert result.text.startswith("first") and result.text.endswith("last\n[exit code 3]")
+    assert key[:5] not in result.text and len(result.text) < 10_100
+
+
+@posix
+def test_a_command_that_times_out_is_ended_with_its_children(tool, folder):
+    result = tool("bash", command="sleep 600 & echo $! > pid; wait", timeout=2)
+    assert "stopped after 2 s" in result.text
+    eventually(lambda: not is_alive(int((folder / "pid").read_text())))
+
+
+@posix
+def test_a_background_process_lasts_until_the_job_ends(tool, workspace):
+    pid = int(tool("bash", command="sleep 600 & echo $!").text)
+    assert is_alive(pid)
+    workspace.close()
+    eventually(lambda: not is_alive(pid))
