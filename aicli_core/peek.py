@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
@@ -114,16 +114,22 @@ def _candidates(
     return events, ends
 
 
-def _shown(host: Host, job: Job, events: list[Event]) -> list[dict[str, Any]]:
+def visible_events(host: Host, agent: str, events: Iterable[Event]) -> list[Event]:
+    """The messages and tool calls that the agent's plugin lets a watcher see."""
+    joined = join_messages(filter(_is_work, events))
     try:
-        chosen = host.call_agent(job.target.agent, "extract_peek_events", events=events)
+        chosen = host.call_agent(agent, "extract_peek_events", events=joined)
     except Refused:
         chosen = None
-    return [
-        _entry(event)
-        for event in (join_messages(events) if chosen is None else chosen)
-        if isinstance(event, Message | ToolStarted | ToolEnded)
-    ]
+    return joined if chosen is None else list(chosen)
+
+
+def _is_work(event: Event) -> TypeGuard[Message | ToolStarted | ToolEnded]:
+    return isinstance(event, Message | ToolStarted | ToolEnded)
+
+
+def _shown(host: Host, job: Job, events: list[Event]) -> list[dict[str, Any]]:
+    return list(map(_entry, filter(_is_work, visible_events(host, job.target.agent, events))))
 
 
 def _entry(event: Message | ToolStarted | ToolEnded) -> dict[str, Any]:
