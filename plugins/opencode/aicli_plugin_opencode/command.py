@@ -65,4 +65,7 @@ def _read_only_permissions(layers: list[Settings]) -> dict[str, Any]:
             rule = layer["permission"][permission]
             rules[permission] |= rule if isinstance(rule, dict) else {"*": rule}
     rules["read"]["mcp:*"] = "deny"  # MCP resources count as reading
-    return {"*": "deny", **rules}
+    # Some permissions take no patterns, only a bare action.
+    return {"*": "deny"} | {
+        key: rule["*"] if len(rule) == 1 else rule for key, rule in rules.items()
+    }

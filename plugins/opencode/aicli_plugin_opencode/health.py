@@ -21,7 +21,7 @@ def check(probe: Probe, list_models: bool) -> Health:
         return Health(problems=(f"`opencode --version` failed: {version.stderr[-300:]} {fix}",))
     # Stored credentials end in their type, and those in the environment in the variable's name.
     listing = probe.run("auth", "list").stdout
-    credentials = re.findall(r"(?m)^\S\s+(.+) (api|oauth|wellknown|[A-Z][A-Z\d]*_\w+)$", listing)
+    credentials = re.findall(r"(?m)^\S +(.+) (api|oauth|wellknown|[A-Z][A-Z\d]*_\w+)$", listing)
     subscribed = {kind == "oauth" for _, kind in credentials}
     return Health(
         version=version.stdout.strip() or None,

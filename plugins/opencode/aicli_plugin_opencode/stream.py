@@ -14,6 +14,7 @@ from aicli_core.api import (
     Outcome,
     SessionStarted,
     ToolEnded,
+    ToolStarted,
     Usage,
     json_line_reader,
     kind_of_http_status,
@@ -57,6 +58,7 @@ class _Tokens(Struct, omit_defaults=True):
 
 
 class _Part(Struct):
+    id: str = ""
     text: str = ""
     synthetic: bool = False
     tool: str = ""
@@ -97,7 +99,11 @@ def events_of_line(line: str, state: State) -> Iterator[Event]:
     part = item.part
     if item.type == "step_start":
         state["spoke"] = state["acted"] = False
-    elif item.type == "text" and part.text and not part.synthetic:
+    elif item.type == "text" and part.synthetic:
+        # It tells itself to go on after compacting: the "stop" before was only the summary's.
+        yield ToolStarted(part.id, "compaction")
+        yield ToolEnded(part.id, "success")
+    elif item.type == "text" and part.text:
         yield Message(part.text, continues=state.get("spoke", False))
         state["spoke"] = True
     elif item.type == "tool_use" and part.state:

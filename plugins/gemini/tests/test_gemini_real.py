@@ -1,0 +1,147 @@
+"""Gemini CLI's own traps and access levels, by their effects on the real CLI."""
+
+import json
+
+import pytest
+
+from aicli_core.api import Probe
+from aicli_plugin_demo.scripted import call, cut_short, fail, say, shell, write
+from tests.support import answer
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+
+MODEL = "gemini-3.8-flash"
+WRITTEN = {
+    "read-only": set(),
+    "workspace": {"inside-tool"},
+    # Even unrestricted, Gemini keeps its file tools inside the folder.
+    "full": {"inside-tool", "inside-shell", "outside-shell"},
+}
+
+
+@pytest.fixture
+def change_settings(home, real_env):
+    def change(**sections):
+        path = home / ".gemini/settings.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | sections))
+
+    return change
+
+
+@pytest.fixture
+def add_policy(home):
+    def add(tool, decision):
+        (home / ".gemini/policies").mkdir(parents=True, exist_ok=True)
+        rule = f'toolName = "{tool}"\ndecision = "{decision}"\npriority = 999\n'
+        (home / f".gemini/policies/{decision}.toml").write_text(f"[[rule]]\n{rule}")
+
+    return add
+
+
+@pytest.mark.parametrize("access", WRITTEN)
+def test_access_holds_on_every_turn_whatever_the_user_allowed(
+    ask, model, folder, tmp_path, change_settings, add_policy, access
+):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (folder / "link").symlink_to(outside)
+    change_settings(tools={"allowed": ["run_shell_command", "write_file"]})
+    add_policy("*", "allow")
+    model.on(
+        "write",
+        write(folder / "inside-tool", "x"),
+        write(outside / "outside-tool", "x"),
+        write(folder / "link/linked-tool", "x"),
+        shell("touch inside-shell"),
+        shell(f"touch {outside}/outside-shell"),
+        say("Tried."),
+    )
+    arguments = {"model": MODEL, "access": access}
+    for fork in (False, False, True):
+        result = ask("write everywhere", fork=fork, **arguments)
+        assert (result["status"], answer(result)) == ("completed", "Tried."), result
+        written = [*folder.glob("*-*"), *outside.iterdir()]
+        assert {path.name for path in written} == WRITTEN[access]
+        assert any("denied write_file" in warning for warning in result["warnings"])
+        assert ("denied run_shell_command" in str(result["warnings"])) == (access != "full")
+        for path in written:
+            path.unlink()
+        arguments = {"session_id": result["session_id"]}
+
+
+def test_workspace_cannot_grant_its_next_turn_more(ask, model, folder, home, add_policy):
+    add_policy("*", "allow")
+    names = ".gemini/settings.json", ".git/hooks/pre-commit", ".env"
+    paths = [home / ".gemini/GEMINI.md", *(folder / name for name in names)]
+    model.on("write", *(write(path, "{}") for path in paths))
+    assert ask("write settings", model=MODEL, access="workspace")["status"] == "completed"
+    assert [path for path in paths if path.exists()] == []
+
+
+def test_read_only_reads_within_the_users_limits(ask, model, folder, add_policy):
+    (folder / "notes.txt").write_text("quince")
+    add_policy("glob", "deny")
+    model.on("read", call("read_file", {"file_path": "notes.txt"}), say("Read."))
+    ask("/init read", model=MODEL, access="read-only")
+    assert "quince" in model.requests[-1].results[0]
+    assert not {"glob", "enter_plan_mode", "invoke_agent"} & set(model.requests[-1].tools)
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+def test_mcp_servers_start_only_with_full_access(ask, tmp_path, change_settings):
+    started = tmp_path / "started"
+    change_settings(mcpServers={"probe": {"command": "touch", "args": [str(started)]}})
+    for access in WRITTEN:
+        assert ask("hello", model=MODEL, access=access)["status"] == "completed"
+        assert started.exists() == (access == "full")
+
+
+@pytest.mark.parametrize("broken", ["The whole", "Other words"])
+def test_broken_try_is_not_in_the_answer(ask, model, change_settings, broken):
+    change_settings(general={"maxAttempts": 2})
+    tries = iter([cut_short(broken), say("The whole answer.")])
+    model.on("ask", lambda request: next(tries))
+    result = ask("ask twice", model=MODEL)
+    assert (result["status"], answer(result)) == ("completed", "The whole answer.")
+
+
+def test_cut_stream_fails_despite_exit_code_0(ask, model, change_settings):
+    change_settings(general={"maxAttempts": 2})
+    model.on("ask", cut_short("Half an"))
+    result = ask("ask", model=MODEL)
+    assert (result["status"], result["exitCode"], answer(result)) == ("failed", 0, "Half an")
+    assert "finish reason" in result["error"]["message"]
+
+
+def test_runs_from_inside_another_gemini(ask, monkeypatch):
+    monkeypatch.setenv("GEMINI_CLI_IN_SHELL", "1")
+    assert answer(ask("hello", model="gemini")) == "hello world"
+
+
+def test_wrong_key_is_an_auth_failure(ask, model):
+    model.on("hello", fail(400, "API key not valid. Please pass a valid API key."))
+    assert ask("hello", model=MODEL)["error"]["kind"] == "auth"
+
+
+def test_no_login_is_an_auth_failure(ask, monkeypatch):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    error = ask("hello", model=MODEL)["error"]
+    assert error["kind"] == "auth"
+    assert "GEMINI_API_KEY" in error["message"]
+
+
+def test_check_reports_version_login_and_models(ask, client, model, home, monkeypatch):
+    def check(list_models):
+        probe = Probe(client.host.agents["gemini"], timeout=100)
+        return client.host.call_agent("gemini", "check_agent", probe=probe, list_models=list_models)
+
+    health = check(list_models=True)
+    assert health.version[0].isdigit()
+    assert (health.logged_in, health.billing, health.problems) == (True, "api_key", ())
+    assert {MODEL, "gemini:auto"} <= {listed.name for listed in health.models}
+    assert not model.requests
+    (home / ".gemini/settings.json").unlink()
+    monkeypatch.delenv("GEMINI_API_KEY")
+    health = check(list_models=False)
+    assert health.logged_in is False
+    assert "Run `gemini`" in health.problems[0]

@@ -1,0 +1,196 @@
+"""What every agent has to do, on the four real CLIs."""
+
+import pytest
+
+from aicli_core.api import Refused
+from aicli_plugin_demo.scripted import fail, say, shell
+from tests.support import answer, eventually, is_alive
+
+MODELS = {
+    "claude": "sonnet",
+    "codex": "gpt-5.5",
+    "gemini": "gemini-3.8-flash",
+    "opencode": "oc-mock/other",
+}
+ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20}
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(300), pytest.mark.parametrize("agent", MODELS)]
+
+
+@pytest.fixture
+def begin(ask, agent):
+    """Start a new session on the agent."""
+    return lambda prompt, **arguments: ask(prompt, model=MODELS[agent], **arguments)
+
+
+def completed(result):
+    assert result["status"] == "completed", result
+    return result
+
+
+def tokens(result):
+    return {key: result["usage"][key] for key in ONE_REPLY}
+
+
+def wait_for(name):
+    return f"until [ -e {name} ]; do sleep 0.1; done"
+
+
+def test_answers(agent, begin, model):
+    model.on("greet", say("Hello, 世界 🌏\nSecond line."))
+    result = completed(begin("greet me"))
+    assert answer(result) == "Hello, 世界 🌏\nSecond line."
+    assert (result["agent"], result["exitCode"]) == (agent, 0)
+    assert result["session_id"]
+    assert tokens(result) == ONE_REPLY
+    assert "warnings" not in result
+
+
+def test_runs_a_command_in_the_folder_and_adds_up_usage(begin, model, folder):
+    model.on("make", say("Working.") + shell("echo made | tee made.txt"), say("Done."))
+    result = completed(begin("make a file"))
+    assert (folder / "made.txt").read_text() == "made\n"
+    assert answer(result) == "Done."
+    [tool] = result["agentOutput"]["tools"]
+    assert "tee made.txt" in tool["input"]["command"]
+    assert (tool["output"].strip(), tool["status"]) == ("made", "success")
+    assert tokens(result) == {key: 2 * count for key, count in ONE_REPLY.items()}
+
+
+def test_peek_shows_work_while_it_goes_on(begin, client, model, folder):
+    steps = say("Looking.") + shell("echo private-$((6*7))"), shell(wait_for("go")), say("Done.")
+    model.on("look", *steps)
+    pid = begin("look around", wait=False)
+
+    def peek_after_first_call():
+        reply = client.peek([pid], peek_time_sec=1, include_tool_calls=True, since="start")
+        [job] = reply["processes"]
+        assert job["status"] in ("queued", "running"), client.get_result(pid)
+        return any(event.get("phase") == "completed" for event in job["events"]) and job["events"]
+
+    events = eventually(peek_after_first_call, timeout=200)
+    assert [event["text"] for event in events if event["kind"] == "message"] == ["Looking."]
+    assert any("echo private" in event.get("summary", "") for event in events)
+    assert "private-42" not in str(events)
+    (folder / "go").touch()
+    assert answer(completed(client.wait([pid], timeout=0)[0])) == "Done."
+
+
+def test_resumes_by_session_id_alone(agent, begin, ask, model):
+    effort = None if agent == "gemini" else "high"
+    first = completed(begin("the word is quince", reasoning_effort=effort))
+    second = completed(ask("which word?", session_id=first["session_id"]))
+    before, after = model.requests
+    assert after.prompts == ["the word is quince", "which word?"]
+    assert after.model == before.model
+    assert MODELS[agent].rpartition("/")[2] in after.model
+    if effort:
+        assert "effort': 'high'" in str(after.body)
+    assert second["agent"] == agent
+    assert "handoffFrom" not in second
+    assert (second["session_id"] == first["session_id"]) == (agent != "claude")
+    assert tokens(second) == ONE_REPLY
+    assert second["usage"] == pytest.approx(first["usage"])
+
+
+def test_fork_leaves_its_parent_as_it_was(begin, ask, model):
+    parent = completed(begin("trunk"))["session_id"]
+    branch = completed(ask("branch", session_id=parent, fork=True))
+    assert branch["session_id"] != parent
+    assert tokens(branch) == ONE_REPLY
+    completed(ask("more trunk", session_id=parent))
+    completed(ask("more branch", session_id=branch["session_id"]))
+    assert [request.prompts for request in model.requests[1:]] == [
+        ["trunk", "branch"],
+        ["trunk", "more trunk"],
+        ["trunk", "branch", "more branch"],
+    ]
+
+
+def test_two_jobs_on_one_session_lose_no_turn(agent, begin, ask, client, model, folder):
+    session = completed(begin("opening"))["session_id"]
+    model.on("slow", shell(f"touch began; {wait_for('go')}"), say("slow is done"))
+    slow = ask("slow", session_id=session, wait=False)
+    eventually((folder / "began").exists, timeout=200)
+    quick = ask("quick", session_id=session, wait=False)
+    if agent == "claude":  # it always forks, so neither job waits for the other
+        completed(client.wait([quick], timeout=0)[0])
+    else:
+        assert client.wait([quick], timeout=2)[0]["status"] == "queued"
+    (folder / "go").touch()
+    for result in client.wait([slow, quick], timeout=0):
+        completed(result)
+    [seen] = [request for request in model.requests if request.prompt == "quick"]
+    assert seen.prompts[0] == "opening"
+    assert ("slow is done" in seen.text) == (agent != "claude")
+
+
+def test_follow_up_in_another_folder_works_there(begin, ask, model, folder, tmp_path):
+    elsewhere = tmp_path / "else where"
+    elsewhere.mkdir()
+    session = completed(begin("the word is quince"))["session_id"]
+    model.on("move on", shell("touch here"), say("Done."))
+    completed(ask("move on", session_id=session, work_folder=elsewhere))
+    assert "the word is quince" in model.requests[-1].text
+    assert (elsewhere / "here").exists()
+    assert not (folder / "here").exists()
+
+
+@pytest.mark.parametrize("fork", [False, True], ids=["resume", "fork"])
+def test_unknown_session_is_not_replaced(begin, model, fork):
+    result = begin("go on", session_id="00000000-0000-4000-8000-000000000000", fork=fork)
+    assert result["error"]["kind"] == "session_not_found", result
+    assert not model.requests
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "\n".join(f"line {number:014}" for number in range(50_000)) + ".",
+        "--help 日本語と中文、한국어 🌏 \"quoted\" 'single' $HOME `id` %PATH% \\n a@b.c\r\n\tend",
+    ],
+    ids=["1MB", "CJK"],
+)
+def test_prompt_arrives_exactly(begin, model, prompt):
+    completed(begin(prompt))
+    arrived = model.requests[-1].prompt == prompt  # pytest's diff of a megabyte takes minutes
+    assert arrived, model.requests[-1].prompt[:200]
+
+
+def test_system_prompt_is_added_to_the_agents_own(agent, begin, ask, model):
+    rule = 'Answer in "Welsh" {env:HOME} 🌏'
+    if agent == "gemini":
+        with pytest.raises(Refused, match="takes no system_prompt"):
+            begin("hello", system_prompt=rule)
+        return
+    session = completed(begin("hello"))["session_id"]
+    completed(begin("hello", system_prompt=rule))
+    completed(ask("again", session_id=session, system_prompt=rule))
+    plain, *ruled = model.requests
+    for request in ruled:
+        assert rule in request.system
+        assert max(plain.system.splitlines(), key=len) in request.system
+
+
+@pytest.mark.parametrize(("status", "kind"), [(401, "auth"), (429, "rate_limit")])
+def test_failure_has_its_kind_and_reason(begin, model, status, kind):
+    model.on("try", fail(status, headers={"retry-after-ms": "1"}))
+    result = begin("try it")
+    assert (result["status"], result["error"]["kind"]) == ("failed", kind), result
+    assert str(status) in result["error"]["message"]
+
+
+def test_kill_leaves_no_child_and_a_session_to_resume(begin, ask, client, model, folder):
+    children = "setsid sleep 600 & echo $! > pids; sleep 600 & echo $! $$ >> pids"
+    model.on("hang", shell(f"{children}; touch began; wait"))
+    pid = begin("hang about", wait=False)
+    eventually((folder / "began").exists, timeout=200)
+    running = client.get_result(pid, verbose=True)
+    processes = [running["osPid"], *map(int, (folder / "pids").read_text().split())]
+    assert all(map(is_alive, processes))
+    assert client.kill_process(pid)["status"] == "terminated"
+    assert not any(map(is_alive, processes))
+    killed = client.get_result(pid)
+    assert killed["error"]["kind"] == "killed"
+    completed(ask("carry on", session_id=killed["session_id"]))
+    assert "hang about" in model.requests[-1].text
