@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -126,7 +127,13 @@ def check_word(what: str, value: str) -> None:
 def find_ignoring_case(mapping: Mapping[str, T], name: str) -> T | None:
     if name in mapping:
         return mapping[name]
-    return next((value for key, value in mapping.items() if key.lower() == name.lower()), None)
+    wanted = folded(name)
+    return next((value for key, value in mapping.items() if folded(key) == wanted), None)
+
+
+def folded(name: str) -> str:
+    """The same for every letter case, and for both ways of encoding an accent."""
+    return unicodedata.normalize("NFD", name).lower()
 
 
 def _claim(host: Host, agent: Agent, model: str) -> Claim | None:
