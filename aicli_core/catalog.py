@@ -114,7 +114,10 @@ def _names(agent: Agent, listing: dict[str, Any]) -> list[str]:
 
 
 def _backend(host: Host, agent: Agent) -> dict[str, Any]:
-    return agent.dynamic_models | (host.call_agent(agent.id, "describe_models") or {})
+    try:
+        return agent.dynamic_models | (host.call_agent(agent.id, "describe_models") or {})
+    except Refused as error:
+        return agent.dynamic_models | {"error": str(error)}
 
 
 def _abilities(agent: Agent) -> dict[str, Any]:

@@ -87,15 +87,15 @@ class ConfigReader:
         )
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_json_object(path: Path, **json_options: Any) -> dict[str, Any]:
     """Read a file that people edit by hand. Given bytes, `json` takes any Unicode encoding."""
     data = path.read_bytes()
     try:
-        document = json.loads(data)
+        document = json.loads(data, **json_options)
     except json.JSONDecodeError as error:
         raise Refused(
             f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
-            "Fix it there, or delete the file."
+            "Fix it there (JSON has no comments or trailing commas), or delete the file."
         ) from None
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -114,11 +114,18 @@ def known_key(spelling: str) -> str | None:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """The whole file, with our own keys in their standard spelling."""
+    outermost: list[tuple[str, Any]] = []
+
+    def keep_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        outermost[:] = pairs  # it is the last to close, and a dict would hide a repeated key
+        return dict(pairs)
+
+    read_json_object(path, object_pairs_hook=keep_pairs)
     settings: dict[str, Any] = {}
-    for spelling, value in read_json_object(path).items():
+    for spelling, value in outermost:
         key = known_key(spelling) or spelling
-        if key in settings:
-            raise Refused(f"{path} sets {key} twice, once as {spelling!r}. Remove one.")
+        if key in KEYS and key in settings and settings[key] != value:
+            raise Refused(f"{path} sets {key} twice, to different values. Remove one.")
         settings[key] = value
     return settings
 

@@ -202,4 +202,4 @@ def _check_alias(host: Host, config: Config, name: str, model: str) -> None:
 
 
 def _same(name: str, other: str | None) -> bool:
-    return other is not None and name.strip().lower() == other.lower()
+    return other is not None and routing.folded(name.strip()) == routing.folded(other)

@@ -96,7 +96,7 @@ def _plugins(host: Host) -> dict[str, Any]:
     for hook in ("run_options", "register_commands", "register_tools"):
         plugins.declared(hook)  # a plugin can also break here, after it has loaded
     problems = [
-        f"Plugin {name} is disabled: {error.rstrip('.')}. Upgrade or uninstall its package."
+        f"Plugin {name} is disabled until its package is upgraded or repaired. {error}"
         for name, error in plugins.errors.items()
     ]
     loaded = [plugin.name for plugin in plugins.installed if plugin.name not in plugins.errors]
