@@ -1,15 +1,16 @@
+import runpy
 import subprocess
 import sys
-import time
 from itertools import pairwise
+from types import SimpleNamespace
 
-import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aicli_core.api import Command, Terminal, python_command
 from aicli_core.terminal.transcript import Transcript
+from tests.support import eventually, is_alive
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX terminal calls")
 
@@ -33,16 +34,6 @@ def read_until(terminal, wanted):
         assert output, seen
         seen += output
     return seen
-
-
-def wait_until_gone(pid):
-    deadline = time.monotonic() + 30
-    try:
-        while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-    except psutil.NoSuchProcess:
-        pass
 
 
 def transcribe(pieces):
@@ -104,7 +95,7 @@ def test_a_silent_program_times_out_and_closing_ends_its_children():
         while output := terminal.read(0.1):
             pass
         assert output == ""
-    wait_until_gone(child)
+    eventually(lambda: not is_alive(child))
 
 
 def test_the_relay_gives_plain_text_and_the_exit_code():
@@ -145,7 +136,7 @@ def test_the_relay_ends_with_the_program_though_a_child_holds_the_terminal():
     )
     done = relay(code)
     assert done.returncode == 137
-    wait_until_gone(int(done.stdout))
+    eventually(lambda: not is_alive(int(done.stdout)))
 
 
 @posix_only
@@ -161,3 +152,27 @@ def test_the_relay_shows_a_line_that_never_ends():
 def test_a_prompt_on_stdin_is_not_silently_lost_on_a_terminal():
     with pytest.raises(ValueError, match="takes no stdin"):
         Command(["agent"], stdin="prompt", terminal=True)
+
+
+@posix_only
+def test_on_a_stand_in_for_conpty_output_that_follows_the_exit_is_read(monkeypatch):
+    outputs, commands = ["early", " late"], []
+
+    def read(blocking):
+        if not outputs:
+            raise RuntimeError("Standard out reached EOF")
+        return outputs.pop(0)
+
+    pty = SimpleNamespace(
+        spawn=lambda program, arguments, cwd, env: commands.append(f"{program} {arguments}"),
+        read=read,
+        isalive=lambda: False,
+        get_exitstatus=lambda: 3,
+    )
+    winpty = SimpleNamespace(PTY=lambda columns, rows: pty, WinptyError=RuntimeError)
+    monkeypatch.setitem(sys.modules, "winpty", winpty)
+    windows = runpy.run_module("aicli_core.terminal.windows")["WindowsTerminal"]
+    with windows.start([r"C:\Program Files\agy.exe", 'say "hi"']) as terminal:
+        assert "".join(iter(lambda: terminal.read(1), None)) == "early late"
+        assert terminal.close() == 3
+    assert commands == [r'"C:\Program Files\agy.exe" "say \"hi\""']

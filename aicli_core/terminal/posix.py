@@ -55,10 +55,11 @@ class PosixTerminal(BaseTerminal):
             self._opened = opened.pop_all()
 
     def read(self, timeout: float) -> str | None:
-        deadline = time.monotonic() + timeout
+        deadline, pause = time.monotonic() + timeout, 0.001
         while True:
+            pause = min(pause * 2, _EXIT_POLL_SEC)  # an exit mostly comes just after output
             ended = self._process.poll() is not None
-            patience = 0 if ended else min(_EXIT_POLL_SEC, deadline - time.monotonic())
+            patience = 0 if ended else min(pause, deadline - time.monotonic())
             data = self._receive(patience)
             if ended:
                 self._bytes_after_exit += len(data)
