@@ -1,0 +1,1 @@
+"""An example ai-cli plugin, with the toy agent that it runs."""
