@@ -1,0 +1,69 @@
+"""`ai-cli demo`, as a new user runs it."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import AI_CLI, ai_cli
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    for name in ("TMPDIR", "TEMP"):
+        monkeypatch.setenv(name, str(tmp_path))
+    return tmp_path
+
+
+def test_three_jobs_fix_one_file_whatever_the_users_settings(scratch, home, configure, monkeypatch):
+    configure(maxAccess="read-only")
+    (home / ".gitconfig").write_text("[commit]\ngpgsign = true\n")
+    monkeypatch.setenv("AI_CLI_PROVIDERS_PATH", str(home / "mine.json"))
+    monkeypatch.setenv("GIT_DIR", str(home / "my.git"))
+
+    done = ai_cli("demo", "--keep")
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "scripted" in done.stdout and "\x1b" not in done.stdout
+    assert "The project is untouched so far" in done.stdout
+    assert "3 of 3 tests pass; 0 did before." in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("  ai-cli run ")
+    [shop] = scratch.glob("*/shop/shop.py")
+    assert all(fix in shop.read_text() for fix in ("100 - percent", ">= 50", ":.2f"))
+    assert not any((home / name).exists() for name in ("my.git", "state/jobs"))
+
+
+def test_without_worktrees_it_says_so_and_still_leaves_nothing_behind(scratch, monkeypatch):
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "worktree")
+    done = ai_cli("demo")
+    assert "Worktrees need the worktree plugin" in done.stdout
+    assert "3 of 3 tests pass" in done.stdout
+    assert list(scratch.iterdir()) == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX script")
+def test_without_a_working_git_it_says_so(home, monkeypatch):
+    (home / "git").write_text("#!/bin/sh\nexit 1\n")
+    (home / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(home), prepend=os.pathsep)
+    done = ai_cli("demo")
+    assert (done.returncode, "Worktrees need git" in done.stdout) == (0, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_ctrl_c_stops_the_jobs(scratch):
+    def heed_ctrl_c():  # a shell makes its background commands ignore it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    argv = [*AI_CLI, "demo", "--keep"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, preexec_fn=heed_ctrl_c) as demo:
+        next(line for line in demo.stdout if b"read_file" in line)
+        demo.send_signal(signal.SIGINT)
+        demo.communicate()
+    [state] = scratch.glob("*/state")
+    rows = ai_cli("ps", env=os.environ | {"AI_CLI_STATE_DIR": str(state)}).json
+    assert len(rows) == 3
+    assert {row.get("errorKind") for row in rows} <= {"killed", None}
+    assert not {row["status"] for row in rows} & {"queued", "running"}
