@@ -62,7 +62,9 @@ class Client:
             Arg("Folder to work in.", "workFolder", ("--cwd",), mcp_required=True),
         ] = ".",
         prompt_file: Annotated[str | None, Arg("UTF-8 file, absolute or in that folder.")] = None,
-        model: Annotated[str | None, Arg("A name or alias from `models`, or AGENT:MODEL.")] = None,
+        model: Annotated[
+            str | None, Arg("A name or alias from `models`, or AGENT:MODEL.", names_a_model=True)
+        ] = None,
         reasoning_effort: Annotated[str | None, Arg("low, medium, high, xhigh or max.")] = None,
         session_id: Annotated[
             str | None, Arg("Continue a session. Another agent's model gets it handed off.")

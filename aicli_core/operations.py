@@ -24,6 +24,7 @@ class Arg(Struct, frozen=True):
     mcp_name: str | None = None
     flags: tuple[str, ...] = ()  # CLI spellings that go before the derived one
     positional: bool = False
+    names_a_model: bool = False  # so that the shell completes it
     mcp_required: bool = False  # though the CLI and Python have a default
 
 

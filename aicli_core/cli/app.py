@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from aicli_core.cli.commands import command_for
+from aicli_core.cli.commands import command_for, example_text, view
 from aicli_core.client import Client
 from aicli_core.errors import Refused, debugging, describe
 from aicli_core.host import Host
@@ -15,11 +15,14 @@ from aicli_core.operations import operation_of
 from aicli_core.text import plain
 
 
-def _derived(method: Callable[..., Any], name: str) -> Callable[[], click.Command]:
-    return partial(command_for, operation_of(method), name)
+def _derived(method: Callable[..., Any], views: str, example: str) -> Callable[[], click.Command]:
+    name = example.split()[1]
+    return partial(
+        command_for, operation_of(method), name, render=view(views, name), example=example
+    )
 
 
-@click.command("mcp")
+@click.command("mcp", epilog=example_text("ai-cli mcp"))
 def _mcp() -> None:
     """Serve MCP on stdin and stdout."""
     from aicli_core.mcp_server import serve
@@ -36,15 +39,19 @@ def _help(command: tuple[str, ...]) -> None:
 _COMMANDS: dict[str, Callable[[], click.Command]] = {
     "run": lambda: import_module("aicli_core.cli.jobs").run_command(),
     "wait": lambda: import_module("aicli_core.cli.jobs").wait_command(),
-    "result": _derived(Client.get_result, "result"),
-    "peek": _derived(Client.peek, "peek"),
-    "ps": _derived(Client.list_processes, "ps"),
-    "kill": _derived(Client.kill_process, "kill"),
-    "cleanup": _derived(Client.cleanup_processes, "cleanup"),
-    "models": _derived(Client.models, "models"),
-    "doctor": _derived(Client.doctor, "doctor"),
+    "result": _derived(Client.get_result, "job_views", "ai-cli result 5000001 --verbose"),
+    "logs": lambda: import_module("aicli_core.cli.logs").logs,
+    "peek": _derived(Client.peek, "job_views", "ai-cli peek 5000001 --time 5 --since start"),
+    "ps": _derived(Client.list_processes, "job_views", "ai-cli ps --status running --cwd ."),
+    "kill": _derived(Client.kill_process, "job_views", "ai-cli kill 5000001"),
+    "cleanup": _derived(
+        Client.cleanup_processes, "job_views", "ai-cli cleanup --older-than-sec 86400"
+    ),
+    "models": _derived(Client.models, "setup_views", "ai-cli models --refresh"),
+    "doctor": _derived(Client.doctor, "setup_views", "ai-cli doctor"),
     "config": lambda: import_module("aicli_core.cli.config").config,
-    "plugins": _derived(Client.plugins, "plugins"),
+    "plugins": _derived(Client.plugins, "setup_views", "ai-cli plugins"),
+    "completion": lambda: import_module("aicli_core.cli.completion").completion,
     "mcp": lambda: _mcp,
     "help": lambda: _help,
 }

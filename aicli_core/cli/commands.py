@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,9 @@ import click
 import msgspec
 
 from aicli_core.client import Client
-from aicli_core.operations import Operation, Option
+from aicli_core.operations import JobRef, Operation, Option
 
 Render = Callable[[Any], None]
-
-_CLICK_TYPES: dict[object, click.ParamType[Any]] = {int: click.INT, float: click.FLOAT}
 
 
 def json_option() -> click.Option:
@@ -40,21 +40,30 @@ def command_for(
     *,
     render: Render | None = None,
     example: str | None = None,
-    exit_code: Callable[[Any], int] | None = None,
 ) -> click.Command:
     def call(as_json: bool, **given: Any) -> None:
-        reply = operation.function(Client(), **given_arguments(given))
-        emit(reply, as_json, render)
-        if exit_code:
-            sys.exit(exit_code(reply))
+        emit(operation.function(Client(), **given_arguments(given)), as_json, render)
 
     return click.Command(
         name,
         callback=call,
         params=[*parameters_for(operation.options), json_option()],
         help=operation.description,
-        epilog=example and f"\b\nExample:\n  {example}",
+        epilog=example and example_text(example),
     )
+
+
+def example_text(example: str) -> str:
+    return f"\b\nExample:\n  {example}"
+
+
+def view(module: str, name: str) -> Render:
+    """A renderer that is imported only if it is used."""
+    return lambda reply: getattr(import_module(f"aicli_core.cli.{module}"), name)(reply)
+
+
+def complete(source: str, context: click.Context, parameter: object, incomplete: str) -> Any:
+    return getattr(import_module("aicli_core.cli.completion"), source)(incomplete)
 
 
 def given_arguments(values: dict[str, Any]) -> dict[str, Any]:
@@ -71,22 +80,26 @@ def parameters_for(options: Iterable[Option]) -> list[click.Parameter]:
 
 
 def _parameter(option: Option) -> click.Parameter:
-    kind = _CLICK_TYPES.get(option.item_type, click.STRING)
+    settings: dict[str, Any] = {"required": option.required}
     if option.choices:
-        kind = click.Choice(option.choices, case_sensitive=False)
+        settings["type"] = click.Choice(option.choices, case_sensitive=False)
+    elif option.is_object:
+        settings |= {"type": click.Path(), "metavar": "FILE", "callback": _json_file}
+    elif option.item_type == JobRef:
+        settings["shell_complete"] = partial(complete, "jobs")
+    elif option.arg.names_a_model:
+        settings |= {"metavar": "MODEL", "shell_complete": partial(complete, "models")}
+    elif option.type is bool:
+        settings["is_flag"] = True
+    else:
+        settings["type"] = option.item_type
     if option.arg.positional:
-        count = -1 if option.is_list else 1
-        return click.Argument([option.name], type=kind, nargs=count, required=option.required)
+        return click.Argument([option.name], nargs=-1 if option.is_list else 1, **settings)
     flags = [*option.arg.flags, f"--{option.name.replace('_', '-')}"]
     if option.arg.mcp_name:
         flags.append(f"--{option.arg.mcp_name}")
-    settings: dict[str, Any] = {"type": kind, "multiple": option.is_list}
-    if option.type is bool:
-        settings = {"is_flag": True}
-    elif option.is_object:
-        settings = {"metavar": "FILE", "callback": _json_file}
     return click.Option(
-        [*flags, option.name], help=option.arg.help, required=option.required, **settings
+        [*flags, option.name], help=option.arg.help, multiple=option.is_list, **settings
     )
 
 

@@ -2,16 +2,27 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from aicli_core.cli.commands import command_for, emit, given_arguments, json_option, parameters_for
-from aicli_core.client import Client
+from aicli_core.cli.commands import (
+    emit,
+    example_text,
+    given_arguments,
+    json_option,
+    parameters_for,
+    view,
+)
+from aicli_core.client import Caller, Client
 from aicli_core.errors import Refused
+from aicli_core.host import Host
 from aicli_core.operations import operation_of
 from aicli_core.replies import Result
+
+INTERRUPTED = 130
 
 
 def run_command() -> click.Command:
@@ -24,9 +35,12 @@ def run_command() -> click.Command:
             if given["prompt"] is not None:
                 raise Refused("The prompt was given twice. Use the argument or --prompt.")
             given["prompt"] = _read_stdin() if text == "-" else text
-        reply = client.run(**given_arguments(given), wait=math.inf if wait else 0)
-        emit(reply, as_json)
-        sys.exit(exit_code([reply]))
+        reply = client.run(**given_arguments(given))
+        if wait:
+            with _watching(client.host, as_json, [reply["pid"]]) as watcher:
+                [reply] = watcher.wait([reply["pid"]], timeout=math.inf)
+        emit(reply, as_json, view("job_views", "run"))
+        sys.exit(_exit_code([reply]))
 
     return click.Command(
         "run",
@@ -38,14 +52,59 @@ def run_command() -> click.Command:
             json_option(),
         ],
         help=operation.description,
+        epilog=example_text('ai-cli run --name review --wait "Review the last commit"'),
     )
 
 
 def wait_command() -> click.Command:
-    return command_for(operation_of(Client.wait), "wait", exit_code=exit_code)
+    operation = operation_of(Client.wait)
+
+    def wait(as_json: bool, **given: Any) -> None:
+        with _watching(Host(), as_json, []) as watcher:
+            results = watcher.wait(**given_arguments(given))
+        emit(results, as_json, view("job_views", "wait"))
+        sys.exit(_exit_code(results))
+
+    return click.Command(
+        "wait",
+        callback=wait,
+        params=[*parameters_for(operation.options), json_option()],
+        help=operation.description,
+        epilog=example_text("ai-cli wait 5000001 review --timeout 600"),
+    )
 
 
-def exit_code(results: Sequence[Result]) -> int:
+def way_back(pids: Sequence[int]) -> str:
+    jobs = " ".join(map(str, pids))
+    return f"For the result: ai-cli wait {jobs}\nTo watch:       ai-cli logs -f {jobs}"
+
+
+@contextmanager
+def _watching(host: Host, as_json: bool, awaited: list[int]) -> Iterator[Client]:
+    """A client whose waits show live lines on a terminal, and that Ctrl-C leaves harmlessly."""
+    lines = None
+    if sys.stdout.isatty() and not as_json:
+        from aicli_core.cli.job_views import LiveLines
+
+        lines = LiveLines(host)
+
+    def on_wait(pids: Sequence[int], unfinished: set[int]) -> None:
+        awaited[:] = sorted(unfinished)
+        if lines:
+            lines.draw(pids)
+
+    try:
+        try:
+            yield Client(host, Caller(on_wait=on_wait))
+        finally:
+            if lines:
+                lines.close()
+    except KeyboardInterrupt:
+        click.echo(f"\nStopped waiting; the work goes on.\n{way_back(awaited)}", err=True)
+        sys.exit(INTERRUPTED)
+
+
+def _exit_code(results: Sequence[Result]) -> int:
     if any(result.get("timedOut") for result in results):
         return 3
     return int(any(result["status"] in ("failed", "not_found") for result in results))

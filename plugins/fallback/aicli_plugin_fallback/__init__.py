@@ -18,7 +18,11 @@ def run_options() -> list[Option]:
     from aicli_core.api import Arg, Option
 
     return [
-        Option(NAME, list[str], Arg("Models to try in order after a rate_limit or auth error."))
+        Option(
+            NAME,
+            list[str],
+            Arg("Models to try in order after a rate_limit or auth error.", names_a_model=True),
+        )
     ]
 
 

@@ -1,0 +1,125 @@
+"""`ai-cli logs`: transcripts from their start, interleaved, and followed to their end."""
+
+import heapq
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import click
+
+from aicli_core.cli.commands import complete
+from aicli_core.client import Client
+from aicli_core.host import Host
+from aicli_core.jobs import Job
+from aicli_core.text import one_line, plain
+from aicli_core.transcript import Transcriber, TranscriptLine
+
+_REFRESH_SEC = 0.1
+_COLOURS = {"tool": "cyan", "warning": "yellow", "error": "red"}
+_DIM = ("output", "note")
+
+
+class _Transcript:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._offset = 0
+        self._transcriber = Transcriber()
+        self._closed = False
+
+    def new_lines(self, job: Job, last_time: bool) -> Iterator[TranscriptLine]:
+        for event, offset in self._host.events(job, self._offset):
+            self._offset = offset
+            yield from self._transcriber.add(event)
+        if job.ended or last_time:
+            yield from self._transcriber.flush()
+        if job.ended and not self._closed:
+            self._closed = True
+            if job.error:
+                yield TranscriptLine(job.ended, "error", f"failed ({job.error.kind})")
+            else:
+                yield TranscriptLine(job.ended, "note", "completed")
+
+
+@click.command(epilog="\b\nExample:\n  ai-cli logs -f 5000001 review")
+@click.argument("jobs", nargs=-1, required=True, shell_complete=partial(complete, "jobs"))
+@click.option("-f", "--follow", is_flag=True, help="Go on until the jobs end.")
+@click.option("--raw", is_flag=True, help="The agent's own stdout and stderr instead.")
+def logs(jobs: Sequence[str], follow: bool, raw: bool) -> None:
+    """Print jobs' transcripts from the start."""
+    client = Client()
+    found = {job.pid: job for job in map(client.find, jobs)}
+    show = (_raw_printer if raw else _transcript_printer)(
+        client.host, _labels(list(found.values()))
+    )
+    while True:
+        current = client.host.store.jobs(found)
+        show(current, not follow)
+        sys.stdout.flush()
+        if not follow or all(job.ended for job in current):
+            return
+        client.await_jobs(list(found), _REFRESH_SEC)
+
+
+def _labels(jobs: list[Job]) -> dict[int, str]:
+    if len(jobs) == 1:
+        return {jobs[0].pid: ""}
+    names = [one_line(job.request.name or str(job.pid), 20) for job in jobs]
+    if len(set(names)) < len(names):
+        names = [str(job.pid) for job in jobs]
+    width = max(map(len, names))
+    colours = cycle(["green", "magenta", "blue", "yellow", "cyan"])
+    return {
+        job.pid: _styled(f"{name:{width}} | ", colour)
+        for job, name, colour in zip(jobs, names, colours, strict=False)
+    }
+
+
+def _transcript_printer(host: Host, labels: dict[int, str]) -> Callable[[list[Job], bool], None]:
+    transcripts = {pid: _Transcript(host) for pid in labels}
+    forms = {kind: _styled("{}", _COLOURS.get(kind), kind in _DIM) for kind in (*_COLOURS, *_DIM)}
+
+    def labelled(job: Job, last_time: bool) -> Iterator[tuple[float, str]]:
+        for line in transcripts[job.pid].new_lines(job, last_time):
+            yield line.at, labels[job.pid] + forms.get(line.kind, "{}").format(line.text)
+
+    def show(jobs: list[Job], last_time: bool) -> None:
+        merged = heapq.merge(*(labelled(job, last_time) for job in jobs), key=lambda line: line[0])
+        sys.stdout.buffer.writelines(f"{text}\n".encode() for _, text in merged)
+
+    return show
+
+
+def _raw_printer(host: Host, labels: dict[int, str]) -> Callable[[list[Job], bool], None]:
+    offsets: dict[Path, int] = {}
+
+    def show(jobs: list[Job], last_time: bool) -> None:
+        for job in jobs:
+            files, label = host.files(job.pid), labels[job.pid].encode()
+            for path, stream in ((files.stdout, sys.stdout), (files.stderr, sys.stderr)):
+                on_terminal = stream.isatty()
+                for line in _new_lines(path, offsets, whole=last_time or job.ended is not None):
+                    safe = plain(line.decode(errors="replace")).encode() if on_terminal else line
+                    stream.buffer.write(label + safe.rstrip(b"\n") + b"\n" if label else safe)
+                stream.flush()
+
+    return show
+
+
+def _new_lines(path: Path, offsets: dict[Path, int], whole: bool) -> Iterator[bytes]:
+    """An unfinished last line waits for its end, unless the `whole` file is wanted now."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(offsets.get(path, 0))
+        for line in file:
+            if not (whole or line.endswith(b"\n")):
+                return
+            offsets[path] = offsets.get(path, 0) + len(line)
+            yield line
+
+
+def _styled(text: str, colour: str | None, dim: bool = False) -> str:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return click.style(text, fg=colour, dim=dim or None) if coloured else text
