@@ -8,22 +8,22 @@ import os
 import shutil
 from pathlib import Path
 
-from aicli_plugin_worktree.git import Git
+from aicli_core.api import Refused
+from aicli_plugin_worktree.git import Git, borrow_objects, readable
 from aicli_plugin_worktree.repository import Repository
 
+FIRST_TIPS = "ai-cli-first-tips"
 OVERRIDES = "[core]\nbare = false\nsparseCheckout = false\nfsmonitor = false\n[gc]\nauto = 0\n"
 
 
 def make_clone(source: Repository, tree: Path, head: str | None) -> None:
     """What was uncommitted becomes a commit, so that a stash or a reset cannot undo it."""
     git, git_dir = Git(tree), tree / ".git"
-    object_format = source.git.text("rev-parse", "--show-object-format")
-    git.run("init", "--quiet", "--template=", f"--object-format={object_format}")
+    git.run("init", "--quiet", "--template=", f"--object-format={source.object_format}")
     git.run("config", "include.path", str(source.git_dir / "config"))
     with (git_dir / "config").open("a", encoding="utf-8") as config:
         config.write(OVERRIDES)
-    objects = os.fsencode((source.git_dir / "objects").as_posix())
-    (git_dir / "objects/info/alternates").write_bytes(objects + b"\n")
+    borrow_objects(git_dir, source.git_dir)
     kinds = ("refs/heads", "refs/remotes", "refs/tags")
     refs = source.git.run("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
     (git_dir / "packed-refs").write_bytes(refs)
@@ -41,3 +41,19 @@ def make_clone(source: Repository, tree: Path, head: str | None) -> None:
     files = git.text("write-tree")
     if not head or files != git.text("rev-parse", "HEAD^{tree}"):
         git.run("update-ref", "HEAD", git.commit(files, head, "Uncommitted changes in the folder"))
+    (git_dir / FIRST_TIPS).write_bytes(refs + git.run("rev-parse", "HEAD"))
+
+
+def set_aside(tree: Path) -> tuple[str, ...]:
+    """The branches, and the stash, where the agent left commits that are not checked out."""
+    git_dir = tree / ".git"
+    # The agent may have rewritten this repository's config, so git must not try to fetch.
+    git = Git(tree, {"GIT_DIR": str(git_dir), "GIT_ALLOW_PROTOCOL": "none"}, own_config=True)
+    try:
+        known = os.fsdecode((git_dir / FIRST_TIPS).read_bytes()).split()
+        options = ("--no-merged=HEAD", "--format=%(objectname) %(refname:short)")
+        refs = git.text("for-each-ref", *options, "refs/heads", "refs/stash").splitlines()
+    except (OSError, Refused):  # what the agent did to its `.git` must not fail the job
+        return ()
+    tips = (ref.partition(" ") for ref in refs)
+    return tuple(readable(name) for commit, _, name in tips if commit not in known)

@@ -19,6 +19,7 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, replace_file
+from aicli_plugin_worktree.clone import set_aside
 from aicli_plugin_worktree.relations import NAME, worktrees_folder
 from aicli_plugin_worktree.repository import Repository
 from aicli_plugin_worktree.snapshots import Snapshots, View
@@ -38,6 +39,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     parent: int | None = None  # the job whose unapplied changes it started with
     result: str | None = None
     attempts: int = 0  # how many had run when `result` was taken
+    set_aside: tuple[str, ...] = ()  # refs in the worktree with commits that `result` lacks
     state: State = "unapplied"
     has_tree: bool = True  # until it is removed, or a follow-up takes it over
     released: bool = False
@@ -113,16 +115,21 @@ class Family:
         if state_dir.is_relative_to(repository.root):
             ours = f"{state_dir.relative_to(repository.root).as_posix()}/"
             paths = [path for path in paths if not path.startswith(ours)]
-        return self.folder_view(repository).capture(paths)
+        view = self.folder_view(repository)
+        if view.index.exists():
+            return view.capture(paths)
+        return self.snapshots.seed(view, paths, repository.git_dir)
 
     def record(self, work: Work, attempts: int) -> Work:
         result = self.tree_view(work).capture_all(work.submodules)
-        return self.save(work, result=result, attempts=attempts)
+        return self.save(
+            work, result=result, attempts=attempts, set_aside=set_aside(Path(work.tree))
+        )
 
     def remove_tree(self, work: Work, **changes: Any) -> None:
         if work.has_tree:
             remove_folder(Path(work.tree).parent)
-        self.save(work, has_tree=False, **changes)
+        self.save(work, has_tree=False, set_aside=(), **changes)
 
     def release(self, pid: int) -> None:
         if work := self.find(pid):

@@ -14,11 +14,17 @@ def record(job: Job, host: Host) -> Update | None:
     if work.result and work.attempts == len(job.attempts):
         return None
     # If this fails, an earlier attempt's result must not pass for the job's.
-    family.record(family.save(work, result=None), len(job.attempts))
-    if ignored := family.tree_view(work).git.ignored():
-        names = name_some(ignored)
-        return Update(warnings=(f"Ignored files in {work.tree} are not in changes: {names}.",))
-    return None
+    work = family.record(family.save(work, result=None), len(job.attempts))
+    left_out = {
+        "Ignored files": family.tree_view(work).git.ignored(),
+        "Commits that are not checked out": list(work.set_aside),
+    }
+    warnings = (
+        f"{kind} in {work.tree} are not in changes: {name_some(names)}."
+        for kind, names in left_out.items()
+        if names
+    )
+    return Update(warnings=tuple(warnings))
 
 
 def report(job: Job, host: Host) -> Update | None:
@@ -36,6 +42,11 @@ def release(job: Job, host: Host) -> str | None:
     with family.lock():
         if (work := family.find(job.pid)) and family.is_pending(work):
             return f"It has unapplied changes. Run `ai-cli apply {job.pid}`, or `discard`."
+        if work and work.set_aside:
+            return (
+                f"{work.tree} has unapplied commits on {name_some(list(work.set_aside))}. "
+                f"Fetch what you want from there, then run `ai-cli discard {job.pid}`."
+            )
         family.release(job.pid)
     return None
 

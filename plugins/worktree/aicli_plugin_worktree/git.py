@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 
 from aicli_core.api import Refused, clip, find_program, plain
@@ -53,8 +53,7 @@ class Git:
             self._env |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
         self._env |= {**_ENVIRONMENT, **(env or {})}
 
-    def run(self, *args: str, paths: Iterable[str] = (), ok: Container[int] = (0,)) -> bytes:
-        """`paths` go to stdin, as `-z --stdin` reads them."""
+    def run(self, *args: str, stdin: str = "", ok: Container[int] = (0,)) -> bytes:
         if not self.folder.is_dir():
             raise Refused(f"The folder {self.folder} is gone. Put it back, and try again.")
         try:
@@ -62,7 +61,7 @@ class Git:
                 [_program(), *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
                 cwd=self.folder,
                 env=self._env,
-                input=os.fsencode("".join(f"{path}\0" for path in paths)),
+                input=os.fsencode(stdin),
                 capture_output=True,
                 creationflags=_NO_WINDOW,
             )
@@ -92,6 +91,13 @@ def _program() -> str:
     if path := find_program("git"):
         return path
     raise FileNotFoundError
+
+
+def borrow_objects(git_dir: Path, source: Path) -> Path:
+    """Let one repository read another's objects, for as long as the returned file exists."""
+    alternates = git_dir / "objects/info/alternates"
+    alternates.write_bytes(os.fsencode((source / "objects").as_posix()) + b"\n")
+    return alternates
 
 
 def readable(path: str) -> str:

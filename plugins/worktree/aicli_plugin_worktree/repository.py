@@ -46,6 +46,10 @@ class Repository:
     def git_dir(self) -> Path:
         return self.root / self.git.text("rev-parse", "--git-common-dir")
 
+    @cached_property
+    def object_format(self) -> str:
+        return self.git.text("rev-parse", "--show-object-format")
+
     def subfolder(self, folder: str) -> Path:
         return Path(folder).resolve().relative_to(self.root)
 

@@ -1,6 +1,6 @@
 """A private git store of folders' contents, byte for byte. A snapshot is a tree's id.
 
-It borrows nothing from the user's repository or the agent's, so no `git gc` can take work away,
+It depends on nothing in the user's repository or the agent's, so no `git gc` can take work away,
 and no hook, filter or line-ending rule of theirs runs.
 """
 
@@ -12,10 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from aicli_plugin_worktree.git import Git, readable
+from aicli_plugin_worktree.git import Git, borrow_objects, readable
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
-FILES_PER_PACK = 5000  # git's time to write a pack grows with the square of this
 MAX_LISTED_BYTES = 6000
 
 
@@ -24,10 +23,25 @@ class Snapshots:
         self.git_dir = git_dir
         self.git = Git(git_dir, {"GIT_DIR": str(git_dir)}, own_config=True)
 
-    def create(self) -> None:
+    def create(self, object_format: str) -> None:
         (self.git_dir / "info").mkdir(parents=True, exist_ok=True)
-        self.git.run("init", "--quiet", "--bare", "--template=")
+        self.git.run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
         (self.git_dir / "info/attributes").write_text(ATTRIBUTES, "utf-8")
+
+    def seed(self, view: "View", paths: Iterable[str], source: Path) -> str:
+        """Take a first snapshot. Copying packed objects from `source` beats writing each anew."""
+        alternates = borrow_objects(self.git_dir, source)
+        try:
+            snapshot = view.capture(paths)
+            options = ("--quiet", "--revs", "--window=0", "--compression=1")
+            self.git.run("pack-objects", *options, "objects/pack/pack", stdin=f"{snapshot}\n")
+        except BaseException:
+            view.index.unlink(missing_ok=True)  # it names objects that were not copied
+            raise
+        finally:
+            alternates.unlink()
+        self.git.run("prune-packed", "--quiet")
+        return snapshot
 
     def view(self, folder: Path, index: Path) -> "View":
         env = {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": index}
@@ -82,12 +96,8 @@ class View:
         """Take a snapshot of those of `paths` that are files or links now."""
         present = _existing(self.git.folder, paths)
         gone = set(self.git.fields("ls-files")).difference(present)
-        self.git.run("update-index", "--force-remove", "-z", "--stdin", paths=gone)
-        # One pack is far quicker to write than a loose object for each file.
-        packed = ("-c", "core.bigFileThreshold=1", "-c", "pack.compression=0")
-        for start in range(0, len(present), FILES_PER_PACK):
-            batch = present[start : start + FILES_PER_PACK]
-            self.git.run(*packed, "update-index", "--add", "--remove", "-z", "--stdin", paths=batch)
+        self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=_listing(gone))
+        self.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=_listing(present))
         return self.git.text("write-tree")
 
     def capture_all(self, left_out: Collection[str] = ()) -> str:
@@ -103,15 +113,8 @@ class View:
             if path.endswith("/"):
                 # Git looks into a repository that the agent made only once it tracks a file there.
                 empty = self.git.text("hash-object", "--stdin")
-                self.git.run(
-                    "update-index",
-                    "--add",
-                    "--replace",
-                    "--cacheinfo",
-                    "100644",
-                    empty,
-                    f"{path}.ai-cli",
-                )
+                entry = f"100644,{empty},{path}.placeholder"
+                self.git.run("update-index", "--add", "--replace", "--cacheinfo", entry)
             paths.append(path)
         return self._untracked(left_out) if any(path.endswith("/") for path in paths) else paths
 
@@ -120,7 +123,11 @@ class View:
 
     def export(self, snapshot: str, paths: Iterable[str]) -> None:
         self.git.run("read-tree", snapshot)
-        self.git.run("checkout-index", "-z", "--stdin", paths=paths)
+        self.git.run("checkout-index", "-z", "--stdin", stdin=_listing(paths))
+
+
+def _listing(paths: Iterable[str]) -> str:
+    return "".join(f"{path}\0" for path in paths)
 
 
 def _existing(root: Path, paths: Iterable[str]) -> list[str]:

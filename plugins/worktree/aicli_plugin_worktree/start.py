@@ -95,7 +95,7 @@ class Start:
 
     def _begin(self, family: Family, parent: Work | None) -> tuple[Work, str]:
         """The job's record, and the snapshot that it starts from."""
-        family.snapshots.create()
+        family.snapshots.create(self.repository.object_format)
         self.repository.copy_ignore_rules(family.snapshots.git_dir)
         pid, root = self.job.pid, self.repository.root
         tree = str(family.folder / str(pid) / (root.name or "root"))
@@ -121,16 +121,17 @@ class Start:
 
         Also says whether the `.git` there still fits, with the commits that the agent made.
         """
-        tree, keep_clone = self.session_tree, False
-        if tree and tree.parent.parent == family.folder:
-            users = (other for other in family.members() if other.has_tree)
-            user = next((other for other in users if other.tree == str(tree)), None)
-            if user is None or self._is_done_with_tree(family, user):
-                work = replace(work, tree=str(tree))
-                if user:
-                    family.save(user, has_tree=False)
-                    keep_clone = work.parent is not None and user.result == start
-        return family.save(work, has_tree=True), keep_clone
+        tree = self.session_tree
+        if tree is None or tree.parent.parent != family.folder:
+            return family.save(work, has_tree=True), False
+        users = (other for other in family.members() if other.has_tree and other.tree == str(tree))
+        keep_clone = False
+        if user := next(users, None):
+            keep_clone = work.parent is not None and user.result == start
+            if not self._is_done_with_tree(family, user) or (user.set_aside and not keep_clone):
+                return family.save(work, has_tree=True), False
+            family.save(user, has_tree=False, set_aside=())
+        return family.save(work, has_tree=True, tree=str(tree)), keep_clone
 
     def _is_done_with_tree(self, family: Family, user: Work) -> bool:
         job = self.host.job(user.pid)

@@ -73,7 +73,8 @@ def _apply(family: "Family", work: "Work") -> dict[str, Any]:
 
 
 def _discard(family: "Family", work: "Work") -> dict[str, Any]:
-    if work.state == "applied":
+    if work.state == "applied" and not work.set_aside:
         raise Refused(f"Job {work.pid} was applied. Undo its changes in the folder, with git.")
-    family.remove_tree(work, state="discarded", result=work.result or work.base)
-    return {"pid": work.pid, "state": "discarded"}
+    state = "applied" if work.state == "applied" else "discarded"
+    family.remove_tree(work, state=state, result=work.result or work.base)
+    return {"pid": work.pid, "state": state}

@@ -155,3 +155,21 @@ async def test_large_changes_fit_mcp_replies(repo, work, changes):
         assert "".join(page["diff"] for page in pages) == changes(pid)["diff"]
         await call(server, "changes", pid=pid, action="apply")
     assert len(list(repo.glob("some-*"))) == 900
+
+
+def test_cleanup_keeps_commits_that_the_agent_did_not_leave_checked_out(
+    repo, git, work, changes, client
+):
+    git("checkout", "-b", "users-own")
+    git("commit", "--allow-empty", "-m", "Not the agent's")
+    git("checkout", "main")
+    result = work(
+        "git('checkout', '-b', 'side'); write('x'); git('add', '.'); git('commit', '-m', 'Side')\n"
+        "git('checkout', 'main'); write('y'); git('stash', '-u'); write('z')"
+    )
+    assert result["warnings"][0].endswith("are not in changes: side, stash.")
+    changes(result["pid"], "apply")
+    assert "unapplied commits on side, stash" in client.cleanup_processes()["kept"][0]["reason"]
+    changes(result["pid"], "discard")
+    assert client.cleanup_processes()["removed"] == 1
+    assert (repo / "z").exists()
