@@ -69,7 +69,8 @@ def _label(limit: dict[str, Any]) -> str:
     parts = [str(limit[key]) for key in ("label", "name", "model", "limit") if limit.get(key)]
     if isinstance(minutes := limit.get("windowMinutes"), int):
         parts.append(f"{minutes / 60:g} h")
-    return ", ".join(parts)
+    # A vendor's "Limit Remaining" would mislead beside a bar of what is used.
+    return re.sub(r"(?i)\s+(remaining|left)\b", "", ", ".join(parts))
 
 
 def _bar(used: float, ascii_only: bool) -> Text:

@@ -110,7 +110,7 @@ def drawn(usage=None, error=None, spend=(), encoding="utf-8"):
     [
         {"sessionPercent": 25, "sessionResetAt": "4pm", "weekSonnetPercent": None},
         {"fiveHour": {"percentRemaining": 75, "percentUsed": 25, "resetAt": "4pm"}, "weekly": None},
-        {"models": [{"model": "M", "percentRemaining": 75, "percentUsed": 25, "resetAt": "4pm"}]},
+        {"models": [{"limit": "Limit Remaining", "percentUsed": 25, "resetAt": "4pm"}]},
     ],
 )
 def test_a_bar_shows_what_is_used(usage):
@@ -118,6 +118,7 @@ def test_a_bar_shows_what_is_used(usage):
     assert (screen.count("█"), screen.count("░")) == (5, 15)
     assert "25%" in screen
     assert "4pm" in screen
+    assert "Remaining" not in screen
     assert drawn(usage, encoding="ascii").count("#") == 5
 
 
