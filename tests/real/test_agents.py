@@ -94,16 +94,19 @@ def test_resumes_by_session_id_alone(agent, begin, ask, model):
 
 
 def test_fork_leaves_its_parent_as_it_was(begin, ask, model):
-    parent = completed(begin("trunk"))["session_id"]
+    model.on("root", shell("echo found-$((6*7))"), say("Done."))
+    root = completed(begin("root"))["session_id"]
+    parent = completed(ask("trunk", session_id=root))["session_id"]
     branch = completed(ask("branch", session_id=parent, fork=True))
     assert branch["session_id"] != parent
     assert tokens(branch) == ONE_REPLY
     completed(ask("more trunk", session_id=parent))
     completed(ask("more branch", session_id=branch["session_id"]))
-    assert [request.prompts for request in model.requests[1:]] == [
-        ["trunk", "branch"],
-        ["trunk", "more trunk"],
-        ["trunk", "branch", "more branch"],
+    assert "found-42" in model.requests[-1].text
+    assert [request.prompts for request in model.requests[3:]] == [
+        ["root", "trunk", "branch"],
+        ["root", "trunk", "more trunk"],
+        ["root", "trunk", "branch", "more branch"],
     ]
 
 

@@ -35,6 +35,7 @@ def describe_agent() -> Agent:
         access=("read-only", "workspace", "full"),
         forks="on_request",
         resumes_elsewhere=False,
+        max_prompt_chars=4 * 1_048_576,  # it counts four to a token, and sends no more than fit
     )
 
 

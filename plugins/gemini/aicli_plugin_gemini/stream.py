@@ -34,6 +34,10 @@ _HTTP_STATUSES = {
 }
 _RETRY_PAUSE_SEC = 1
 _SAMPLE_CHARS = 200
+_OVERFLOW = (
+    "It does that when a conversation outgrows the context window: "
+    "shorten the prompt, or start a new session."
+)
 
 
 class _Error(Struct):
@@ -84,6 +88,7 @@ def events_of_line(line: str, state: State) -> Iterator[Event]:
             yield _message(item, state)
         case _ToolUse():
             state.pop("reply", None)
+            state["used_tools"] = True
             yield ToolStarted(item.tool_id, item.tool_name, item.parameters)
         case _ToolResult():
             state.pop("reply", None)
@@ -131,11 +136,14 @@ def _message(delta: _Text, state: State) -> Message:
 
 def _starts_again(delta: _Text, reply: State) -> bool:
     """When a stream breaks, Gemini pauses, asks again and prints the new try with no marker."""
-    if not (delta.content.startswith(reply["opening"]) and delta.timestamp and reply["latest"]):
+    if not delta.content.startswith(reply["opening"]):
         return False
     from datetime import datetime
 
-    pause = datetime.fromisoformat(delta.timestamp) - datetime.fromisoformat(reply["latest"])
+    try:
+        pause = datetime.fromisoformat(delta.timestamp) - datetime.fromisoformat(reply["latest"])
+    except ValueError:
+        return False
     return pause.total_seconds() >= _RETRY_PAUSE_SEC
 
 
@@ -164,12 +172,18 @@ def _tool_result(result: _ToolResult, state: State) -> Iterator[Event]:
 def _result(result: _Result, state: State) -> Iterator[Event]:
     if stats := result.stats:
         yield Details({"stats": stats})
-        total, sent = stats.get("total_tokens"), stats.get("input_tokens")
-        if total and sent is not None:
-            # Its own `output_tokens` leaves thinking out.
-            yield Usage(sent, stats.get("cached"), total - sent)
+    match stats:
+        case {"total_tokens": int(total), "input_tokens": int(sent), "cached": int(cached)} if (
+            total
+        ):
+            yield Usage(sent, cached, total - sent)  # its own `output_tokens` leaves thinking out
     if result.error and result.error.message:
         state["error"] = result.error.message
+    elif result.status == "success" and "reply" not in state:
+        if "used_tools" in state:
+            yield Notice(f"gemini ended with no answer after its last tool call. {_OVERFLOW}")
+        else:
+            state.setdefault("error", f"Gemini ended without a word. {_OVERFLOW}")
     if result.status == "success" and "error" not in state:
         yield Outcome(answer=_corrected_answer(state))
     else:

@@ -145,3 +145,9 @@ def test_check_reports_version_login_and_models(ask, client, model, home, monkey
     health = check(list_models=False)
     assert health.logged_in is False
     assert "Run `gemini`" in health.problems[0]
+
+
+def test_prompt_beyond_the_context_window_is_no_success(ask):
+    result = ask("word " * 838_860, model=MODEL)
+    assert result["status"] == "failed", result.get("agentOutput")
+    assert "context window" in result["error"]["message"]

@@ -1,0 +1,122 @@
+"""The OpenCode plugin, on streams recorded from the real CLI."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import aicli_plugin_opencode as opencode
+from aicli_core.api import Outcome, Refused, Usage
+from aicli_core.testing import build, check_plugin, replay
+
+STREAMS = Path(__file__).parent / "streams"
+INLINE = "OPENCODE_CONFIG_CONTENT"
+CALL = {
+    "type": "tool_use",
+    "part": {"tool": "read", "callID": "1", "state": {"status": "completed"}},
+}
+
+
+def recorded(name):
+    files = {path.suffix: path.read_text("utf-8") for path in STREAMS.glob(f"{name}.*")}
+    return replay(
+        opencode, files[".stdout"], stderr=files[".stderr"], exit_code=int(files[".exit"])
+    )
+
+
+def text(words, **more):
+    return {"type": "text", "part": {"text": words, **more}}
+
+
+def step(reason, *items, **more):
+    finish = {"type": "step_finish", "part": {"reason": reason, **more}}
+    return "".join(f"{json.dumps(item)}\n" for item in ({"type": "step_start"}, *items, finish))
+
+
+def test_keeps_the_common_rules():
+    check_plugin(opencode, *(path.read_bytes() for path in STREAMS.glob("*.stdout")))
+
+
+def test_answer_is_the_last_step_and_usage_is_every_step():
+    run = recorded("shell")
+    assert (run.error, run.answer) == (None, "It failed.")
+    assert run.session_id.startswith("ses_")
+    assert run.usage == Usage(200, 80, 40, 0.000528)
+    assert run.details["cost"] == 0.000264
+    assert run.details["tokens"]["cache"] == {"read": 40, "write": 0}
+    assert [(call.tool, call.status, call.exit_code) for call in run.tools] == [
+        ("bash", "failed", 3)
+    ]
+
+
+def test_failures_have_their_kinds():
+    kinds = {
+        "http_401": "auth",
+        "http_429": "rate_limit",
+        "http_500": "agent",
+        "unknown_session": "session_not_found",
+    }
+    assert {name: recorded(name).error.kind for name in kinds} == kinds
+
+
+def test_figures_that_were_not_counted_are_absent():
+    uncounted = step("stop", tokens={"input": 0, "output": 0}, cost=0)
+    assert replay(opencode, uncounted).usage == Usage()
+    unpriced = step("stop", tokens={"input": 5, "output": 2}, cost=0)
+    assert replay(opencode, unpriced).usage == Usage(5, 0, 2, None)
+
+
+def test_third_unfinished_reply_in_a_row_stops_it():
+    run = replay(opencode, step("unknown", text("Half")) * 5)
+    [outcome] = [event for event in run.events if isinstance(event, Outcome)]
+    assert outcome.abort
+    assert "no finish reason" in run.error.message
+
+
+def test_unfinished_replies_between_tool_calls_are_progress():
+    stream = (step("unknown") * 2 + step("unknown", CALL)) * 3 + step("stop", text("Done."))
+    assert replay(opencode, stream).error is None
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        step("length", text("Half")),
+        step("tool-calls", CALL),
+        step("stop", CALL),
+        step("stop", text("A summary.")) + json.dumps(text("Continue.", synthetic=True)),
+    ],
+)
+def test_exit_code_0_before_the_answer_is_a_failure(stream):
+    assert replay(opencode, stream).error.kind == "agent"
+
+
+@pytest.mark.parametrize("name", ["oc-", "oc-model", "oc-/model", "oc-provider/", "oc- a/b"])
+def test_incomplete_model_name_is_refused(client, folder, name):
+    with pytest.raises(Refused, match="oc-<provider/model>"):
+        client.run("hello", model=name, work_folder=folder)
+
+
+def test_model_keeps_its_case_and_slashes():
+    assert opencode.match_model("OC-router/Qwen/Qwen3:8b").model == "router/Qwen/Qwen3:8b"
+
+
+def test_users_inline_config_is_kept(tmp_path, monkeypatch):
+    own = '{"instructions": ["https://a//b,]"], /* mine */ "agent": {"own": {}},}'
+    monkeypatch.setenv(INLINE, own)
+    command = build(opencode, tmp_path, system_prompt="Be brief.", access="read-only")
+    config = json.loads(command.env[INLINE])
+    theirs, ours = config["instructions"]
+    assert (theirs, Path(ours).read_text()) == ("https://a//b,]", "Be brief.")
+    assert "own" in config["agent"]
+    monkeypatch.setenv(INLINE, "[]")
+    with pytest.raises(Refused, match=INLINE):
+        build(opencode, tmp_path, access="read-only")
+
+
+def test_mcp_servers_are_found_in_files_as_people_save_them(tmp_path):
+    (tmp_path / "opencode.json").write_bytes(b'\xef\xbb\xbf{\r\n"mcp": {"above": {}} // c\r\n}')
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/opencode.json").write_text("{broken")
+    command = build(opencode, tmp_path / "sub", access="read-only")
+    assert json.loads(command.env[INLINE])["mcp"]["above"] == {"enabled": False}
