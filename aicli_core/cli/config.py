@@ -5,7 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from aicli_core.cli.commands import emit, json_option
+from aicli_core.cli.commands import emit, example_text, json_option
 from aicli_core.client import Client
 from aicli_core.config import ALIAS_KEYS, FILE_NAME, KEYS, Config, known_key
 from aicli_core.config_edit import Change, alias_removal, edit
@@ -14,9 +14,10 @@ from aicli_core.routing import find_ignoring_case
 from aicli_core.text import plain
 
 _KEY_FORMS = [f"{key}.NAME" if key in ALIAS_KEYS else key for key in KEYS]
+_EXAMPLE = example_text("ai-cli config set aliasModel.fast haiku")
 
 
-@click.group(epilog=f"Keys: {', '.join(_KEY_FORMS)}.")
+@click.group(epilog=f"Keys: {', '.join(_KEY_FORMS)}.\n\n{_EXAMPLE}")
 def config() -> None:
     """Show or change the default model, aliases, efforts and limits."""
 
@@ -36,7 +37,7 @@ def get_setting(key: str | None, as_json: bool) -> None:
     "set",
     params=[json_option()],
     context_settings={"ignore_unknown_options": True},  # -1 is a bad value, not an option
-    epilog="\b\nExample:\n  ai-cli config set aliasModel.fast haiku",
+    epilog=_EXAMPLE,
 )
 @click.argument("key")
 @click.argument("value")
