@@ -50,7 +50,8 @@ def user_message(task: Task) -> Json:
 def system_messages(task: Task, workspace: Workspace) -> list[Json]:
     parts = []
     if wants_tools(task):
-        role = _ROLE.format(folder=workspace.root, system=platform.system())
+        system = platform.system().replace("Windows", "Windows, where the shell is cmd.exe")
+        role = _ROLE.format(folder=workspace.root, system=system)
         parts.append(f"{role} {_ACCESS[task.access]}")
     parts += [_project_instructions(workspace), task.system_prompt or ""]
     text = "\n\n".join(filter(None, parts))

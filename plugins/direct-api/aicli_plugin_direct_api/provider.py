@@ -1,6 +1,7 @@
 """One entry of `providers.json`."""
 
 import ipaddress
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,12 +10,22 @@ from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 DEFAULT_URLS = {
     "openrouter": "https://openrouter.ai/api/v1",
     "dashscope": "https://dashscope.aliyuncs.com/compatible-mode/v1",
 }
 _OUR_BODY_KEYS = {"model", "messages", "stream", "stream_options", "tools"}
+_NUMBERS = {
+    "temperature",
+    "top_p",
+    "seed",
+    "max_tokens",
+    "max_completion_tokens",
+    "frequency_penalty",
+    "presence_penalty",
+}
 
 
 class RetryPolicy(Struct, frozen=True, forbid_unknown_fields=True):
@@ -83,10 +94,13 @@ def parse_provider(name: str, entry: object) -> Provider:
         raise ValueError(f"{error}. Correct or remove that setting") from None
     _check_url(provider.base_url)
     _check_key(provider)
-    for body in (provider.extra_body, *provider.model_extra_body.values()):
-        if taken := sorted(_OUR_BODY_KEYS & body.keys()):
-            raise ValueError(f"an extra body may not set {', '.join(taken)}. Remove that")
-    return provider
+    return replace(
+        provider,
+        extra_body=_checked_body(provider.extra_body),
+        model_extra_body={
+            model: _checked_body(body) for model, body in provider.model_extra_body.items()
+        },
+    )
 
 
 def unknown_settings(entry: object) -> list[str]:
@@ -116,6 +130,21 @@ def _settings_of(entry: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip() if name else ""
+
+
+def _checked_body(body: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI's own numbers may be quoted. Other fields are the provider's, and go as they are."""
+    if taken := sorted(_OUR_BODY_KEYS & body.keys()):
+        raise ValueError(f"an extra body may not set {', '.join(taken)}. Remove that")
+    checked = {}
+    for field, value in body.items():
+        kind = int | float | None if field in _NUMBERS else Any
+        try:
+            checked[field] = msgspec.convert(value, kind, strict=False)
+            json.dumps(checked[field], allow_nan=False)
+        except ValueError:
+            raise ValueError(f"{field} in an extra body needs a number, such as 0.5") from None
+    return checked
 
 
 def _check_url(url: str) -> None:

@@ -28,6 +28,8 @@ XmlCall = tuple[str, dict[str, str]]
 
 def extract(text: str, was_given: Callable[[str], bool]) -> tuple[str, list[XmlCall]]:
     """The text before the calls, and the calls. One that the model `was_given` is a quote."""
+    if not text.rstrip().endswith(("</function>", "</tool_call>")):
+        return text, []
     scanned = 0
     for start in _START.finditer(text):
         if start.end() < scanned:

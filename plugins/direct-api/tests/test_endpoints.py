@@ -140,9 +140,10 @@ def test_provider_fields_go_back_untouched(agent, model, providers, replay):
 
 
 def test_extra_bodies_are_merged(agent, model, providers):
-    providers(extra_body={"a": 1, "b": {"x": 1}}, model_extra_body={"m": {"b": {"y": 2}}})
+    shared = {"user": "1", "top_p": "0.5", "options": {"x": 1}}
+    providers(extra_body=shared, model_extra_body={"m": {"options": {"y": 2}}})
     agent()
-    assert (model.requests[0].body["a"], model.requests[0].body["b"]) == (1, {"y": 2})
+    assert [model.requests[0].body[field] for field in shared] == ["1", 0.5, {"y": 2}]
 
 
 def test_retries_back_off_and_honour_retry_after(agent, model, providers, monkeypatch):

@@ -153,12 +153,23 @@ def test_a_job_killed_in_a_command_can_be_resumed(ask, client, model, folder):
     model.on("slow", say("Sleeping.") + shell("echo $$ > p; mv p pid; exec sleep 600"))
     pid = client.run("slow", work_folder=folder, model="lab-m")["pid"]
     eventually((folder / "pid").exists)
-    assert eventually(lambda: client.get_result(pid).get("agentOutput", {}).get("message"))
+
+    def seen():
+        peek = client.peek([pid], peek_time_sec=1, since="start", include_tool_calls=True)
+        return [event.get("text") or event["tool"] for event in peek["processes"][0]["events"]]
+
+    eventually(lambda: seen() == ["Sleeping.", "bash"])
     client.kill_process(pid)
     assert not is_alive(int((folder / "pid").read_text()))
 
     ask("go on", session_id=client.get_result(pid)["session_id"])
     assert "stopped before this call returned" in model.requests[-1].text
+
+
+def test_with_a_schema_the_answer_is_the_last_message_alone(ask, model):
+    model.on("", say("Looking at {}.") + call("list_dir", {}), say('{"ok": true}'))
+    result = ask(output_schema={"type": "object", "required": ["ok"]})
+    assert (answer(result), result["agentOutput"]["data"]) == ('{"ok": true}', {"ok": True})
 
 
 def test_the_loop_limit_is_a_failure(ask, providers, model):

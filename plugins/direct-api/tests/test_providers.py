@@ -46,6 +46,8 @@ def test_spellings(entry, monkeypatch):
         ({"base_url": URL, "key": "sk-made-up", "token": "b"}, "twice"),
         ({"base_url": URL, "key": "k", "max_tool_loops": 201}, "max_tool_loops"),
         ({"base_url": URL, "key": "k", "model_extra_body": {"m": {"stream": 0}}}, "set stream"),
+        ({"base_url": URL, "key": "k", "extra_body": {"top_p": "n/a"}}, "top_p .* number"),
+        ({"base_url": URL, "key": "k", "extra_body": {"min_p": float("nan")}}, "min_p .* number"),
     ],
 )
 def test_a_bad_entry_refuses_only_its_own_models(client, providers, entry, said):

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _SUBMODULE = "160000 "
+_OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set inside a git hook
 
 
 def list_files(folder: Path, root: Path) -> list[str]:
@@ -25,11 +26,12 @@ def _ask_git(folder: Path, root: Path) -> set[str]:
     git = find_program("git")
     if git is None:
         return set()
+    env = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
 
     def ask(*options: str) -> list[str]:
         # A repository's fsmonitor setting is a command, which a read-only job must not run.
         argv = [git, "-c", "core.fsmonitor=false", "ls-files", "-z", *options]
-        done = subprocess.run(argv, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(argv, cwd=folder, env=env, input=b"", capture_output=True)
         return os.fsdecode(done.stdout).split("\0")[:-1]
 
     paths = set(ask("--others", "--exclude-standard"))
