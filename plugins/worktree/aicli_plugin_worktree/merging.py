@@ -1,6 +1,7 @@
 """Merge a job's changes into the user's folder: all of them, or none."""
 
 import os
+import shutil
 import stat
 import tempfile
 from contextlib import ExitStack, suppress
@@ -43,30 +44,47 @@ def _write(family: Family, repository: Repository, merged: str, changed: dict[st
     try:
         (stage / ".gitignore").write_bytes(b"*\n")
         new.mkdir()
-        old.mkdir()
         family.snapshots.view(new, stage / "index").export(merged, written)
         edited = family.folder_view(repository).git.fields("diff-files", "--name-only")
         if meanwhile := [path for path in edited if path in changed]:
             raise OSError(f"something else is writing to {name_some(meanwhile)}")
         with ExitStack() as undo:
-            for number, path in enumerate(sorted(changed, key=lambda path: changed[path] != "D")):
-                if changed[path] == "M":
-                    _keep_permissions(root / path, new / path)
-                if changed[path] != "A":
-                    _rename(root / path, old / str(number), undo)
-                if changed[path] != "D":
-                    _make_room(root, path, undo)
-                    _rename(new / path, root / path, undo)
+            for path in sorted(changed, key=lambda path: changed[path] != "D"):
+                _change(changed[path], root, path, new / path, old / path, undo)
             undo.pop_all()
-    finally:
+    except BaseException as error:
+        if any(not path.is_dir() for path in old.rglob("*")):
+            raise Refused(
+                f"Apply failed and could not be undone: {error}. Move your files back from {old}."
+            ) from error
         remove_folder(stage)
+        raise
+    remove_folder(stage)
     for path in changed.keys() - written:
         _remove_empty_parents(root, path)
 
 
-def _rename(source: Path, target: Path, undo: ExitStack) -> None:
-    source.rename(target)
-    undo.callback(target.rename, source)
+def _change(status: str, root: Path, path: str, new: Path, backup: Path, undo: ExitStack) -> None:
+    """At every moment, a file that stays has all of its old contents or all of its new."""
+    target = root / path
+    if status == "A":
+        _make_room(root, path, undo)
+        new.replace(target)
+        undo.callback(target.unlink)
+        return
+    backup.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if status == "D":
+            target.replace(backup)
+        else:
+            shutil.copy2(target, backup, follow_symlinks=False)
+            if status == "M":
+                _keep_permissions(target, new)
+            new.replace(target)
+    except OSError:
+        backup.unlink(missing_ok=True)
+        raise
+    undo.callback(backup.replace, target)
 
 
 def _keep_permissions(old: Path, new: Path) -> None:

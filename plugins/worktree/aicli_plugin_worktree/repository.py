@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from aicli_core.api import Refused
+from aicli_core.api import Refused, replace_file
 from aicli_plugin_worktree.git import Git
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
@@ -50,8 +50,9 @@ class Repository:
     def object_format(self) -> str:
         return self.git.text("rev-parse", "--show-object-format")
 
-    def subfolder(self, folder: str) -> Path:
-        return Path(folder).resolve().relative_to(self.root)
+    @staticmethod
+    def subfolder(folder: str) -> Path:
+        return Path(Git(Path(folder)).text("rev-parse", "--show-prefix"))
 
     def head(self) -> str | None:
         return self.git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or None
@@ -73,4 +74,4 @@ class Repository:
             file.read_bytes().removeprefix(b"\xef\xbb\xbf") for file in files if file.is_file()
         ]
         (git_dir / "info").mkdir(exist_ok=True)
-        (git_dir / "info/exclude").write_bytes(b"\n".join(rules))
+        replace_file(git_dir / "info/exclude", b"\n".join(rules))

@@ -74,19 +74,23 @@ def test_nothing_is_written_through_a_link(repo, work, changes, tmp_path):
 
 
 def test_a_failure_half_way_is_undone(repo, work, changes, contents, monkeypatch):
-    pid = work("os.remove('a.txt'); os.mkdir('new'); write('new/b'); write('z-locked')")["pid"]
-    before, rename = contents(repo), Path.rename
+    for name in ("gone", "z-locked"):
+        (repo / name).write_text(name)
+    pid = work(
+        "os.remove('gone'); edit('1', '2'); os.mkdir('new'); write('new/b'); write('z-locked')"
+    )["pid"]
+    before, rename = contents(repo), Path.replace
 
     def rename_unless_locked(source, target):
-        if target.name == "z-locked":
+        if target == repo / "z-locked":
             raise PermissionError("z-locked is in use")
         return rename(source, target)
 
-    monkeypatch.setattr(Path, "rename", rename_unless_locked)
+    monkeypatch.setattr(Path, "replace", rename_unless_locked)
     with pytest.raises(Refused, match="Nothing was applied: z-locked is in use"):
         changes(pid, "apply")
     assert contents(repo) == before
-    assert sorted(os.listdir(repo)) == [".git", "a.txt"]
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "gone", "z-locked"]
 
 
 def test_each_job_is_applied_or_discarded_once(repo, work, run, changes):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from aicli_core.api import Client, Host, Refused
-from tests.support import answer, eventually
+from tests.support import answer, eventually, supervisors
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -232,3 +232,39 @@ def test_only_writers_that_share_a_folder_get_a_warning(repo, client, start):
     assert str(writer) in warnings()[0]
     assert str(writer) in warnings(work_folder=repo / "sub")[0]
     assert warnings(worktree=True) == warnings(access="read-only") == warnings(after=[writer]) == []
+
+
+def test_a_job_whose_supervisor_died_keeps_its_work(repo, start, client, changes, tmp_path):
+    pid = start(f"say('ready'); until({str(tmp_path / 'go')!r}); write('late')", worktree=True)
+    eventually(lambda: client.get_result(pid).get("agentOutput"))
+    for supervisor in supervisors(client, pid):
+        supervisor.kill()
+    (tmp_path / "go").touch()
+    assert client.wait([pid])[0]["changes"]["files"] == ["late"]
+    changes(pid, "apply")
+    assert (repo / "late").exists()
+
+
+def test_a_worktree_that_cannot_be_made_leaves_nothing(repo, run, home, changes):
+    (repo / ".git/index").write_bytes(b"damaged")
+    result = run("write('never')", worktree=True)
+    assert "git failed" in result["error"]["message"]
+    assert [path for path in (home / "state/worktrees").iterdir() if path.is_dir()] == []
+    with pytest.raises(Refused, match="never started"):
+        changes(result["pid"])
+
+
+def test_a_worktree_that_vanished_is_not_taken_for_deleted_files(repo, run, client, changes):
+    script = "import shutil; tree = os.getcwd(); os.chdir('/'); shutil.rmtree(tree)"
+    pid = run(script, worktree=True)["pid"]
+    with pytest.raises(Refused, match="is gone"):
+        changes(pid, "apply")
+    changes(pid, "discard")
+    assert client.cleanup_processes()["removed"] == 1
+    assert (repo / "a.txt").exists()
+
+
+def test_ten_jobs_at_once(repo, start, client, changes):
+    pids = [start(f"write('file-{n}', '{n}')", worktree=True) for n in range(10)]
+    files = [result["changes"]["files"] for result in client.wait(pids)]
+    assert files == [[f"file-{n}"] for n in range(10)]
