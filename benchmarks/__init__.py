@@ -1,0 +1,1 @@
+"""Timings of the installed product. See docs/performance.md. Linux only."""
