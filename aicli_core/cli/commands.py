@@ -15,6 +15,9 @@ from aicli_core.operations import JobRef, Operation, Option
 
 Render = Callable[[Any], None]
 
+# By the last word of an argument's name.
+_METAVARS = {"folder": "DIR", "file": "FILE", "id": "ID", "sec": "SECONDS", "timeout": "SECONDS"}
+
 
 def json_option() -> click.Option:
     return click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, as when piped.")
@@ -79,6 +82,14 @@ def parameters_for(options: Iterable[Option]) -> list[click.Parameter]:
     return [_parameter(option) for option in options]
 
 
+class _Flag(click.Option):
+    """Takes every spelling of its argument, and shows only the first."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        value = "" if self.is_flag else f" {self.make_metavar(ctx)}"
+        return self.opts[0] + value, f"{self.help}{' Repeatable.' * self.multiple}".strip()
+
+
 def _parameter(option: Option) -> click.Parameter:
     settings: dict[str, Any] = {"required": option.required}
     if option.choices:
@@ -87,20 +98,31 @@ def _parameter(option: Option) -> click.Parameter:
         settings |= {"type": click.Path(), "metavar": "FILE", "callback": _json_file}
     elif option.item_type == JobRef:
         settings["shell_complete"] = partial(complete, "jobs")
+        settings["metavar"] = _job_metavar(option)
     elif option.arg.names_a_model:
         settings |= {"metavar": "MODEL", "shell_complete": partial(complete, "models")}
     elif option.type is bool:
         settings["is_flag"] = True
     else:
-        settings["type"] = option.item_type
+        settings |= {"type": option.item_type, "metavar": _metavar(option)}
     if option.arg.positional:
         return click.Argument([option.name], nargs=-1 if option.is_list else 1, **settings)
     flags = [*option.arg.flags, f"--{option.name.replace('_', '-')}"]
     if option.arg.mcp_name:
         flags.append(f"--{option.arg.mcp_name}")
-    return click.Option(
-        [*flags, option.name], help=option.arg.help, multiple=option.is_list, **settings
-    )
+    return _Flag([*flags, option.name], help=option.arg.help, multiple=option.is_list, **settings)
+
+
+def _job_metavar(option: Option) -> str:
+    if not (option.arg.positional and option.is_list):
+        return "JOB"
+    return "JOB..." if option.required else "[JOB]..."
+
+
+def _metavar(option: Option) -> str | None:
+    if option.arg.positional:
+        return None
+    return _METAVARS.get(option.name.rpartition("_")[2], "N" if option.type is int else None)
 
 
 def _json_file(context: click.Context, parameter: click.Parameter, path: str | None) -> object:

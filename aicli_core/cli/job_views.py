@@ -10,13 +10,16 @@ from rich.text import Text
 from aicli_core.cli import display
 from aicli_core.cli.display import console, text
 from aicli_core.cli.jobs import way_back
+from aicli_core.events import ToolStarted
 from aicli_core.host import Host
 from aicli_core.jobs import Job
 from aicli_core.replies import Cleaned, Killed, Peek, Result, Row
 from aicli_core.text import one_line, plain
+from aicli_core.transcript import transcript_lines
 
 _MARKDOWN_CHARS = 50_000  # a longer answer would take seconds to lay out
 _MOST_KEPT_SHOWN = 20
+_SHORT_KINDS = {"session_not_found": "no_session"}  # the status column is 10 wide
 
 
 def ps(rows: list[Row]) -> None:
@@ -36,7 +39,9 @@ def _row(row: Row, room: int) -> list[object]:
     room = max(room, 12)
     return [
         row["pid"],
-        display.status(row["status"]) if kind == "agent" else text(kind[:10], "red"),
+        display.status(row["status"])
+        if kind == "agent"
+        else text(_SHORT_KINDS.get(kind, kind), "red"),
         one_line(row["model"] or row["agent"], 16),
         display.duration(row["ageSec"]),
         display.token_count(usage),
@@ -63,22 +68,25 @@ def wait(results: list[Result]) -> None:
             console().print()
         result(each)
     if going := [each["pid"] for each in results if each.get("timedOut")]:
-        console().print(text(f"Still working.\n{way_back(going)}", "dim"))
+        console().print(text(f"\nStopped waiting; the work goes on.\n{way_back(going)}", "dim"))
 
 
 def result(result: Result) -> None:
     screen = console()
     output = result.get("agentOutput", {})
     if "prompt" in result:
-        screen.print(text(f"> {one_line(result['prompt'], 2000)}", "dim"))
-    for call in output.get("tools", ()):
-        screen.print(text(one_line(f"{call['tool']} {call['input']}", screen.width), "cyan"))
+        screen.print(text(f"prompt: {one_line(result['prompt'], 2000)}", "dim"))
+    calls = [ToolStarted("", call["tool"], call["input"]) for call in output.get("tools", ())]
+    for call in transcript_lines(calls):
+        screen.print(text(one_line(call.text, screen.width), "cyan"))
     if "data" in output:
         screen.print_json(data=output["data"], ensure_ascii=True)
     elif (message := output.get("message")) and len(message) > _MARKDOWN_CHARS:
         screen.file.write(plain(message) + "\n")
     elif message:
         screen.print(_markdown(message))
+    if output.get("message"):
+        screen.print()
     for line in _remarks(result):
         screen.print(line)
     screen.print(_footer(result))
@@ -106,11 +114,11 @@ def _remarks(result: Result) -> Iterator[Text]:
             yield text(one_line(f"{key}: {_in_words(value)}", 300), "dim")
     if error := result.get("error"):
         retry = f" Retry at {error['retryAt']}." if "retryAt" in error else ""
-        yield text(f"{error['kind']} error: {error['message']}{retry}", "red")
+        yield text(f"error ({error['kind']}): {error['message']}{retry}", "red")
     if "logDir" in result:
         yield text(f"logs: {result['logDir']}", "dim")
     if "session_id" in result:
-        yield text(f"session {result['session_id']}", "dim")
+        yield text(f"session: {result['session_id']}", "dim")
 
 
 def _in_words(value: object) -> str:
@@ -145,12 +153,14 @@ def peek(reply: Peek) -> None:
             if event["kind"] == "message":
                 screen.print(text(event["text"]))
             else:
-                screen.print(text(f"{event.get('status', 'started')}: {event['summary']}", "cyan"))
+                status = event.get("status", "started")
+                style = {"started": "cyan", "failed": "red"}.get(status, "dim")
+                screen.print(text(one_line(f"{status}: {event['summary']}", screen.width), style))
     screen.print(text(f"To go on from here: --since {reply['cursor']}", "dim"))
 
 
 def kill(reply: Killed) -> None:
-    console().print(text(f"{reply['pid']} {reply['status']}. {reply['message']}"))
+    console().print(text(f"{reply['pid']}: {reply['message']}"))
 
 
 def cleanup(reply: Cleaned) -> None:

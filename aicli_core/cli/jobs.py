@@ -35,6 +35,10 @@ def run_command() -> click.Command:
             if given["prompt"] is not None:
                 raise Refused("The prompt was given twice. Use the argument or --prompt.")
             given["prompt"] = _read_stdin() if text == "-" else text
+        if given["prompt"] is None and given["prompt_file"] is None:
+            raise Refused(
+                "There is no prompt. Give it as an argument, as - for stdin, or with --prompt-file."
+            )
         reply = client.run(**given_arguments(given))
         if wait:
             with _watching(client.host, as_json, [reply["pid"]]) as watcher:
@@ -69,7 +73,9 @@ def wait_command() -> click.Command:
         "wait",
         callback=wait,
         params=[*parameters_for(operation.options), json_option()],
-        help=operation.description,
+        help="Wait for jobs and print their results. The default timeout is "
+        f"{Caller().default_wait:g} seconds.\n\n"
+        "Exits with 1 if a job failed or was not found, and with 3 at the timeout.",
         epilog=example_text("ai-cli wait 5000001 review --timeout 600"),
     )
 

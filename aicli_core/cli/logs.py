@@ -45,7 +45,9 @@ class _Transcript:
 
 
 @click.command(epilog="\b\nExample:\n  ai-cli logs -f 5000001 review")
-@click.argument("jobs", nargs=-1, required=True, shell_complete=partial(complete, "jobs"))
+@click.argument(
+    "jobs", nargs=-1, required=True, metavar="JOB...", shell_complete=partial(complete, "jobs")
+)
 @click.option("-f", "--follow", is_flag=True, help="Go on until the jobs end.")
 @click.option("--raw", is_flag=True, help="The agent's own stdout and stderr instead.")
 def logs(jobs: Sequence[str], follow: bool, raw: bool) -> None:

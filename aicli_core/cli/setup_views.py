@@ -14,7 +14,7 @@ def models(reply: dict[str, Any]) -> None:
         (
             text(agent, "" if about["installed"] else "dim"),
             "yes" if about["installed"] else text("no", "dim"),
-            _names_and_efforts(reply[agent], about),
+            _names_and_efforts([*reply[agent], *_name_pattern(reply, agent)], about),
         )
         for agent, about in reply["agents"].items()
     ]
@@ -40,6 +40,11 @@ def models(reply: dict[str, Any]) -> None:
     screen.print(text("Lists are hints. `ai-cli models --refresh` asks the CLIs.", "dim"))
 
 
+def _name_pattern(reply: dict[str, Any], agent: str) -> list[str]:
+    pattern = reply.get("dynamicModelBackends", {}).get(agent, {}).get("explicitPattern")
+    return [pattern] if pattern else []
+
+
 def _names_and_efforts(names: list[str], about: dict[str, Any]) -> Text:
     cell = text(", ".join(names))
     if about["efforts"]:
@@ -52,6 +57,12 @@ def _names_and_efforts(names: list[str], about: dict[str, Any]) -> Text:
 def doctor(reply: dict[str, Any]) -> None:
     screen = console()
     agents = {name: entry for name, entry in reply.items() if "available" in entry}
+    # Nobody needs every agent, so one that is merely absent is not a problem.
+    absent = {
+        name: agents.pop(name).get("error")
+        for name, entry in list(agents.items())
+        if not entry["available"] and entry["lookup"] != "env"
+    }
     rows = [
         (
             name,
@@ -62,7 +73,11 @@ def doctor(reply: dict[str, Any]) -> None:
         )
         for name, entry in agents.items()
     ]
-    screen.print(display.table(("AGENT", "VERSION", "LOGIN", "BILLS", "PATH"), rows))
+    headings = ("AGENT", "VERSION", "LOGIN", "BILLS", "PATH")
+    screen.print(display.table(headings, rows) if rows else "No agent's CLI was found.")
+    if absent:
+        screen.print()
+        screen.print(display.table(("NOT INSTALLED", ""), absent.items()), style="dim")
     config = reply["config"]
     facts = [
         (name, ", ".join(entry.get("providers", ())) or "no providers")
