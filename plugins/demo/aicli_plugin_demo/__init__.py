@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from aicli_core.api import hookimpl
@@ -14,12 +16,21 @@ if TYPE_CHECKING:
 def register_commands() -> list[click.Command]:
     import click
 
-    @click.command()
+    from aicli_core.api import emit
+
+    @click.command(epilog="\b\nExample:\n  ai-cli demo --keep")
     @click.option("--keep", is_flag=True, help="Keep the scratch project and its jobs.")
-    def demo(keep: bool) -> None:
+    # The tour is for people, even through a pipe such as `| less` or a CI log.
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON, and the tour on stderr.")
+    def demo(keep: bool, as_json: bool) -> None:
         """Watch three parallel jobs fix a scratch project. Needs no account or network."""
         from aicli_plugin_demo.tour import run_demo
 
-        run_demo(keep)
+        if not as_json:
+            run_demo(keep)
+            return
+        with redirect_stdout(sys.stderr):
+            report = run_demo(keep)
+        emit(report, as_json)
 
     return [demo]

@@ -20,22 +20,24 @@ _USERS_SETTINGS = ("AI_CLI_PROVIDERS_PATH", "AI_CLI_BREAKER_", "GIT_")
 _PAUSE_SEC = 0.3  # between the model's replies, so that the eye can follow
 
 
-def run_demo(keep: bool) -> None:
+def run_demo(keep: bool) -> dict[str, Any]:
     _isolate_environment()
     with ExitStack() as stack:
         scratch = _scratch_folder(stack, keep)
         model = stack.enter_context(ScriptedModel())
         client = _client(scratch, model.url)
         stack.callback(_stop_jobs, client)
-        _tour(client, model, scratch / "shop")
+        report = _tour(client, model, scratch / "shop")
     if keep:
+        report |= {"workFolder": str(scratch / "shop"), "stateDir": str(scratch / "state")}
         click.echo(f"\nThe project is in {scratch / 'shop'}. To list its jobs, set")
         click.echo(f"AI_CLI_STATE_DIR to {scratch / 'state'} and run `ai-cli ps`.")
-    heading("Now with a real agent, in a project of yours (`ai-cli doctor` lists your agents):")
+    heading("Now with a real agent, in a project of yours (`ai-cli doctor` lists them):")
     click.echo('  ai-cli run --wait "Explain what this project does"')
+    return report
 
 
-def _tour(client: Client, model: ScriptedModel, folder: Path) -> None:
+def _tour(client: Client, model: ScriptedModel, folder: Path) -> dict[str, Any]:
     click.echo("The model here is scripted: its replies are fixed, and served from this machine.")
     click.echo("The jobs, tool calls and edits are real. Your config and jobs are not touched.")
     changes = client.tool("changes")
@@ -71,6 +73,8 @@ def _tour(client: Client, model: ScriptedModel, folder: Path) -> None:
     click.echo(f"\n  {passed} of {len(BUGS)} tests pass; {passed_before} did before.")
     if passed < len(BUGS):
         raise Refused("The demo's fixes did not all arrive. Run `ai-cli demo --keep` to look.")
+    tests = {"total": len(BUGS), "passedBefore": passed_before, "passed": passed}
+    return {"model": "scripted", "results": results, "tests": tests}
 
 
 def _start_jobs(
