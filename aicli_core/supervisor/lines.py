@@ -5,6 +5,7 @@ from typing import IO
 
 MAX_LINE_BYTES = 64 * 1024**2
 _PIECE_BYTES = 1024**2
+_LINE_FEED = ord("\n")
 
 
 class LineReader:
@@ -24,9 +25,9 @@ class LineReader:
         """The lines that end before the file does, stopping soon after position `until`."""
         readline = self._file.readline
         while self.offset + self._held < until and (piece := readline(_PIECE_BYTES)):
-            if self._held or not piece.endswith(b"\n"):
+            if self._held or piece[-1] != _LINE_FEED:
                 self._hold(piece)
-                if piece.endswith(b"\n"):
+                if piece[-1] == _LINE_FEED:
                     yield from self.rest()
             else:
                 self.offset += len(piece)

@@ -57,6 +57,7 @@ class Recorder:
         self._events: list[Event] = []
         self._now = time.time()
         self._warnings: tuple[str, ...] = ()
+        self._usage: Usage | None = None
         self._latest: Message | ToolStarted | ToolEnded | None = None
 
         self._in_message = attempt.reading.in_message
@@ -124,6 +125,10 @@ class Recorder:
             self._on_notice(Notice(f"{start}: {describe(error)}"))
 
     def _write(self) -> None:
+        if self._usage:  # a running total, so only a batch's last one matters
+            self.attempt = replace(self.attempt, usage=self._usage)
+            self._events.append(replace(self._usage))
+            self._usage = None
         for event in self._events:
             if not event.at:
                 force_setattr(event, "at", self._now)
@@ -179,7 +184,11 @@ class Recorder:
         else:
             self._replace_answer(text)
         self._in_message = True
-        self._note_work(Message(text, continues))
+        message = Message(text, continues, at=self._now)
+        self._note_work(message)
+        if len(text) <= MESSAGE_PIECE_CHARS:
+            self._events.append(message)
+            return
         for start in range(0, len(text), MESSAGE_PIECE_CHARS):
             piece = text[start : start + MESSAGE_PIECE_CHARS]
             self._events.append(Message(piece, continues or start > 0))
@@ -246,8 +255,7 @@ class Recorder:
             self._events.append(replace(session))
 
     def _on_usage(self, usage: Usage) -> None:
-        self.attempt = replace(self.attempt, usage=usage)
-        self._events.append(replace(usage))
+        self._usage = usage
 
     def _on_quota(self, quota: Quota) -> None:
         self.attempt = replace(self.attempt, quota=quota.values)

@@ -157,19 +157,21 @@ def _assistant(record: Assistant, state: State) -> Iterator[Event]:
             yield ToolStarted(block.id, block.name, block.input)
         elif block.type == "text" and block.text and not record.parent_tool_use_id:
             yield Message(block.text)
-    yield from _usage_so_far(record.message, state)
+    if usage := _usage_so_far(record.message, state):
+        yield usage
 
 
-def _usage_so_far(message: Body, state: State) -> Iterator[Usage]:
+def _usage_so_far(message: Body, state: State) -> Usage | None:
     """For a job that is stopped early. Output is counted only once the result has it."""
     counted = state.setdefault("counted", [])  # each block of a reply repeats the reply's usage
     if not message.usage or message.id in counted or "usage" in state:
-        return
-    counted[:] = [*counted[-15:], message.id]
+        return None
+    counted.insert(0, message.id)
+    del counted[16:]
     usage = message.usage.usage()
-    state["input"] = state.get("input", 0) + usage.input_tokens
-    state["cached"] = state.get("cached", 0) + usage.cached_input_tokens
-    yield Usage(state["input"], state["cached"])
+    state["input"] = whole = state.get("input", 0) + usage.input_tokens
+    state["cached"] = cached = state.get("cached", 0) + usage.cached_input_tokens
+    return Usage(whole, cached)
 
 
 def _tool_results(message: Body) -> Iterator[Event]:
