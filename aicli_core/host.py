@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -35,6 +35,7 @@ class Host:
         self.state_dir = chosen or folders.default_state_dir()
         self.chosen_config_dir = folders.chosen_folder(config_dir, folders.CONFIG_VARIABLE)
         self.store = Store(self.state_dir)
+        self.fork_supervisor: Callable[..., bool] | None = None  # a server's quicker way
 
     @cached_property
     def plugins(self) -> Plugins:

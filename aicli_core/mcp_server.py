@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -137,11 +138,14 @@ def serve() -> None:
 
 
 def _host() -> Host:
-    """Inside a job, use its folders even if its agent stripped them from our environment."""
-    inside = enclosing_job()
-    if inside is None:
-        return Host()
-    return Host(
-        folders.chosen_folder(None, folders.STATE_VARIABLE) or inside.state_dir,
-        folders.chosen_folder(None, folders.CONFIG_VARIABLE) or inside.config_dir,
-    )
+    if inside := enclosing_job():  # its agent may have stripped its folders from our environment
+        return Host(
+            folders.chosen_folder(None, folders.STATE_VARIABLE) or inside.state_dir,
+            folders.chosen_folder(None, folders.CONFIG_VARIABLE) or inside.config_dir,
+        )
+    host = Host()
+    if sys.platform == "linux":
+        from aicli_core.supervisor.nursery import Nursery
+
+        host.fork_supervisor = Nursery().start
+    return host

@@ -52,8 +52,11 @@ def start_supervisor(host: Host, job: Job, lease: system.Lease, *, successor: bo
     except OSError:  # a damaged folder must not keep the job from ending
         log = open(os.devnull, "wb")  # noqa: SIM115
     with log:
-        env = {**os.environ, **job_environment(host, job)}
-        system.start_detached(argv, str(host.state_dir), env, log, lease)
+        env = job_environment(host, job)
+        if successor or not (
+            host.fork_supervisor and host.fork_supervisor(job.pid, env, log, lease)
+        ):
+            system.start_detached(argv, str(host.state_dir), {**os.environ, **env}, log, lease)
 
 
 def recover(host: Host, pids: Iterable[int]) -> None:

@@ -67,7 +67,7 @@ def processes_using(state_dir):
     return [
         process
         for process in psutil.process_iter(["environ", "cmdline"])
-        if (mark := (process.info["environ"] or {}).get("AI_CLI_JOB"))
+        if (mark := (process.info["environ"] or {}).get("AI_CLI_JOB", "")).startswith("{")
         and json.loads(mark)["state_dir"] == str(state_dir)
     ]
 

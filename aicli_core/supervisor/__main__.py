@@ -1,4 +1,4 @@
-"""`python -m aicli_core.supervisor run|recover PID`, holding the job's lease."""
+"""`python -m aicli_core.supervisor run|recover PID`, started holding the job's lease."""
 
 import gc
 import os
@@ -15,6 +15,10 @@ def main() -> None:
     gc.freeze()
     gc.enable()
     role, pid = sys.argv[1:]
+    if sys.platform == "linux" and not pid.isdigit():
+        from aicli_core.supervisor.nursery import await_job
+
+        pid = str(await_job())
     supervise(int(pid), successor=role == "recover")
     os._exit(0)  # everything is saved, and a tidy exit would checkpoint the whole store
 

@@ -35,6 +35,17 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def overwrite_start_text(old: str, new: str) -> None:
+    """Change what /proc shows of this process's arguments or environment. `new` is no longer."""
+    import ctypes
+
+    status = _status(os.getpid())
+    start, end = int(status[45]), int(status[48])  # the environment follows the arguments
+    before, after = os.fsencode(old), os.fsencode(new)
+    place = start + ctypes.string_at(start, end - start).index(before)
+    ctypes.memmove(place, after.ljust(len(before)), len(before))
+
+
 def _status(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat that follow the program's name."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
