@@ -137,7 +137,8 @@ def check_plugin(
             data = stream.encode() if isinstance(stream, str) else stream
             _check_odd_lines(empty, agent, data, deepcopy(command.state))
             whole = replay(plugin, data, **start)
-            assert replay(plugin, data, cuts=_middles_of_lines(data), **start) == whole, (
+            in_pieces = replay(plugin, data, cuts=_middles_of_lines(data), **start)
+            assert _without_running_totals(in_pieces) == _without_running_totals(whole), (
                 "The result changes when another supervisor takes over. "
                 "Keep all that the parser remembers in `state`, as JSON data."
             )
@@ -186,6 +187,11 @@ def _as_stored(job: Job) -> Job:
 def _timeless(event: Any) -> Any:
     event = replace(event, at=0.0)
     return replace(event, duration_ms=None) if isinstance(event, ToolEnded) else event
+
+
+def _without_running_totals(run: Replay) -> Replay:
+    """Only the last Usage of each batch of lines is logged."""
+    return replace(run, events=[event for event in run.events if not isinstance(event, Usage)])
 
 
 def _middles_of_lines(data: bytes) -> list[int]:
