@@ -29,7 +29,7 @@ def describe(host: Host, snapshot: Snapshot) -> dict[str, Any]:
     return {
         "aliases": aliases(host, snapshot.config),
         **{agent.id: _names(agent, listings.get(agent.id, {})) for agent in agents},
-        "dynamicModelBackends": {a.id: _backend(host, a) for a in agents if a.dynamic_models},
+        "dynamicModelBackends": routing.dynamic_backends(host),
         "default": _default(host, snapshot),
         "agents": {a.id: _abilities(a) | _freshness(a, listings.get(a.id, {})) for a in agents},
         "userConfig": config_status(snapshot) | _overrides(host, snapshot.config),
@@ -113,13 +113,6 @@ def _names(agent: Agent, listing: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([*live, *agent.models]))
 
 
-def _backend(host: Host, agent: Agent) -> dict[str, Any]:
-    try:
-        return agent.dynamic_models | (host.call_agent(agent.id, "describe_models") or {})
-    except Refused as error:
-        return agent.dynamic_models | {"error": str(error)}
-
-
 def _abilities(agent: Agent) -> dict[str, Any]:
     return {
         "installed": _is_installed(agent),
@@ -153,11 +146,10 @@ def _refresh(host: Host, config: Config) -> None:
     installed = list(filter(_is_installed, host.agents.values()))
     updates: dict[str, dict[str, Any]] = {}
     for agent, health in check_agents(host, installed, REFRESH_TIMEOUT_SEC, True).items():
-        if health.models is None:
-            updates[agent] = {"error": " ".join(health.problems) or None}
-        else:
+        updates[agent] = {"error": " ".join(health.problems) or None}
+        if health.models is not None:
             entries = [_cache_entry(host, config, agent, model) for model in health.models]
-            updates[agent] = {"models": entries, "at": iso_time(time.time()), "error": None}
+            updates[agent] |= {"models": entries, "at": iso_time(time.time())}
     with host.transaction():
         listings = host.load(routing.MODELS_CACHE_KEY) or {}
         merged = {agent: listings.get(agent, {}) | update for agent, update in updates.items()}

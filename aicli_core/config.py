@@ -95,14 +95,14 @@ def read_json_object(path: Path, **json_options: Any) -> dict[str, Any]:
     except json.JSONDecodeError as error:
         raise Refused(
             f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
-            "Fix it there (JSON has no comments or trailing commas), or delete the file."
+            "Fix it there (JSON has no comments or trailing commas)."
         ) from None
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (RecursionError, ValueError):
         raise Refused(f"{path} is nested too deeply or has too long a number. Fix it.") from None
     if not isinstance(document, dict):
-        raise Refused(f"{path} must hold one JSON object, {{...}}. Fix it, or delete the file.")
+        raise Refused(f"{path} must hold one JSON object, {{...}}. Fix it.")
     return document
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -88,6 +88,19 @@ def match(host: Host, config: Config, model: str) -> tuple[str, Claim]:
 
 def builtin_aliases(host: Host) -> dict[str, Alias]:
     return {name: alias for agent in host.agents.values() for name, alias in agent.aliases.items()}
+
+
+def dynamic_backends(host: Host) -> dict[str, dict[str, Any]]:
+    """How each agent with no fixed list is named. `error` says why its names cannot be known."""
+    backends = {}
+    for agent in host.agents.values():
+        if agent.dynamic_models:
+            try:
+                facts = host.call_agent(agent.id, "describe_models") or {}
+            except Refused as error:
+                facts = {"error": str(error)}
+            backends[agent.id] = agent.dynamic_models | facts
+    return backends
 
 
 def live_models(host: Host, agent: str) -> dict[str, list[str]]:
@@ -187,4 +200,7 @@ def _suggestion(host: Host, config: Config, model: str) -> str:
     hint = f"The nearest names are: {', '.join(nearest)}. " if nearest else ""
     if broken := host.plugins.errors:
         hint += f"These plugins failed to load: {', '.join(broken)}. "
+    for agent, backend in dynamic_backends(host).items():
+        if error := backend.get("error"):
+            hint += f"The names of {agent} cannot be read: {error} "
     return f"{hint}See `ai-cli models`, or force an agent with AGENT:MODEL."

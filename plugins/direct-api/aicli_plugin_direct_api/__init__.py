@@ -26,7 +26,6 @@ from aicli_core.api import (
 
 AGENT_ID = "direct-api"
 SHORTHANDS = {"or": "openrouter", "ds": "dashscope"}
-_LAST_RESORT = 0
 
 
 @hookimpl
@@ -61,19 +60,17 @@ def match_model(name: str, host: Host) -> Claim | None:
     try:
         providers = Providers.read(providers_path(host))
     except Refused:
-        # Other agents keep their names. For any other, `check_run` says what ails the file.
-        return Claim(_LAST_RESORT, name)
+        return None  # the refusal of an unknown name quotes the error from `describe_models`
     return Claim(Rank.USER_PREFIX, name) if providers.split(name) else None
 
 
 @hookimpl
 def check_run(job: Job, host: Host) -> None:
-    if job.target.agent == AGENT_ID:
-        from aicli_plugin_direct_api.providers import Providers, providers_path
+    from aicli_plugin_direct_api.providers import Providers, providers_path
 
-        providers = Providers.read(providers_path(host))
-        providers.resolve(job.target.model or "")
-        providers.keep_import()
+    providers = Providers.read(providers_path(host))
+    providers.resolve(job.target.model or "")
+    providers.keep_import()
 
 
 @hookimpl

@@ -42,7 +42,7 @@ class Conversation:
         self._secrets = secrets
         self._close_interrupted_turn()
         self._earlier_turns = list(self.messages)
-        _remove_unused(folder, keep=self.path)
+        _remove_unused(folder)
 
     @property
     def calls_made(self) -> int:
@@ -111,6 +111,8 @@ def _load(task: Task, session_id: str) -> _Saved:
     fix = "Leave session_id out to start a new one."
     if path is None:
         raise Failed("session_not_found", f"direct-api has no session {session_id!r}. {fix}")
+    if path == paths[0]:
+        path.touch()  # a fork uses a session without writing to it
     try:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=_Saved)
     except ValueError as error:
@@ -137,9 +139,9 @@ def _without(message: Json, field: str) -> Json:
     return {k: v for k, v in message.items() if k != field} if field in message else message
 
 
-def _remove_unused(folder: Path, keep: Path) -> None:
+def _remove_unused(folder: Path) -> None:
     oldest = time.time() - _KEPT_SEC
     for entry in os.scandir(folder):
         with suppress(OSError):
-            if entry.name != keep.name and entry.stat().st_mtime < oldest:
+            if entry.stat().st_mtime < oldest:
                 os.unlink(entry)

@@ -4,7 +4,7 @@ import random
 import re
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from email.utils import mktime_tz, parsedate_tz
 from itertools import count
 from typing import Any
@@ -126,7 +126,9 @@ class Endpoint:
 def _chunks(response: httpx2.Response, reply: Reply) -> Iterator[Json]:
     if "text/event-stream" not in response.headers.get("content-type", "").lower():
         if not response.read().lstrip().startswith((b"data:", b"event:", b":")):
-            yield _parse(response.text)
+            body = _parse(response.text)
+            # Some gateways report an error in a 200, under names of their own.
+            yield body if body.get("choices") or body.get("error") else {"error": body or "{}"}
             reply.ended = True
             return
         response.headers["content-type"] = "text/event-stream"  # a mislabelled stream
@@ -153,8 +155,10 @@ def _retry_after(headers: httpx2.Headers) -> float | None:
     value = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
         return float(value)
-    date = parsedate_tz(value)
-    return max(0, mktime_tz(date) - time.time()) if date else None
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(value):
+            return max(0, mktime_tz(date) - time.time())
+    return None
 
 
 def _advice(said: str) -> str:

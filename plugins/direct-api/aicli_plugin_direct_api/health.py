@@ -34,10 +34,10 @@ def check_providers(host: Host, list_models: bool) -> Health:
                 f"Provider {name!r} has settings that are ignored: {', '.join(unknown)}. "
                 f"Correct or remove them in {providers.path}."
             )
-    models = _live_models(usable, problems) if list_models and usable else None
+    models = _live_models(usable, problems) if list_models else ()
     return Health(
         billing="api_key" if usable else None,
-        models=models,
+        models=models or None,  # so that the last list is kept
         problems=tuple(map(Secrets.of(providers).redact, problems)),
         details={
             "providersConfig": str(providers.path),

@@ -1,6 +1,7 @@
 """The agent's loop: ask the model, run its tool calls, and ask again until it answers."""
 
 import json
+from collections import Counter
 from contextlib import closing
 
 from aicli_core.api import Details, Notice, SessionStarted, ToolEnded, ToolStarted, clip
@@ -17,6 +18,10 @@ from aicli_plugin_direct_api.tools import TOOLS, Toolbox
 from aicli_plugin_direct_api.tools.workspace import Workspace
 
 _SHOWN_REASONING_CHARS = 2000
+_CALL_NOT_RUN = (
+    "The answer ends with a tool call that was not run: it was malformed, or looked like a "
+    "quotation. If it was meant to run, resume the session and say so."
+)
 
 
 class Loop:
@@ -29,6 +34,7 @@ class Loop:
         self._conversation = Conversation(task, provider.name, model, output.secrets)
         self._endpoint = Endpoint(provider, model, output)
         self._spend = Spend()
+        self._call_ids: Counter[str] = Counter()
 
     def run(self) -> str:
         """Returns the model's last message."""
@@ -37,9 +43,9 @@ class Loop:
         self._output.emit(Details({"sessionPath": str(self._conversation.path)}))
         with closing(self._workspace):
             for step in range(self._provider.max_tool_loops):
-                message = self._ask_within_context()
+                message, finish_reason = self._ask_within_context()
                 if "tool_calls" not in message:
-                    return self._conclude(message, used_tools=step > 0)
+                    return self._conclude(message, finish_reason, used_tools=step > 0)
                 self._run_calls(message)
         self._output.emit(Details({"finish_reason": "tool_loop_limit"}))
         raise Failed(
@@ -48,17 +54,22 @@ class Loop:
             "Resume the session to go on, or raise the provider's max_tool_loops.",
         )
 
-    def _conclude(self, message: Json, used_tools: bool) -> str:
+    def _conclude(self, message: Json, finish_reason: str | None, used_tools: bool) -> str:
         answer: str = message["content"] or ""
         if answer.strip():
             self._conversation.add(message)
-        elif used_tools:
+            unrun = finish_reason == "tool_calls" or xml_calls.ends_with_markup(answer)
+            if unrun and self._toolbox.schemas:
+                self._output.emit(Notice(_CALL_NOT_RUN))
+        elif used_tools and finish_reason == "stop":
             self._output.emit(Notice("The model ended without a closing message."))
         else:
-            raise Failed("agent", "The model's reply was empty. Try [no-tools] or another model.")
+            fix = "Resume to try again." if used_tools else "Try [no-tools] or another model."
+            reason = f"finish_reason: {finish_reason or 'none'}"
+            raise Failed("agent", f"The model's reply was empty ({reason}). {fix}")
         return answer
 
-    def _ask_within_context(self) -> Json:
+    def _ask_within_context(self) -> tuple[Json, str | None]:
         while True:
             try:
                 return self._ask()
@@ -68,7 +79,8 @@ class Loop:
                     raise
                 self._output.emit(Notice("The context was full, so old tool output was dropped."))
 
-    def _ask(self) -> Json:
+    def _ask(self) -> tuple[Json, str | None]:
+        """The model's next message, and why it ended."""
         messages = [*self._system, *self._conversation.to_send(self._replays_reasoning)]
         reply, live = Reply(TOOLS), LiveText(self._output)
         try:
@@ -84,7 +96,7 @@ class Loop:
             self._report(reply)
         message = self._message_of(reply)
         live.finish(message["content"] or "")
-        return message
+        return message, reply.finish_reason
 
     def _message_of(self, reply: Reply) -> Json:
         text, calls = reply.text, reply.calls.assembled()
@@ -116,14 +128,20 @@ class Loop:
         self._conversation.add(message)
         for call, arguments in zip(message["tool_calls"], parsed, strict=True):
             name = call["function"]["name"]
-            self._output.emit(ToolStarted(call["id"], name, arguments))
+            shown_id = self._unique(call["id"])
+            self._output.emit(ToolStarted(shown_id, name, arguments))
             result = self._toolbox.run(name, arguments)
             if result.denied:
                 self._output.emit(Notice(f"Denied {name}: {result.text}"))
             self._conversation.add(
                 {"role": "tool", "tool_call_id": call["id"], "content": result.text}
             )
-            self._output.emit(ToolEnded(call["id"], result.status, result.text, result.exit_code))
+            self._output.emit(ToolEnded(shown_id, result.status, result.text, result.exit_code))
+
+    def _unique(self, call_id: str) -> str:
+        """Some servers number each reply's calls afresh."""
+        self._call_ids[call_id] += 1
+        return call_id if (uses := self._call_ids[call_id]) == 1 else f"{call_id}#{uses}"
 
     def _report(self, reply: Reply) -> None:
         self._spend.add(reply.usage)

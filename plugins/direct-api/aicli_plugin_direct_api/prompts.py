@@ -1,6 +1,7 @@
 """What the model is told: the system prompt, and the caller's prompt with its directives."""
 
 import base64
+import os
 import platform
 import re
 from pathlib import Path
@@ -67,7 +68,7 @@ def _project_instructions(workspace: Workspace) -> str:
 
 
 def _image_part(given: str, folder: str) -> Json:
-    path = Path(folder, Path(given.strip().strip("\"'")).expanduser())
+    path = Path(folder, os.path.expanduser(given.strip().strip("\"'")))
     kind = _IMAGE_TYPES.get(path.suffix.lower())
     if kind is None:
         raise Failed("agent", f"[image:{given}] must end in one of {', '.join(_IMAGE_TYPES)}.")

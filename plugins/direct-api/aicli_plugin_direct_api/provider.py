@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ DEFAULT_URLS = {
     "openrouter": "https://openrouter.ai/api/v1",
     "dashscope": "https://dashscope.aliyuncs.com/compatible-mode/v1",
 }
+_KEY_IN_URL = re.compile(r"(?i)//[^/:]*:([^/]+)@|[?&][\w-]*(?:key|token|secret|code)=([^&#]+)")
 _OUR_BODY_KEYS = {"model", "messages", "stream", "stream_options", "tools"}
 _NUMBERS = {
     "temperature",
@@ -113,6 +115,8 @@ def keys_of(entry: object) -> Iterator[str]:
     for setting, value in _settings_of(entry if isinstance(entry, dict) else {"key": entry}):
         if setting == "api_key" and isinstance(value, str):
             yield value
+        elif setting == "base_url" and isinstance(value, str):
+            yield from filter(None, chain(*_KEY_IN_URL.findall(value)))
     yield from map(_variable, key_variables_of(entry))
 
 

@@ -36,6 +36,8 @@ class Secrets:
     def redact_for_model(self, text: str) -> str:
         """Redact, and remember the changed lines in case the model tries to write them back."""
         redacted = self.redact(text)
+        for key in self._keys:
+            redacted = _redact_cut_copies(redacted, key)
         if redacted != text:
             self._redacted_lines |= _marked_lines(redacted) - _marked_lines(text)
         return redacted
@@ -65,6 +67,15 @@ def overlap(text: str, word: str) -> int:
     while at >= 0 and not word.startswith(text[at:]):
         at = text.find(word[0], at + 1)
     return len(text) - at if at >= 0 else 0
+
+
+def _redact_cut_copies(text: str, key: str) -> str:
+    """`cut`, `head` and `ps` shorten lines. Under half of a key may be a prefix that many share."""
+    shortest = max(_SHORTEST_SECRET, len(key) // 2)
+    if key[:shortest] in text or key[-shortest:] in text:
+        for length in range(len(key) - 1, shortest - 1, -1):
+            text = text.replace(key[:length], MARKER).replace(key[-length:], MARKER)
+    return text
 
 
 def _marked_lines(text: str) -> set[str]:

@@ -2,8 +2,8 @@
 
     <tool_call><function=NAME><parameter=KEY>value</parameter></function></tool_call>
 
-An answer may also quote one. Only a run of calls that ends the reply, begins a line or a
-sentence and is outside any code block counts as the reply's own.
+An answer may also quote one. Calls count as the reply's own only if the reply ends with one, and
+only those that begin a line or a sentence, outside any code block, and follow no "like this".
 """
 
 import re
@@ -21,16 +21,23 @@ _CALL = re.compile(
     r"\s*+(?:</tool_call>\s*+)?",
     re.DOTALL,
 )
+_EXAMPLE = re.compile(
+    r"(?i)\b(for (example|instance)|e\.g|an example|would|(tool|function)[ -]call(s|ing)?)\b"
+    r"|\b(example|sample|like( this| so)?|as follows|such as|syntax|format|markup)( is)?\W*$"
+    r"|例如|示例|比如"
+)
+_INTENT = re.compile(r"(?i)\b(let me|let's|I'll|I will|I need to|I'm going to)\b(?! (show|give))")
 _FILE_TEXT = ("content", "old_string", "new_string")
 
 XmlCall = tuple[str, dict[str, str]]
 
 
 def extract(text: str, was_given: Callable[[str], bool]) -> tuple[str, list[XmlCall]]:
-    """The text before the calls, and the calls. One that the model `was_given` is a quote."""
-    if not text.rstrip().endswith(("</function>", "</tool_call>")):
+    """The text around the calls, and the calls. One that the model `was_given` is a quote."""
+    if not ends_with_markup(text):
         return text, []
-    scanned = 0
+    prose, taken, scanned = "", 0, 0
+    calls: list[XmlCall] = []
     for start in _START.finditer(text):
         if start.end() < scanned:
             continue
@@ -38,14 +45,17 @@ def extract(text: str, was_given: Callable[[str], bool]) -> tuple[str, list[XmlC
         while match := _CALL.match(text, scanned):
             found.append(match)
             scanned = match.end()
-        if scanned == len(text):
-            before = text[: start.start()].rstrip()
-            mid_call = before.endswith("<tool_call>")  # whose own start did not count
-            if mid_call or _in_code_block(before) or any(was_given(m["call"]) for m in found):
-                break
-            calls = [(match["name"], _arguments(match["call"])) for match in found]
-            return before, calls
-    return text, []
+        if not found:
+            continue
+        before = prose + text[taken : start.end()]
+        if not _leads_to_quote(before.rstrip()) and not any(was_given(m["call"]) for m in found):
+            prose, taken = before, scanned
+            calls += [(match["name"], _arguments(match["call"])) for match in found]
+    return (prose.rstrip(), calls) if taken == len(text) else (text, [])
+
+
+def ends_with_markup(text: str) -> bool:
+    return text.rstrip().endswith(("</function>", "</tool_call>"))
 
 
 def possible_start(text: str) -> tuple[int, bool]:
@@ -63,6 +73,16 @@ def _arguments(call: str) -> dict[str, str]:
         kept = value.removeprefix("\n").removesuffix("\n")
         arguments[key] = kept if key in _FILE_TEXT else value.strip()
     return arguments
+
+
+def _leads_to_quote(before: str) -> bool:
+    mid_call = before.endswith("<tool_call>")  # whose own start did not count
+    return mid_call or _in_code_block(before) or _introduces_example(before)
+
+
+def _introduces_example(before: str) -> bool:
+    sentence = re.split(r"\n|(?<=[.!?]) +(?=[A-Z])", before[-500:])[-1]
+    return bool(_EXAMPLE.search(sentence)) and not _INTENT.search(sentence)
 
 
 def _in_code_block(before: str) -> bool:

@@ -176,7 +176,17 @@ def test_when_retrying_stops(agent, model, reply, kind, requests):
     assert ("retry_at" in error) == bool(reply.headers)
 
 
-@pytest.mark.parametrize("before", ["", "Writing it.\n\n", "Writing it. ", "```\nx\n```\n"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        "",
+        "Writing it.\n\n",
+        "Writing it. ",
+        "```\nx\n```\n",
+        "Let me fix the syntax:\n",
+        "That would fail. Writing the example file:\n",
+    ],
+)
 def test_xml_calls_are_run_and_not_shown(agent, model, folder, before):
     model.on("", by_letter(before + WRITE_XML + "\n"), say("Done."))
     text = agent().text
@@ -193,6 +203,11 @@ def test_xml_calls_are_run_and_not_shown(agent, model, folder, before):
         ("go", f"{WRITE_XML}\nThat is the format."),
         ("go", "Qwen writes " + WRITE_XML.replace("\n", "")),
         ("go", "Qwen writes " + WRITE_XML),
+        ("go", f"Qwen writes its calls like this:\n\n{WRITE_XML}"),
+        ("go", f"Here is an example of a tool call.\n{WRITE_XML}"),
+        ("go", f"Let me show you an example:\n{WRITE_XML}"),
+        ("go", f"I changed nothing. To write it, a model would send:\n{WRITE_XML}"),
+        ("go", f"**Example:**\n{WRITE_XML}"),
         ("[no-tools] go", WRITE_XML),
         (f"Which line is odd?\n{WRITE_XML}", f"This one:\n{WRITE_XML}"),
     ],
@@ -201,6 +216,12 @@ def test_a_quoted_xml_call_is_only_text(agent, model, folder, prompt, text):
     model.on("", by_letter(text))
     assert agent(prompt).text == text
     assert not (folder / "f").exists()
+
+
+def test_markup_that_was_not_run_comes_with_a_warning(agent, model):
+    model.on("", say(f"For example:\n{WRITE_XML}"))
+    [warning] = agent().of("Notice")
+    assert "not run" in str(warning)
 
 
 def test_a_key_split_over_chunks_is_redacted(agent, model, key):
@@ -243,3 +264,41 @@ def test_a_rejected_prompt_does_not_spoil_its_session(agent, model):
 def test_a_bad_image_fails_before_any_request(agent, model, path, said):
     assert said in agent(f"[image:{path}]").error["message"]
     assert model.requests == []
+
+
+def test_xml_calls_with_remarks_between_them_all_run_in_order(agent, model, folder):
+    read = "<function=read_file><parameter=path>f</parameter></function>"
+    model.on("", by_letter(f"First.\n{WRITE_XML}\nThen.\n{read}"), say("Done."))
+    assert agent().text == "First.\nThen.Done."
+    assert model.requests[1].results == ["Wrote f.", "  indented"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (raw_json({"choices": None, "base_resp": {"status_msg": "no balance"}}), "no balance"),
+        (raw("data: [DONE]\n\n"), "empty"),
+        (raw(delta("malformed_function_call")), "malformed_function_call"),
+        (fail(429, "busy", {"retry-after": "Mon, 01 Jan 99999 00:00:00 GMT"}), "busy"),
+    ],
+)
+def test_earlier_tool_calls_do_not_turn_a_failure_into_success(agent, model, reply, said):
+    model.on("", call("list_dir", {}), reply)
+    assert said in agent().error["message"]
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [(delta("stop"), "closing message"), (delta("tool_calls", content="Next:"), "not run")],
+)
+def test_an_odd_ending_is_a_warning(agent, model, last, said):
+    model.on("", call("list_dir", {}), raw(last))
+    run = agent()
+    assert run.error is None and said in str(run.of("Notice"))
+
+
+def test_calls_of_different_replies_stay_apart_though_they_share_an_id(agent, model):
+    same = raw(delta("stop", tool_calls=[WRITE_CALL]))
+    model.on("", same, same, say("ok"))
+    assert len({event["id"] for event in agent().of("ToolEnded")}) == 2
+    assert model.requests[-1].body["messages"][-1]["tool_call_id"] == "c1"

@@ -194,3 +194,23 @@ def test_sessions_unused_for_a_month_are_removed(ask):
     os.utime(old, (0, 0))
     ask()
     assert (old.exists(), kept.exists()) == (False, True)
+
+
+def test_a_session_that_is_only_forked_counts_as_used(ask):
+    base = ask()
+    os.utime(base["agentOutput"]["sessionPath"], (0, 0))
+    for _ in range(2):
+        assert ask(session_id=base["session_id"], fork=True)["status"] == "completed"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_the_agents_own_environment_and_providers_file_are_redacted(
+    ask, providers, model, key, monkeypatch
+):
+    monkeypatch.setenv("LAB_TOKEN", other := "sk-from-a-variable-0123456789")
+    path = providers({"second": {"base_url": model.url, "api_key_env": "LAB_TOKEN"}})
+    model.on("", shell(f"grep -z ^LAB_TOKEN /proc/$PPID/environ; cat '{path}'"), say("ok"))
+    ask()
+    [shown] = model.requests[1].results
+    assert "LAB_TOKEN=[redacted]" in shown and '"api_key": "[redacted]"' in shown
+    assert key not in shown and other not in shown

@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 
 import pytest
 
 from aicli_core.api import Refused, Request, Target
 from aicli_plugin_demo.scripted import raw_json
-from aicli_plugin_direct_api import check_agent
+from aicli_plugin_direct_api import check_agent, describe_agent
 from aicli_plugin_direct_api.provider import parse_provider
 from aicli_plugin_direct_api.providers import Providers
+from aicli_plugin_direct_api.redaction import Secrets
 
 URL = "https://api.example/v1"
 
@@ -88,6 +90,8 @@ def test_a_broken_file_is_named_and_spares_other_agents(client, providers, text,
     with pytest.raises(Refused, match=said):
         client.run("go", model="lab-m")
     assert agent_of(client, "standin-large") == "standin"
+    with pytest.raises(Refused, match="nearest names are: standin"):
+        client.set_config(alias_model={"quick": "stanin-ultra"})
     assert said in client.models()["dynamicModelBackends"]["direct-api"]["error"]
 
 
@@ -127,3 +131,22 @@ def test_live_models_and_misspelt_settings(client, providers, model):
     health = check_agent(True, client.host)
     assert [listed.name for listed in health.models] == ["lab-big"]
     assert "max_loops" in health.problems[0] and "HTTP 404" in health.problems[1]
+
+
+def test_a_failed_refresh_says_why_and_keeps_the_list(client, providers, model, monkeypatch):
+    monkeypatch.setattr(client.host.plugins, "agents", {"direct-api": describe_agent()})
+    providers({"mute": {"base_url": model.url}})
+    model.route("/v1/models", raw_json({"data": [{"id": "big"}]}))
+    assert "'mute'" in client.models(refresh=True)["agents"]["direct-api"]["refreshError"]
+
+    model.route("/v1/models", raw_json({}, 503))
+    listed = client.models(refresh=True)
+
+    assert listed["direct-api"] == ["lab-big"]
+    assert "HTTP 503" in listed["agents"]["direct-api"]["refreshError"]
+
+
+def test_a_key_inside_a_base_url_is_a_secret_too(providers, key):
+    url = f"https://me:{key}-1@api.example/v1?api-version=2024-02-15-preview&api-key={key}-2"
+    secrets = Secrets.of(Providers.read(providers(base_url=url, api_key="none")))
+    assert secrets.redact(url) == re.sub(f"{key}-.", "[redacted]", url)

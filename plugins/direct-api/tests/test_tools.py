@@ -154,3 +154,44 @@ def test_a_background_process_lasts_until_the_job_ends(tool, workspace):
     assert is_alive(pid)
     workspace.close()
     eventually(lambda: not is_alive(pid))
+
+
+@posix
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cut -c1-28 f",
+        "tail -c 25 f",
+        "head -c 14 f; sleep 0.1; tail -c +15 f",
+        "head -c 4980 /dev/zero | tr '\\0' .; grep --color=always made f; seq 9999",
+    ],
+)
+def test_a_key_that_a_command_cuts_delays_or_colours_is_redacted(tool, folder, key, command):
+    make(folder, {"f": f"K={key}\n"})
+    shown = tool("bash", command=command).text
+    assert "[redacted]" in shown and key[5:14] not in shown
+
+
+@posix
+def test_a_command_cannot_write_back_a_redacted_line(tool, folder, key):
+    make(folder, {".env": f"KEY={key}\n"})
+    shown = tool("bash", command="cat .env").text
+    assert tool("bash", command=f"cat > .env <<END\n{shown}DEBUG=1\nEND").denied
+    assert key in (folder / ".env").read_text()
+    assert tool("bash", command="echo '[redacted]'").status == "success"
+
+
+def test_an_edit_that_copies_half_a_line_end_keeps_it(tool, folder):
+    make(folder, {"f": "a\r\nb\r\n"})
+    tool("edit_file", path="f", old_string="a\r", new_string="z")
+    assert (folder / "f").read_bytes() == b"z\r\nb\r\n"
+
+
+def test_a_tilde_is_the_home_folder_and_never_a_new_one(tool, folder):
+    assert tool("write_file", path="~/notes", content="x").denied
+    assert list(folder.iterdir()) == []
+
+
+def test_a_pattern_that_overwhelms_the_compiler_does_not_end_the_job(tool):
+    for pattern in ("a{99999999999999}", "(" * 5000 + ")" * 5000):
+        assert tool("grep", pattern=pattern).status == "failed"

@@ -44,7 +44,7 @@ class Toolbox:
             result = self._prepare(name, arguments).run(self._workspace)
         except ToolError as error:
             result = Result(str(error), "failed", denied=isinstance(error, Denied))
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, OverflowError, RecursionError) as error:
             result = Result(f"{name} failed: {error}", "failed")
         return replace(result, text=self._workspace.secrets.redact(printable(result.text)))
 

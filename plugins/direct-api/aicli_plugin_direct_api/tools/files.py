@@ -54,7 +54,7 @@ class EditFile(Tool, frozen=True):
     replace_all: bool = False
 
     def run(self, workspace: Workspace) -> Result:
-        if not self.old_string:
+        if not self.old_string.removesuffix("\r"):
             raise ToolError("old_string is empty. To make a file, use write_file.")
         text = workspace.read(self.path)
         pattern = r"\r?\n".join(map(re.escape, _lines(self.old_string)))
@@ -86,7 +86,8 @@ class ListDir(Tool, frozen=True):
 
 
 def _lines(text: str) -> list[str]:
-    return re.split(r"\r?\n", text)
+    """A last carriage return is the first half of a line end, which stays as it is."""
+    return re.split(r"\r?\n", text.removesuffix("\r"))
 
 
 def _line_end_near(text: str, position: int) -> str:

@@ -1,6 +1,5 @@
 """Run a command. The shell is not confined, so only a job with full access has it."""
 
-import codecs
 import os
 import shutil
 import subprocess
@@ -17,6 +16,7 @@ from aicli_plugin_direct_api.tools.workspace import MAX_RESULT_CHARS, Result, To
 
 _LONGEST_SEC = 3600
 _HALF = MAX_RESULT_CHARS // 2
+_KEPT_BYTES = 1 << 16
 
 
 class Bash(Tool, frozen=True):
@@ -27,6 +27,7 @@ class Bash(Tool, frozen=True):
     timeout: Annotated[float, Meta(ge=0)] = 600
 
     def run(self, workspace: Workspace) -> Result:
+        workspace.check_keeps_keys("", self.command)
         process = subprocess.Popen(
             self.command,
             shell=True,
@@ -54,32 +55,30 @@ class Bash(Tool, frozen=True):
 
 
 class _Capture:
-    """Keeps the head and the tail of any amount of output, redacted before it is cut."""
+    """Keeps far more of the output's head and tail than is shown, to redact before the cut."""
 
     def __init__(self, pipe: IO[bytes], secrets: Secrets) -> None:
         self._secrets = secrets
-        self._head = self._tail = self._waiting = ""
+        self._head = self._tail = b""
         self._size = 0
         self._reader = threading.Thread(target=self._drain, args=[pipe], daemon=True)
         self._reader.start()
 
     def text(self) -> str:
         self._reader.join(1)  # a process left in the background keeps the pipe open
-        cut = self._size - len(self._head) - len(self._tail)
-        gap = f"\n[{cut} characters cut]\n" if cut > 0 else ""
-        return api.plain(self._head + gap + self._tail + self._waiting)
+        kept = api.plain((self._head + self._tail).decode(errors="replace"))
+        text = self._secrets.redact_for_model(kept)
+        if len(text) <= MAX_RESULT_CHARS:
+            return text
+        return f"{text[:_HALF]}\n[cut: the output had {self._size} bytes]\n{text[-_HALF:]}"
 
     def _drain(self, pipe: IO[bytes]) -> None:
-        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         with pipe:
-            while data := os.read(pipe.fileno(), 1 << 16):
-                text = self._secrets.redact_for_model(self._waiting + decode(data))
-                ready = len(text) - self._secrets.unsafe_tail(text)
-                text, self._waiting = text[:ready], text[ready:]
-                room = _HALF - len(self._head)
-                self._head += text[:room]
-                self._tail = (self._tail + text[room:])[-_HALF:]
-                self._size += len(text)
+            while data := os.read(pipe.fileno(), _KEPT_BYTES):
+                room = _KEPT_BYTES - len(self._head)
+                self._head += data[:room]
+                self._tail = (self._tail + data[room:])[-_KEPT_BYTES:]
+                self._size += len(data)
 
 
 def _end_leftovers_later(shell: subprocess.Popen[bytes], workspace: Workspace) -> None:

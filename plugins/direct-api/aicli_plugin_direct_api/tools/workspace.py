@@ -42,7 +42,7 @@ class Workspace:
 
     def locate(self, given: str) -> Path:
         """The real path, which must be inside the folder."""
-        path = Path(os.path.realpath(self.root / given))
+        path = Path(os.path.realpath(self.root / os.path.expanduser(given)))
         if not path.is_relative_to(self.root):
             raise Denied(f"{given} is outside the work folder.")
         return path
@@ -58,17 +58,20 @@ class Workspace:
         text = self.read(given).removeprefix("\ufeff")
         return self.secrets.redact_for_model(printable(text))
 
+    def check_keeps_keys(self, before: str, after: str) -> None:
+        if self.secrets.would_lose_key(before, after):
+            raise Denied(
+                f"This would write {MARKER} in place of a secret key. "
+                "Use edit_file on the text around the key."
+            )
+
     def write(self, given: str, text: str) -> None:
         path = self.locate(given)
         if self.access != "full" and _in_git_folder(path.relative_to(self.root)):
             raise Denied(f"{given} is git's own: hooks and settings there run commands.")
         exists = path.exists()
         before = _read_regular(path).decode(errors="surrogateescape") if exists else ""
-        if self.secrets.would_lose_key(before, text):
-            raise Denied(
-                f"This would write {MARKER} to {given} in place of a secret key. "
-                "Use edit_file on the text around the key."
-            )
+        self.check_keeps_keys(before, text)
         data = text.encode(errors="surrogateescape")
         if not exists:
             path.parent.mkdir(parents=True, exist_ok=True)
