@@ -16,8 +16,7 @@ def check_agents(
 
     def check(agent: Agent) -> tuple[str, Health]:
         try:
-            probe = Probe(agent, timeout)
-            health = host.call_agent(agent.id, "check_agent", probe=probe, list_models=list_models)
+            health = Probe(agent, timeout).serve(host, "check_agent", list_models=list_models)
         except Refused as error:
             health = Health(problems=(str(error),))
         return agent.id, health or Health()

@@ -1,9 +1,12 @@
 """Ask an agent's CLI something quickly, outside any job: for `doctor`, `models` and `usage`."""
 
+import math
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -13,8 +16,10 @@ from aicli_core import system
 from aicli_core.agents import Agent
 from aicli_core.binaries import child_environment, program_of
 from aicli_core.errors import Refused
+from aicli_core.host import Host
 from aicli_core.text import json_line_reader, one_line, plain
 
+_TIDY_UP_SEC = 3
 _read_object = json_line_reader(dict[str, Any])
 
 
@@ -49,8 +54,36 @@ class Probe:
 
     def __init__(self, agent: Agent, timeout: float = 20) -> None:
         self.program = program_of(agent.binary)
-        self.timeout = timeout
-        self._agent = agent.id
+        self._agent, self._timeout = agent.id, timeout
+        self._ends = math.inf
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that the next command may take."""
+        return max(0, min(self._timeout, self._ends - time.monotonic()))
+
+    def serve(self, host: Host, hook: str, **arguments: object) -> Any:
+        """Call the agent's hook with this probe. All of it may take as long as two commands."""
+        allowed = 2 * self._timeout
+        self._ends = time.monotonic() + allowed
+        answer: Future[Any] = Future()
+
+        def call() -> None:
+            try:
+                answer.set_result(host.call_agent(self._agent, hook, probe=self, **arguments))
+            except BaseException as error:
+                answer.set_exception(error)
+
+        # Python code cannot be stopped. Unlike a pool's thread, this one will not delay the exit.
+        threading.Thread(target=call, daemon=True).start()
+        try:
+            return answer.result(allowed + _TIDY_UP_SEC)
+        except TimeoutError:
+            plugin = host.plugins.owner(self._agent)
+            raise Refused(
+                f"Plugin {plugin} gave no answer to {hook} in {allowed:g} s. "
+                f"Upgrade it, or turn it off with AI_CLI_DISABLE_PLUGINS={plugin}."
+            ) from None
 
     def environment(self, changes: Mapping[str, str | None] = {}) -> dict[str, str]:
         return child_environment(self.program[0], changes)
@@ -79,14 +112,12 @@ class Probe:
     ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
         from aicli_core.process_tree import kill_tree
 
-        argv = [*self.program, *arguments]
+        timeout = self.timeout
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
             tempfile.TemporaryFile() as stderr,
             suppress(BrokenPipeError),
-            system.start(
-                argv, folder, self.environment({**env, "PWD": folder}), stdin, stdout, stderr
-            ) as process,
+            self._start(arguments, folder, env, stdin, stdout, stderr) as process,
         ):
             expired = threading.Event()
 
@@ -94,7 +125,7 @@ class Probe:
                 expired.set()
                 kill_tree(process)
 
-            deadline = threading.Timer(self.timeout, expire)
+            deadline = threading.Timer(timeout, expire)
             deadline.daemon = True
             deadline.start()
             try:
@@ -105,8 +136,20 @@ class Probe:
                 if expired.is_set():
                     raise Refused(
                         f"`{self._agent} {' '.join(arguments)}` gave no answer in "
-                        f"{self.timeout:g} s. Run it in a terminal to see what it waits for."
+                        f"{timeout:.3g} s. Run it in a terminal to see what it waits for."
                     )
+
+    def _start(
+        self, arguments: tuple[str, ...], folder: str, env: Mapping[str, str | None], *streams: Any
+    ) -> subprocess.Popen[bytes]:
+        environment = self.environment({**env, "PWD": folder})
+        try:
+            return system.start([*self.program, *arguments], folder, environment, *streams)
+        except OSError as error:
+            raise Refused(
+                f"{self.program[0]} could not be started: {error.strerror}. "
+                "Reinstall it, and the interpreter that its first line names, if any."
+            ) from None
 
 
 def _text(file: IO[bytes]) -> str:

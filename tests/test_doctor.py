@@ -1,6 +1,7 @@
 """`doctor`, and finding agents."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -48,6 +49,28 @@ def test_a_cli_that_hangs_is_ended_and_reported(client, monkeypatch, home):
     monkeypatch.setenv("PROBED_SCRIPT", script)
     assert "gave no answer" in client.doctor()["metered"]["problems"][0]
     assert not any(is_alive(int(note.stem)) for note in home.glob("*.pid"))
+
+
+@pytest.mark.parametrize(
+    ("module", "command"), [("aicli_core.doctor", "doctor"), ("aicli_plugin_usage.quota", "usage")]
+)
+def test_a_hook_that_hangs_holds_up_neither_the_report_nor_the_exit(monkeypatch, module, command):
+    monkeypatch.setenv("PROBED_SCRIPT", "hang in the hook")
+    code = (
+        f"import runpy, aicli_core.probes as probes, {module} as asker\n"
+        "asker.PROBE_TIMEOUT_SEC = probes._TIDY_UP_SEC = 0.05\n"
+        "runpy.run_module('aicli_core', run_name='__main__')"
+    )
+    report = subprocess.check_output([sys.executable, "-c", code, command], text=True, timeout=100)
+    assert "Plugin metered gave no answer" in report
+
+
+@posix_only
+def test_a_cli_that_cannot_start_is_blamed_and_not_its_plugin(client, home, monkeypatch):
+    program(home / "meter", "#!/uninstalled/node\n")
+    monkeypatch.setenv("METER_CLI_NAME", str(home / "meter"))
+    [problem] = client.doctor()["metered"]["problems"]
+    assert problem.startswith(f"{home / 'meter'} could not be started")
 
 
 def test_a_missing_cli_comes_with_its_fix(client, monkeypatch):

@@ -1,6 +1,7 @@
 """Two agents with a CLI to probe. The CLI is Python, and PROBED_SCRIPT is what it does."""
 
 import os
+import threading
 
 import msgspec
 
@@ -33,6 +34,8 @@ class Probed:
         self.agent = agent
 
     def _arguments(self):
+        if os.environ["PROBED_SCRIPT"] == "hang in the hook":
+            threading.Event().wait()
         return "-S", "-c", PRELUDE + os.environ["PROBED_SCRIPT"], self.agent.id
 
     @hookimpl

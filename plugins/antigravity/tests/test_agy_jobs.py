@@ -106,8 +106,8 @@ def test_the_quota_is_read_without_spending_tokens(install, tmp_path, version, t
 
 
 def test_nothing_is_typed_into_a_sign_in_screen(install, tmp_path):
-    probe = install(OLD)
-    probe.timeout = 4
+    install(OLD)
+    probe = Probe(agy.AGENT, timeout=4)
     (tmp_path / "signed-out").touch()
     with pytest.raises(Refused, match="Run `agy` to sign in"):
         agy.query_usage(probe)

@@ -13,6 +13,7 @@ from aicli_core.api import Agent, Host, Probe, QuotaReport, Refused
 
 TTL_SEC = 120
 FAILURE_TTL_SEC = 30
+PROBE_TIMEOUT_SEC = 20
 LOCK_TIMEOUT_SEC = 45
 
 
@@ -71,7 +72,7 @@ def _shared_answer(
 ) -> tuple[Answer, bool]:
     """The answer, and whether it was cached. Whoever waits for the lock gets its holder's."""
     try:
-        probe = Probe(agent)
+        probe = Probe(agent, PROBE_TIMEOUT_SEC)
     except Refused as not_installed:
         return Answer("unavailable", str(not_installed)), False
     key = f"usage/quota/{agent.id}"
@@ -96,7 +97,7 @@ def _shared_answer(
 
 def _ask(host: Host, agent: Agent, probe: Probe) -> Answer:
     try:
-        report: QuotaReport | None = host.call_agent(agent.id, "query_usage", probe=probe)
+        report: QuotaReport | None = probe.serve(host, "query_usage")
     except Refused as error:
         return Answer("error", str(error))
     report = report or QuotaReport("none")
