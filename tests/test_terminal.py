@@ -1,6 +1,7 @@
 import runpy
 import subprocess
 import sys
+import time
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -140,13 +141,18 @@ def test_the_relay_ends_with_the_program_though_a_child_holds_the_terminal():
 
 
 @posix_only
-def test_the_relay_shows_a_line_that_never_ends():
-    code = "import time; print('Continue?', end='', flush=True); time.sleep(99)"
+def test_a_line_that_never_ends_is_shown_when_the_relay_is_stopped():
+    code = "import os, time; os.write(1, b'Ready\\nContinue?'); time.sleep(99)"
     with subprocess.Popen(relayed(code), stdout=subprocess.PIPE) as process:
-        try:
-            assert process.stdout.read(9) == b"Continue?"
-        finally:
-            process.terminate()
+        assert process.stdout.readline() == b"Ready\n"
+        time.sleep(1)  # for the rest of that write to arrive
+        process.terminate()
+        assert process.stdout.read() == b"Continue?"
+
+
+def test_a_status_that_stays_for_a_while_is_no_part_of_the_answer():
+    code = "import os, time; os.write(1, b'Thinking'); time.sleep(2.5); print('\\r\\x1b[KDone')"
+    assert relay(code).stdout.strip() == b"Done"
 
 
 def test_a_prompt_on_stdin_is_not_silently_lost_on_a_terminal():

@@ -8,7 +8,6 @@ from aicli_core.terminal import Terminal
 from aicli_core.terminal.transcript import Transcript
 
 _COLUMNS = 30_000  # ConPTY breaks a line at the width, and repeats a character there
-_QUIET_SEC = 2
 _CANNOT_START = 127
 
 # Programs, and ConPTY itself, ask where the cursor is and what the terminal is, and then wait.
@@ -31,12 +30,12 @@ def _relay(terminal: Terminal) -> None:
     transcript = Transcript()
     tail = ""
     try:
-        while (output := terminal.read(_QUIET_SEC)) is not None:
+        while (output := terminal.read(60)) is not None:
             for question in _QUESTION.finditer(tail + output):
                 if question.end() > len(tail):
                     terminal.write(_REPLIES[question[0][-1]])
             tail = (tail + output)[-3:]
-            _write(transcript.feed(output) if output else transcript.flush())
+            _write(transcript.feed(output))
     finally:
         _write(transcript.flush())
 

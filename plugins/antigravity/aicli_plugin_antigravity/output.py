@@ -67,9 +67,12 @@ class _Line(Struct):
 
 _read_json = json_line_reader(_Line)
 
+_STATUS = r"(?<![\w:./-]){}(?![\w/-]|\.\d)"  # not the line number in a crash's `main.go:429`
 _KINDS: dict[ErrorKind, str] = {
-    "rate_limit": r"RESOURCE_EXHAUSTED|\b429\b|(?i:quota (exceeded|exhausted|reached))",
-    "auth": r"UNAUTHENTICATED|\b401\b|(?i:not (logged|signed) in|authentication (required|failed))",
+    "rate_limit": _STATUS.format(429)
+    + r"|RESOURCE_EXHAUSTED|(?i:quota (exceeded|exhausted|reached))",
+    "auth": _STATUS.format(401)
+    + r"|UNAUTHENTICATED|(?i:not (logged|signed) in|authentication (required|failed))",
 }
 
 

@@ -65,7 +65,12 @@ def test_usage_is_unknown_after_turns_that_were_not_recorded():
 
 @pytest.mark.parametrize(
     ("reason", "kind"),
-    [("RESOURCE_EXHAUSTED (429)", "rate_limit"), ("Not signed in", "auth"), ("Oops", "agent")],
+    [
+        ("RESOURCE_EXHAUSTED (429)", "rate_limit"),
+        ("Not signed in", "auth"),
+        ("HTTP 401.", "auth"),
+        ("panic at main.go:429 in /tmp/401/a", "agent"),
+    ],
 )
 def test_a_failure_keeps_its_reason_and_the_partial_answer(reason, kind):
     result = line("result", status="ERROR", error=reason, response="", conversation_id="")
