@@ -37,9 +37,10 @@ def test_three_jobs_fix_one_file_whatever_the_users_settings(scratch, home, conf
 
 def test_without_worktrees_it_says_so_and_still_leaves_nothing_behind(scratch, monkeypatch):
     monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "worktree")
-    done = ai_cli("demo")
-    assert "Worktrees need the worktree plugin" in done.stdout
-    assert "3 of 3 tests pass" in done.stdout
+    done = ai_cli("demo", "--json")
+    assert "Worktrees need the worktree plugin" in done.stderr
+    assert done.json["tests"] == {"total": 3, "passedBefore": 0, "passed": 3}
+    assert [result["status"] for result in done.json["results"]] == ["completed"] * 3
     assert list(scratch.iterdir()) == []
 
 
