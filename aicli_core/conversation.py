@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from aicli_core import joblog
 from aicli_core.agents import Agent
+from aicli_core.errors import Refused
 from aicli_core.events import ToolEnded, Usage, tool_summary
 from aicli_core.host import Host
 from aicli_core.jobs import Job, Session, Target
@@ -50,6 +51,8 @@ def plan_turn(host: Host, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -
     target = retry.target or job.target
     agent = host.agents[target.agent]
     prompt = host.prompt(job) if retry.prompt is None else retry.prompt
+    if not prompt:
+        raise Refused(f"The prompt is gone from {host.files(job.pid).folder}. Run the job again.")
     last = job.attempts[-1] if job.attempts else None
     quotes = [*job_quotes, *retry.quotes]
     warning = None

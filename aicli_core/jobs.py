@@ -101,6 +101,7 @@ class Job(Record, frozen=True):
     waits_for: tuple[int, ...] = ()
     max_concurrent: int = 1
     max_log_bytes: int = 0
+    takeovers: int = 0  # how many successors have replaced a dead supervisor
 
     plugins: dict[str, str] = {}  # name to module, of those that its supervisor loads
     result: dict[str, Any] = {}

@@ -1,12 +1,13 @@
 """Load plugins and call their hooks. One that breaks is set aside; the others go on."""
 
 import os
+import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import reduce
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import pluggy
 
@@ -94,6 +95,10 @@ class Plugins:
         except Refused:
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, sqlite3.Error) and "host" in impl.argnames:  # not its fault
+                from aicli_core.operations import explain
+
+                raise explain(error, cast(Any, arguments["host"]).store.path) from error
             raise Refused(
                 f"Plugin {name} failed in {hook}: {describe(error)}. "
                 f"Upgrade it, or turn it off with AI_CLI_DISABLE_PLUGINS={name}."

@@ -95,6 +95,9 @@ def _result(
     }
     message = joblog.read_answer(files, job, offset, limit)
     more = attempt is not None and len(message) == limit and offset + limit < attempt.answer_chars
+    warnings = list(job.warnings)
+    if attempt and len(message) != limit and offset + len(message) < attempt.answer_chars:
+        warnings.append(f"Some of the answer is missing: {files.answer} is damaged or gone.")
     duration = job.started and round((job.ended or time.time()) - job.started, 2)
     optional = {
         "name": job.request.name,
@@ -105,7 +108,7 @@ def _result(
         "error": job.error and _error(job.error),
         "usage": tokens(job.usage) or None,
         "durationSec": duration,
-        "warnings": list(job.warnings) or None,
+        "warnings": warnings or None,
         "attempts": _attempts(job) if len(job.attempts) > 1 else None,
         "timedOut": True if timed_out and job.ended is None else None,
     }

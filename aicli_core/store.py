@@ -12,7 +12,7 @@ import msgspec
 
 from aicli_core.errors import Failure, Refused
 from aicli_core.files import open_private
-from aicli_core.jobs import Job, Request, Session, Target
+from aicli_core.jobs import Job, Request, Session, Status, Target
 
 FIRST_PID = 5_000_001  # above every pid that Linux or macOS can give
 BUSY_TIMEOUT_SEC = 15
@@ -40,6 +40,7 @@ MIGRATIONS = (
 )
 
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
+_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 class _Connection(sqlite3.Connection):
@@ -74,8 +75,8 @@ class Store:
         return [row[0] for row in self._db.execute(query, values)]
 
     def _jobs(self, condition: str, *values: object) -> list[Job]:
-        rows = self._db.execute(f"SELECT pid, ended, record FROM jobs WHERE {condition}", values)
-        return [_decode_job(*row) for row in rows]
+        query = f"SELECT pid, status, ended, CAST(record AS BLOB) FROM jobs WHERE {condition}"
+        return [_decode_job(*row) for row in self._db.execute(query, values)]
 
     def next_pid(self) -> int:
         used = self._column("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
@@ -151,8 +152,11 @@ class Store:
                 self._db.execute(query, (_json_list(unread),))
 
     def session(self, session_id: str) -> Session | None:
-        records = self._column("SELECT record FROM sessions WHERE id = ?", session_id)
-        return msgspec.json.decode(records[0], type=Session) if records else None
+        records = self._column("SELECT CAST(record AS BLOB) FROM sessions WHERE id = ?", session_id)
+        try:
+            return msgspec.json.decode(records[0], type=Session) if records else None
+        except _DAMAGE:  # taken as unrecorded, it would lose its agent and its access level
+            raise Refused(f"Session {session_id}'s record is damaged. Start a new one.") from None
 
     def save_session(self, session: Session) -> None:
         row = (session.id, time.time(), _encode(session))
@@ -166,8 +170,11 @@ class Store:
         self._db.execute("DELETE FROM sessions WHERE used < ?", (cutoff,))
 
     def load_shared(self, key: str) -> Any:
-        values = self._column("SELECT value FROM shared WHERE key = ?", key)
-        return msgspec.json.decode(values[0]) if values else None
+        values = self._column("SELECT CAST(value AS BLOB) FROM shared WHERE key = ?", key)
+        try:
+            return msgspec.json.decode(values[0]) if values else None
+        except _DAMAGE:  # or a plugin that reads it for every job would refuse them all
+            return None
 
     def save_shared(self, key: str, value: object) -> None:
         if value is None:
@@ -183,13 +190,15 @@ def _json_list(pids: Iterable[int]) -> str:
     return str(list(pids))
 
 
-def _decode_job(pid: int, ended: float | None, record: bytes) -> Job:
+def _decode_job(pid: int, status: Status, ended: float | None, record: bytes) -> Job:
     try:
         return msgspec.json.decode(record, type=Job)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:  # it must not hide the other jobs
-        failure = Failure("lost", f"The job's record is damaged: {error}")
-        request = Request("", Target("unknown"))
-        return Job(pid, request, "", ended or 0, status="failed", ended=ended, error=failure)
+    except _DAMAGE as error:  # it must not hide the other jobs
+        problem = f"The job's record is damaged: {error}"
+    request = Request("", Target("unknown"))
+    if ended is None:  # its supervisor has the last word; waiting for itself, it never starts
+        return Job(pid, request, "", time.time(), status, warnings=(problem,), waits_for=(pid,))
+    return Job(pid, request, "", ended, "failed", ended=ended, error=Failure("lost", problem))
 
 
 def _connect(path: Path) -> sqlite3.Connection:

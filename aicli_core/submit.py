@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -73,11 +73,10 @@ def submit(host: Host, order: Order, inside: Mark | None) -> Job:
 
 def existing_folder(given: str) -> str:
     folder = os.path.expanduser(given)
-    if not os.path.isdir(folder):
-        raise Refused(
-            f"The work folder {given!r} does not exist or is no folder. Give its full path."
-        )
-    return os.path.realpath(folder)
+    with suppress(FileNotFoundError):  # the current folder may have been deleted
+        if os.path.isdir(folder):
+            return os.path.realpath(folder)
+    raise Refused(f"The work folder {given!r} does not exist or is no folder. Give its full path.")
 
 
 def _prompt(order: Order, folder: str) -> str:
@@ -184,18 +183,19 @@ def _start(
     system_prompt: str | None,
     inside: Mark | None,
 ) -> Job:
-    with ExitStack() as stack:
+    with ExitStack() as undo, ExitStack() as stack:
         with host.transaction():
             job = _placed(host, config, job, inside)
             veto = _breaker_veto(host, job, prompt)
             if veto is None:
-                _make_folder(host, job, prompt, system_prompt)
+                _make_folder(host, job, prompt, system_prompt, undo)
                 lease = supervision.take_lease(host, job.pid)
                 assert lease, "a new pid's lease is free"
                 stack.enter_context(closing(lease))
                 host.store.add(job)
                 if job.request.session_id:
                     host.store.touch_session(job.request.session_id)
+        undo.pop_all()
         if veto is not None:  # raised only now, so that what the breaker recorded is kept
             raise Refused(veto)
         assert lease
@@ -250,10 +250,19 @@ def _breaker_veto(host: Host, job: Job, prompt: str) -> str | None:
     return " ".join(filter(None, vetoes)) or None
 
 
-def _make_folder(host: Host, job: Job, prompt: str, system_prompt: str | None) -> None:
+def _remove_folder(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _make_folder(
+    host: Host, job: Job, prompt: str, system_prompt: str | None, undo: ExitStack
+) -> None:
     files = host.files(job.pid)
     files.folder.parent.mkdir(mode=0o700, exist_ok=True)
     files.folder.mkdir(mode=0o700)
+    undo.callback(_remove_folder, files.folder)
     write_private(files.prompt, prompt.encode())
     if system_prompt:
         write_private(files.system_prompt, system_prompt.encode())

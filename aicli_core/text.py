@@ -10,6 +10,7 @@ import msgspec
 
 T = TypeVar("T")
 
+_LATEST_TIME = 32_503_680_000  # the year 3000, which every system can format
 _ESCAPES = (
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # CSI
     r"|\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?"  # OSC and other strings
@@ -43,6 +44,7 @@ def fits_in_argument(text: str) -> bool:
 
 
 def iso_time(epoch: float) -> str:
+    epoch = min(max(epoch, 0), _LATEST_TIME)  # an agent may give any number as a time
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(epoch)) + f".{int(epoch % 1 * 1000):03}Z"
 
 

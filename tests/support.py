@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import psutil
+
+from aicli_core.supervision import take_lease
 
 AI_CLI = [sys.executable, "-P", "-m", "aicli_core"]
 
@@ -79,3 +81,12 @@ def supervisors(client, pid):
         if "aicli_core.supervisor" in (process.info["cmdline"] or ())
         and process.info["cmdline"][-1] == str(pid)
     ]
+
+
+def kill_supervisor(client, pid):
+    """A scan can miss a supervisor that is just starting, so its lease says when it is dead."""
+    while not (lease := take_lease(client.host, pid)):
+        for process in supervisors(client, pid):
+            with suppress(psutil.Error):
+                process.kill()
+    lease.close()

@@ -3,23 +3,19 @@
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
 from aicli_core.jobs import ProcessId
-from tests.support import answer, eventually, is_alive, supervisors
+from tests import support
+from tests.support import answer, eventually, is_alive
 
 
 @pytest.fixture
 def kill_supervisor(client):
-    def kill(pid):
-        while found := supervisors(client, pid):
-            for process in found:
-                if is_alive(process.pid):
-                    process.kill()
-
-    return kill
+    return partial(support.kill_supervisor, client)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Start one attempt's agent, and watch it to its end."""
 
-import os
 import time
 from contextlib import closing
 
@@ -14,10 +13,10 @@ from aicli_core.errors import Failure, Refused
 from aicli_core.files import read_tail, size_of, write_private
 from aicli_core.jobs import Attempt, Reading
 from aicli_core.supervision import job_environment
-from aicli_core.supervisor.child import Child, Orphan
+from aicli_core.supervisor.child import Child, Orphan, require_folder
 from aicli_core.supervisor.custody import Custody, Stopped, pauses
 from aicli_core.supervisor.recorder import Recorder
-from aicli_core.supervisor.verdict import STDERR_BYTES, judge
+from aicli_core.supervisor.verdict import LOG_DAMAGED, STDERR_BYTES, judge
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
@@ -25,8 +24,7 @@ SAVE_INTERVAL_SEC = 0.1
 
 def start_attempt(custody: Custody, turn: Turn) -> Child:
     host, job, files = custody.host, custody.job, custody.files
-    if not os.path.isdir(job.workdir):
-        raise Refused(f"The folder {job.workdir} no longer exists. Restore it and run again.")
+    require_folder(job.workdir)
     system_prompt = files.system_prompt.read_bytes() if job.request.has_system_prompt else None
     launch = Launch(
         program=program_of(host.agents[turn.target.agent].binary),
@@ -59,7 +57,7 @@ def start_attempt(custody: Custody, turn: Turn) -> Child:
     )
     # Saved first, so that a successor reads the output of an agent whose pid was never saved.
     custody.change(attempts=(*job.attempts, attempt), last_activity="starting")
-    custody.save()
+    custody.insist_on_saving()
     relay = system.python_command("aicli_core.terminal") if command.terminal else []
     env = {**command.env, **job_environment(host, job)}
     cwd = command.cwd or job.workdir
@@ -88,6 +86,8 @@ def watch_attempt(custody: Custody, child: Orphan) -> None:
         recorder.read_to_end()
         if not (stopped or recorder.outcome) and child.may_have_been_killed:
             custody.stop_processes(child)  # it had no chance to end its shell commands
+        if not custody.files.stdout.exists() or size_of(custody.files.stdout) < recorder.position:
+            stopped = stopped or LOG_DAMAGED
         stderr = read_tail(custody.files.stderr, STDERR_BYTES, recorder.attempt.stderr_start)
         if not (stopped or lingered or child.exit_code is None):
             ending = {"exit_code": child.exit_code, "stderr": stderr, "state": recorder.state}
@@ -98,7 +98,7 @@ def watch_attempt(custody: Custody, child: Orphan) -> None:
     custody.change_attempt(error=error)
     if lingered and not error:
         custody.warn(f"{agent} kept running after it had reported success, and was ended.")
-    custody.save(lambda: record_session(host, custody.job))
+    custody.insist_on_saving(lambda: record_session(host, custody.job))
     if stopped:
         raise Stopped(stopped)
 

@@ -4,7 +4,7 @@ from aicli_core import system
 from aicli_core.errors import Failure
 from aicli_core.files import read_tail, size_of, write_private
 from aicli_core.supervision import job_environment
-from aicli_core.supervisor.child import Child
+from aicli_core.supervisor.child import Child, require_folder
 from aicli_core.supervisor.custody import Custody, Stopped, pauses
 from aicli_core.text import one_line
 from aicli_core.updates import Check
@@ -15,6 +15,7 @@ OUTPUT_BYTES = 4000
 def run_check(custody: Custody, check: Check) -> Failure | None:
     files, log = custody.files, custody.files.check_output
     custody.check_not_stopped()
+    require_folder(custody.job.workdir)
     custody.change(last_activity=one_line(f"{check.key}: {check.command}", 120))
     custody.save()
     write_private(files.stdin, b"")

@@ -1,5 +1,6 @@
 """The process that a supervisor is watching: its own child, or one left by a dead supervisor."""
 
+import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -7,8 +8,14 @@ from pathlib import Path
 
 from aicli_core import system
 from aicli_core.binaries import child_environment
+from aicli_core.errors import Refused
 from aicli_core.files import open_private
 from aicli_core.jobs import ProcessId
+
+
+def require_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        raise Refused(f"The folder {path} no longer exists. Restore it and run again.")
 
 
 class Orphan:

@@ -53,8 +53,20 @@ class Custody:
         self.change(warnings=add_warnings(self.job.warnings, [text]))
 
     def save(self, also: Callable[[], None] = lambda: None) -> None:
-        """A busy or full store only delays progress: the final save insists."""
-        with suppress(sqlite3.OperationalError), self.host.store.transaction():
+        """For progress, which a busy or full store only delays."""
+        with suppress(sqlite3.OperationalError):
+            self._save(also)
+
+    def insist_on_saving(self, also: Callable[[], None] = lambda: None) -> None:
+        """For what only this process knows: wait out a full disk or a busy store."""
+        while self.host.store.path.exists():
+            with suppress(sqlite3.OperationalError):
+                return self._save(also)
+            time.sleep(1)
+        return None
+
+    def _save(self, also: Callable[[], None]) -> None:
+        with self.host.store.transaction():
             self.host.store.save(self.job)
             also()
 
@@ -92,7 +104,7 @@ class Custody:
 
     def stop_everything(self, child: Orphan | None = None) -> None:
         """End every process of the job, and have the jobs that it started do the same."""
-        with suppress(sqlite3.OperationalError):
+        with suppress(sqlite3.Error):
             self.host.store.ask_to_stop(self.job.pid)
         self.stop_processes(child)
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sqlite3
 import sys
 import time
 from contextlib import suppress
@@ -11,7 +10,9 @@ from aicli_core import conversation, scheduling, supervision, system
 from aicli_core.conversation import Turn
 from aicli_core.discovery import Installed
 from aicli_core.errors import Failure, Refused, describe
+from aicli_core.files import open_private
 from aicli_core.host import Host
+from aicli_core.jobs import Job
 from aicli_core.plugins import Plugins
 from aicli_core.supervisor.attempt import start_attempt, watch_attempt
 from aicli_core.supervisor.child import Orphan
@@ -20,6 +21,7 @@ from aicli_core.supervisor.verdict import LOST
 from aicli_core.updates import Check, Quote, Retry
 
 MAX_ATTEMPTS = 32
+MAX_TAKEOVERS = 5
 RECOVERY_INTERVAL_SEC = 1
 
 
@@ -30,7 +32,9 @@ def supervise(pid: int, *, successor: bool) -> None:
         return
     custody = Custody(host, job)
     signal.signal(signal.SIGTERM, lambda *_: setattr(custody, "signalled", True))
-    host.plugins = Plugins(Installed(name, module) for name, module in job.plugins.items())
+    if successor:
+        _count_takeover(custody)
+    host.plugins = Plugins(Installed(*plugin) for plugin in custody.job.plugins.items())
     try:
         error = _take_over(custody) if successor else _conduct(custody)
     except Stopped as stopped:
@@ -57,26 +61,39 @@ def _conduct(custody: Custody) -> Failure | None:
     return Failure("limit", f"Plugins asked for more than {MAX_ATTEMPTS} attempts.")
 
 
+def _count_takeover(custody: Custody) -> None:
+    """A plugin that crashes every supervisor must not keep its job from ending."""
+    custody.change(takeovers=custody.job.takeovers + 1)
+    custody.save()
+    if custody.job.takeovers > MAX_TAKEOVERS:
+        custody.change(plugins={})
+
+
 def _take_over(custody: Custody) -> Failure | None:
     """A successor has not the job's environment, so it starts nothing."""
-    attempts = custody.job.attempts
-    if attempts and attempts[-1].ended is None:
+    attempts, plugins = custody.job.attempts, custody.host.plugins
+    if attempts and attempts[-1].ended is None and custody.job.target.agent in plugins.agents:
+        if attempts[-1].process is None:  # the agent was being started, and cannot be watched
+            custody.stop_everything()
+            open_private(custody.files.stdout, "ab").close()
         watch_attempt(custody, Orphan(attempts[-1].process))
     attempt = custody.job.attempts[-1] if attempts else None
-    if attempt and attempt.error and attempt.process:
+    if attempt and attempt.error:
+        if custody.host.store.is_stopping(custody.job.pid):  # a kill may be half done
+            custody.stop_everything()
         return attempt.error
-    if attempt and not attempt.error:
+    if attempt and attempt.ended and plugins.agents and not plugins.errors:  # none may be skipped
         verdict = _review(custody)
         if isinstance(verdict, Failure):
             return verdict
         if not verdict:
             return None
-    custody.stop_everything()  # an agent or a check that nobody is watching
+    custody.stop_everything(Orphan(attempt.process if attempt else None))  # nobody is watching
     return LOST
 
 
 def _wait_in_queue(custody: Custody) -> None:
-    host, pid = custody.host, custody.job.pid
+    host, pid = custody.host, _intact(custody.job).pid
     pause, recovered_at = pauses(), 0.0
     while custody.job.status == "queued":
         custody.check_not_stopped()
@@ -88,8 +105,13 @@ def _wait_in_queue(custody: Custody) -> None:
             supervision.recover(host, in_the_way.intersection(host.store.unfinished_pids()) - {pid})
             recovered_at = time.monotonic()
         time.sleep(next(pause))
-        if host.store.statuses([pid]).get(pid) != "queued":
-            custody.job = host.job(pid) or custody.job
+        custody.job = _intact(host.job(pid))
+
+
+def _intact(job: Job | None) -> Job:
+    if job is None or not job.workdir:  # the store's stand-in for a damaged record has none
+        raise Stopped(Failure("lost", "Not started: its record was damaged. Run it again."))
+    return job
 
 
 def _prepare(custody: Custody) -> list[Quote]:
@@ -166,19 +188,6 @@ def _finish(custody: Custody, error: Failure | None) -> None:
             custody.ask(plugin, "finish_job")
         except Exception as trouble:
             custody.warn(describe(trouble))
-    while not _publish(custody):
-        time.sleep(1)
+    custody.insist_on_saving(lambda: scheduling.admit(host.store))
     with suppress(OSError):
         os.unlink(supervision.lease_path(host, custody.job.pid))
-
-
-def _publish(custody: Custody) -> bool:
-    """Only this process knows the outcome, so it waits out a full disk or a busy store."""
-    store = custody.host.store
-    try:
-        with store.transaction():
-            store.save(custody.job)
-            scheduling.admit(store)
-    except sqlite3.OperationalError:
-        return not store.path.exists()
-    return True

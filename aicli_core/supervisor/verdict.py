@@ -9,6 +9,11 @@ LOST = Failure(
     "The job's supervisor died, so its outcome is unknown. Its output so far is kept. "
     "Check its folder, then resume its session or run it again.",
 )
+LOG_DAMAGED = Failure(
+    "lost",
+    "The job's log was deleted or cut while it ran, so its outcome is unknown. "
+    "Check its work folder, then resume its session or run it again.",
+)
 
 
 def judge(attempt: Attempt, stderr: str, *, lingered: bool = False) -> Failure | None:

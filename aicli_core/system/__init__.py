@@ -1,5 +1,6 @@
 """The platform layer: everything that differs between POSIX and Windows."""
 
+import os
 import sys
 
 if sys.platform == "win32":
@@ -24,4 +25,11 @@ wait_for_exit = _platform.wait_for_exit
 
 def python_command(module: str) -> list[str]:
     """Run a module with this Python. `-P` keeps the working folder off the import path."""
-    return [sys.executable, "-P", "-m", module]
+    folders = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    absolute = [folder for folder in folders if os.path.isabs(folder)]
+    if absolute == folders:
+        return [sys.executable, "-P", "-m", module]
+    # A `.` or a stray separator in PYTHONPATH would put it back. The job's own tools may need that.
+    run = f"runpy.run_module({module!r}, run_name='__main__', alter_sys=True)"
+    code = f"import runpy, sys; sys.path[:0] = {absolute!a}; {run}"
+    return [sys.executable, "-P", "-E", "-c", code]

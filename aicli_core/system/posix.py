@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -87,6 +88,7 @@ def detach() -> None:
     """Leave the starter's process tree, which some MCP clients kill as they exit."""
     if os.fork():
         os._exit(0)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a starter that ignores it would hide exit codes
 
 
 def wait_for_exit(process: Popen[bytes]) -> int:
