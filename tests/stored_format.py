@@ -1,0 +1,19 @@
+"""The fields of everything that is stored, as the stored JSON names them."""
+
+import msgspec
+
+from aicli_core.events import Event
+from aicli_core.jobs import Job, Session
+from aicli_core.nesting import Mark
+
+
+def stored_fields() -> dict[str, str]:
+    """`Struct.field`, with "required" or its default. Defaults are not stored, so they count."""
+    _, structs = msgspec.json.schema_components([Job, Session, Event, Mark])
+    return {
+        f"{name}.{field}": "required"
+        if field in struct["required"]
+        else f"default {msgspec.json.encode(schema.get('default')).decode()}"
+        for name, struct in structs.items()
+        for field, schema in struct["properties"].items()
+    }
