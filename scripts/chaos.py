@@ -1,0 +1,386 @@
+"""Run many jobs from several clients while killing processes at random, then audit the jobs.
+
+    python scripts/chaos.py --seed 1
+    python scripts/chaos.py --jobs 100 --sabotage assume-success   # must report violations
+
+The seed fixes the jobs and the choice of blows; the scheduler decides where the blows land. Only
+its own clients and the processes of its own scratch state folder are signalled. POSIX only.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from aicli_core.api import Client, Job, Message
+from aicli_core.nesting import VARIABLE, Mark
+
+STANDIN = Path(__file__).resolve().parent.parent / "tests" / "standin"
+MAX_CONCURRENT = 8
+JOBS_IN_FLIGHT = 2  # for each client, so that about half of all jobs are queued
+JOBS_PER_BLOW = 3
+BLOWS = {"client": 25, "supervisor": 30, "newest": 15, "agent": 20, "job": 9, "everything": 1}
+ENDINGS = {"succeed": 76, "fail": 8, "crash": 4, "hang": 12}
+
+# Each breaks the engine in one way, to show that the audit notices.
+SABOTAGE = {
+    "assume-success": "attempt.judge = lambda *_, **__: None",
+    "run-again": "lifecycle._take_over = lifecycle._conduct",
+    "no-recovery": "supervision.recover = lambda *_: None",
+    "drop-output": "attempt.Recorder.read_to_end = lambda _: None",
+    "spare-children": "attempt.Custody.stop_processes = attempt.Custody.stop_group",
+    "ignore-queue": "scheduling.startable = lambda _, all: (j for j in all if not j.started)",
+}
+SABOTEUR = """
+from aicli_core import scheduling, supervision
+from aicli_core.supervisor import attempt, lifecycle
+"""
+
+# The agent keeps a ledger of its own, which the engine never sees.
+AGENT = """
+ledger = open(name, "a", buffering=1)
+print("started", file=ledger)
+if ending == "hang":
+    stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(3600)"
+    spawn(stubborn, start_new_session=True)
+for step in range(steps):
+    say(f"{name} says {step} \\u8a9e")
+    print("said", file=ledger)
+    time.sleep(pause)
+if ending == "hang":
+    time.sleep(3600)
+if ending == "crash":
+    os._exit(3)
+if ending == "fail":
+    fail()
+print("finished", file=ledger)
+"""
+
+
+@dataclass
+class Plan:
+    name: str
+    ending: str
+    steps: int
+    pause: float
+    kill_after: float | None
+    verify: bool
+    follows: bool  # runs after the same client's previous job
+
+    @classmethod
+    def draw(cls, seed: int, index: int) -> "Plan":
+        dice = random.Random(f"{seed} {index}")
+        [ending] = dice.choices(list(ENDINGS), list(ENDINGS.values()))
+        killed = ending == "hang" or dice.random() < 0.05
+        return cls(
+            f"job-{index}",
+            ending,
+            steps=dice.randint(1, 6),
+            pause=dice.uniform(0, 0.2),
+            kill_after=dice.uniform(0, 3) if killed else None,
+            verify=dice.random() < 0.15,
+            follows=dice.random() < 0.2,
+        )
+
+    @property
+    def prompt(self) -> str:
+        values = (self.name, self.ending, self.steps, self.pause)
+        return f"name, ending, steps, pause = {values!r}{AGENT}"
+
+
+def note(root: Path, journal: str, *entry: object) -> None:
+    with (root / journal).open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def notes(root: Path, journal: str) -> list[Any]:
+    return [json.loads(line) for line in lines_of(root / journal)]
+
+
+def lines_of(path: Path) -> list[str]:
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def job_processes(root: Path) -> Iterator[tuple[int, str, psutil.Process]]:
+    """The job, the role and the process of everything that this run's jobs have alive."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            mark = Mark.parse(process.environ().get(VARIABLE))
+            if mark and mark.state_dir == str(root / "state"):
+                command = " ".join(process.cmdline())
+                role = "agent" if "standin_agent" in command else "child"
+                yield mark.pid, "supervisor" if ".supervisor" in command else role, process
+
+
+def be_client(root: Path, plans: list[Plan], like_a_server: bool) -> None:
+    """Run these jobs. A replacement for a killed client goes on from what the store has."""
+    client = Client()
+    if like_a_server and sys.platform == "linux":
+        from aicli_core.supervisor.nursery import Nursery
+
+        client.host.fork_supervisor = Nursery().start
+    in_flight: list[int] = []
+    previous: list[int] = []
+
+    def collect(most: int) -> None:
+        while len(in_flight) > most:
+            for result in client.wait(in_flight, mode="any", timeout=0):
+                if result["status"] in ("completed", "failed"):
+                    note(root, "seen", result["pid"], outcome_of(result))
+                    in_flight.remove(result["pid"])
+
+    for plan in plans:
+        if stored := client.host.store.pids_named(plan.name):
+            [pid] = stored
+            if client.find(pid).ended:
+                continue
+        else:
+            pid = client.run(
+                plan.prompt,
+                work_folder=root / "work",
+                model="standin",
+                name=plan.name,
+                after=previous if plan.follows else [],
+                verify=f"sleep 0.1; echo verified >> {plan.name}" if plan.verify else None,
+            )["pid"]
+            note(root, "accepted", plan.name, pid)
+        in_flight.append(pid)
+        previous = [pid]
+        if plan.kill_after is not None:
+            client.await_jobs([pid], plan.kill_after)
+            reply = client.kill_process(pid)
+            left = [role for job, role, _ in job_processes(root) if job == pid]
+            note(root, "killed", pid, reply["status"], set(left) <= {"supervisor"})
+        collect(JOBS_IN_FLIGHT - 1)
+    collect(0)
+
+
+def outcome_of(result: Any) -> str:
+    return str(result["error"]["kind"] if "error" in result else result["status"])
+
+
+class Storm:
+    """Keeps the clients going, and deals the blows."""
+
+    def __init__(self, root: Path, arguments: argparse.Namespace) -> None:
+        self.root = root
+        self.arguments = arguments
+        self.dice = random.Random(arguments.seed)
+        self.clients = {number: self._start(number) for number in range(arguments.clients)}
+        self.victims: Counter[str] = Counter()
+        self.hit: set[int] = set()
+
+    def _start(self, number: int) -> subprocess.Popen[bytes]:
+        role = ["--client", str(number), "--root", str(self.root)]
+        return subprocess.Popen([sys.executable, __file__, *sys.argv[1:], *role])
+
+    def rage(self) -> Iterator[str]:
+        """Blows are paced by progress, so a slow machine gets as many as a quick one."""
+        blows, progress, progressed_at = 0, 0, time.monotonic()
+        while self.clients:
+            time.sleep(self.dice.uniform(0.01, 0.15))
+            if (accepted := len(lines_of(self.root / "accepted"))) > progress:
+                progress, progressed_at = accepted, time.monotonic()
+            if time.monotonic() - progressed_at > self.arguments.patience:
+                yield f"stuck: no client got further in {self.arguments.patience} s"
+                return
+            if blows * JOBS_PER_BLOW < progress:
+                blows += self._strike(*self.dice.choices(list(BLOWS), list(BLOWS.values())))
+            for number, client in list(self.clients.items()):
+                if client.poll() == -9:
+                    self.clients[number] = self._start(number)
+                elif client.returncode is not None:
+                    del self.clients[number]
+                    if client.returncode:
+                        yield f"client error: client {number} exited with {client.returncode}"
+
+    def _strike(self, blow: str) -> bool:
+        before = self.victims.total()
+        alive = [] if blow == "client" else list(job_processes(self.root))
+        targets = [entry for entry in alive if entry[1] != "child"]
+        if blow in ("supervisor", "agent"):
+            targets = self._one([entry for entry in targets if entry[1] == blow])
+        elif blow == "newest":  # most of the narrow windows are at a job's start
+            targets = sorted(targets, key=lambda entry: entry[2].pid)[-1:]
+        elif blow == "job":
+            chosen = self._one([job for job, role, _ in targets if role == "agent"])
+            targets = [entry for entry in targets if entry[0] in chosen]
+        for job, role, process in targets:
+            with suppress(psutil.Error):
+                process.kill()
+                self.victims[role] += 1
+                self.hit.add(job)
+        if blow in ("client", "everything"):
+            clients = list(self.clients.values())
+            for client in clients if blow == "everything" else self._one(clients):
+                client.kill()
+                self.victims["client"] += 1
+        return self.victims.total() > before
+
+    def _one(self, choices: list[Any]) -> list[Any]:
+        return [self.dice.choice(choices)] if choices else []
+
+    def calm(self) -> None:
+        for client in self.clients.values():
+            client.kill()
+            client.wait()
+
+
+def audit(root: Path, plans: list[Plan], hit: set[int], jobs: list[Job]) -> Iterator[str]:
+    client = Client()
+    by_name = {job.request.name: job for job in jobs}
+    outcomes = {job.pid: outcome_of(client.get_result(job.pid)) for job in jobs}
+    accepted = dict(notes(root, "accepted"))
+    for plan in plans:
+        job = by_name.get(plan.name)
+        if job is None or accepted.get(plan.name, job.pid) != job.pid:
+            yield f"missing: {plan.name} is not in the store"
+            continue
+        disturbed = job.pid in hit or plan.name not in accepted
+        for violation in audit_job(client, plan, job, outcomes, disturbed):
+            yield f"{violation} ({plan.name}, pid {job.pid}, {outcomes[job.pid]})"
+    for pid, seen in notes(root, "seen"):
+        if outcomes.get(pid) != seen:
+            yield f"outcome changed: job {pid} was {seen}, and is {outcomes.get(pid)}"
+    for pid, status, gone in notes(root, "killed"):
+        if status == "running" or not gone:
+            yield f"survived kill: job {pid} had processes when kill replied {status!r}"
+    spans = [(job.started, job.ended) for job in jobs if job.started and job.ended]
+    edges = sorted(edge for start, end in spans for edge in ((start, 1), (end, -1)))
+    if (most := max(accumulate(step for _, step in edges), default=0)) > MAX_CONCURRENT:
+        yield f"over the cap: {most} jobs ran at once"
+    with closing(sqlite3.connect(client.host.store.path)) as db:
+        if (report := db.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
+            yield f"corrupt store: {report}"
+
+
+def audit_job(
+    client: Client, plan: Plan, job: Job, outcomes: dict[int, str], disturbed: bool
+) -> Iterator[str]:
+    outcome = outcomes[job.pid]
+    ledger = Counter(lines_of(Path(job.workdir, plan.name)))
+    may_start = all(outcomes[pid] == "completed" for pid in job.request.after)
+    if job.ended is None:
+        yield "stuck: it never ended"
+        return
+    if ledger["started"] > 1 or ledger["verified"] > 1:
+        yield "ran twice: its agent or its check"
+    if ledger and not may_start:
+        yield "ran early: a job that it follows did not complete"
+    if outcome == "completed" and not (ledger["finished"] and ledger["verified"] >= plan.verify):
+        yield "false success: its agent or its check did not finish"
+
+    allowed = {"completed" if plan.ending == "succeed" else "agent"} if may_start else set()
+    allowed |= set() if may_start else {"dependency"}
+    allowed |= set() if plan.kill_after is None else {"killed"}
+    allowed |= {"lost", "agent"} if disturbed else set()
+    if outcome not in allowed:
+        yield f"wrong outcome: expected one of {sorted(allowed)}"
+
+    said = [event.text for event, _ in client.host.events(job) if isinstance(event, Message)]
+    counts = (ledger["said"], ledger["said"] + 1)  # it may have died between saying and noting
+    expected = [f"{plan.name} says {step} 語" for step in range(len(said))]
+    if len(said) not in counts or said != expected or client.host.answer(job) != "".join(said[-1:]):
+        yield f"lost output: it said {ledger['said']} things, and the log has {said}"
+    if complaints := lines_of(client.host.files(job.pid).supervisor_log):
+        yield f"crash: a supervisor printed {complaints[-8:]}"
+
+
+def isolate(root: Path, sabotage: str | None) -> None:
+    for folder in ("config", "work", "saboteur"):
+        (root / folder).mkdir()
+    (root / "config" / "config.json").write_text(json.dumps({"maxConcurrent": MAX_CONCURRENT}))
+    if sabotage:
+        (root / "saboteur" / "sitecustomize.py").write_text(SABOTEUR + SABOTAGE[sabotage])
+    path = [str(root / "saboteur"), str(STANDIN), os.environ.get("PYTHONPATH")]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.update(
+        HOME=str(root),
+        AI_CLI_STATE_DIR=str(root / "state"),
+        AI_CLI_CONFIG_DIR=str(root / "config"),
+        AI_CLI_BREAKER_DISABLED="true",
+        PYTHONPATH=os.pathsep.join(filter(None, path)),
+    )
+
+
+def leftovers(root: Path) -> list[str]:
+    """A supervisor gets a moment to exit after its last write."""
+    deadline = time.monotonic() + 10
+    while (left := list(job_processes(root))) and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return [f"process left: a {role} of job {job}" for job, role, _ in left]
+
+
+def conduct(arguments: argparse.Namespace, plans: list[Plan]) -> int:
+    root = Path(tempfile.mkdtemp(prefix="aicli-chaos-")).resolve()
+    isolate(root, arguments.sabotage)
+    began = time.monotonic()
+    storm = Storm(root, arguments)
+    try:
+        violations = list(storm.rage())
+        storm.calm()
+        jobs = Client().host.store.listing(None, None, 2 * len(plans))
+        violations += leftovers(root)
+        violations += audit(root, plans, storm.hit, jobs)
+    finally:
+        storm.calm()
+        while left := list(job_processes(root)):
+            for _, _, process in left:
+                with suppress(psutil.Error):
+                    process.kill()
+    figures = {
+        "seed": arguments.seed,
+        "jobs": len(jobs),
+        "seconds": round(time.monotonic() - began),
+        "sigkills": storm.victims,
+        "takeovers": sum(job.takeovers for job in jobs),
+        "withAfter": sum(bool(job.request.after) for job in jobs),
+        "killCalls": len(notes(root, "killed")),
+        "outcomes": Counter(job.error.kind if job.error else job.status for job in jobs),
+        "violations": Counter(violation.partition(":")[0] for violation in violations),
+    }
+    print(*violations[:20], json.dumps(figures), sep="\n")
+    if violations and not arguments.sabotage:
+        print(f"The evidence is kept in {root}.")
+    else:
+        shutil.rmtree(root)
+    return int(bool(violations))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=int, default=1000)
+    parser.add_argument("--clients", type=int, default=8)
+    parser.add_argument("--patience", type=int, default=90, help="seconds without a new job")
+    parser.add_argument("--sabotage", choices=SABOTAGE)
+    parser.add_argument("--client", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--root", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    plans = [Plan.draw(arguments.seed, index) for index in range(arguments.jobs)]
+    if arguments.client is None:
+        sys.exit(conduct(arguments, plans))
+    own = plans[arguments.client :: arguments.clients]
+    be_client(arguments.root, own, like_a_server=arguments.client % 2 == 1)
+
+
+if __name__ == "__main__":
+    main()
