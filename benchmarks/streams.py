@@ -20,8 +20,8 @@ AGENT = "#!/bin/sh\nread -r prompt\n. ./task\n"
 def _tools(rng: random.Random, turn: int) -> Iterator[Json]:
     """A coding session: a remark, a call, and a result of typically 5 KB and up to 200 KB."""
     call = f"toolu_{turn:012}"
-    output = _text(rng, min(int(rng.lognormvariate(8.5, 1.2)), 200_000))
-    yield _assistant(turn, {"type": "text", "text": _text(rng, rng.randint(40, 400))})
+    output = source_text(rng, min(int(rng.lognormvariate(8.5, 1.2)), 200_000))
+    yield _assistant(turn, {"type": "text", "text": source_text(rng, rng.randint(40, 400))})
     command = {"command": f"sed -n 1,200p src/module_{turn}.py", "description": "Read a file"}
     yield _assistant(turn, {"type": "tool_use", "id": call, "name": "Bash", "input": command})
     block = {"type": "tool_result", "tool_use_id": call, "content": output, "is_error": False}
@@ -30,11 +30,11 @@ def _tools(rng: random.Random, turn: int) -> Iterator[Json]:
 
 
 def _prose(rng: random.Random, turn: int) -> Iterator[Json]:
-    yield _assistant(turn, {"type": "text", "text": _text(rng, rng.randint(1000, 8000))})
+    yield _assistant(turn, {"type": "text", "text": source_text(rng, rng.randint(1000, 8000))})
 
 
 def _chatter(rng: random.Random, turn: int) -> Iterator[Json]:
-    yield _assistant(turn, {"type": "text", "text": _text(rng, rng.randint(20, 200))})
+    yield _assistant(turn, {"type": "text", "text": source_text(rng, rng.randint(20, 200))})
 
 
 SHAPES: dict[str, Callable[[random.Random, int], Iterator[Json]]] = {
@@ -77,7 +77,7 @@ def _assistant(turn: int, block: Json) -> Json:
     }
 
 
-def _text(rng: random.Random, length: int) -> str:
+def source_text(rng: random.Random, length: int) -> str:
     start = rng.randrange(len(_corpus()) - length)
     return _corpus()[start : start + length]
 

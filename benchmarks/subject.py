@@ -134,5 +134,6 @@ class Subject:
             process
             for process in psutil.process_iter(["cmdline", "environ"])
             if "aicli_core.supervisor" in (process.info["cmdline"] or ())
+            and "standby" not in process.info["cmdline"]  # a server's nursery
             and (process.info["environ"] or {}).get("HOME") == str(self.home)
         ]

@@ -1,0 +1,76 @@
+"""Many unfinished jobs at once."""
+
+import fcntl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean
+
+import psutil
+
+from benchmarks.streams import write_stream
+from benchmarks.subject import milliseconds
+from benchmarks.wide.bench import Bench, Rows
+
+_SETTLE_SEC = 2
+_IDLE_SEC = 4
+
+
+def running(bench: Bench, count: int) -> Rows:
+    bench.subject.configure(maxConcurrent=count)
+
+    def start(script: str) -> int:  # not over MCP, whose forked supervisors share memory
+        prompt = bench.subject.task(script)
+        return bench.client.run(prompt, work_folder=bench.folder, model="sonnet")["pid"]
+
+    with _crowd(bench, count, start) as pids:
+        yield from _idle_cost(bench, pids)
+        yield from bench.each_way("`ps`", "list_processes", "ps")
+        watched = pids[: count * 32 // 100]
+        command = f"peek --since start --time 1 --include-tool-calls {' '.join(map(str, watched))}"
+        peek = {"since": "start", "peek_time_sec": 1, "include_tool_calls": True}
+        yield from bench.each_way("`peek` on 3 or 32", "peek", command, pids=watched, **peek)
+        for way in ("CLI", "MCP", "Python"):
+            pid = pids.pop()
+            kill = bench.ways("kill_process", f"kill {pid}", pid=pid)[way]
+            yield f"`kill`, {way} (ms)", milliseconds(kill)
+    yield "All end at once, to `wait` returning (ms)", milliseconds(lambda: bench.finish(*pids))
+
+
+def queued(bench: Bench, count: int) -> Rows:
+    with _crowd(bench, 16 + count, bench.start) as pids:
+        yield from _idle_cost(bench, pids)
+    yield "Draining the queue (ms a job)", milliseconds(lambda: bench.finish(*pids)) / len(pids)
+
+
+@contextmanager
+def _crowd(bench: Bench, count: int, start: Callable[[str], int]) -> Iterator[list[int]]:
+    """Jobs that work a little, then fall silent until the block ends."""
+    stream = write_stream(bench.folder / "stream", "tools", 500_000)
+    script = f"head -n -1 {stream}; flock --shared gate true; tail -n 1 {stream}"
+    with (bench.folder / "gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        yield [start(script) for _ in range(count)]
+
+
+def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
+    while any(process.status() == psutil.STATUS_RUNNING for process in bench.subject.supervisors()):
+        time.sleep(0.2)
+    time.sleep(_SETTLE_SEC)
+    supervisors = bench.subject.supervisors()
+    assert len(supervisors) == len(pids)
+    yield "A supervisor's PSS (MB)", mean(each.memory_full_info().pss for each in supervisors) / 1e6
+    before, waiter_before = _cpu_seconds(supervisors), time.process_time()
+    bench.client.wait(pids, timeout=_IDLE_SEC)
+    waiter, spent = time.process_time() - waiter_before, _cpu_seconds(supervisors) - before
+    yield "All supervisors, idle (% of a core)", 100 * spent / _IDLE_SEC
+    yield "A `wait` on all of them (% of a core)", 100 * waiter / _IDLE_SEC
+
+
+def _cpu_seconds(processes: list[psutil.Process]) -> float:
+    """psutil counts in ticks of 10 ms, which is more than one supervisor uses."""
+    files = (
+        file for each in processes for file in Path(f"/proc/{each.pid}").glob("task/*/schedstat")
+    )
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9

@@ -1,0 +1,79 @@
+"""A store that nobody has cleaned up for a long time."""
+
+import os
+import shutil
+import subprocess
+from functools import partial
+
+from msgspec.structs import replace
+
+from aicli_core.api import Host, Job
+from benchmarks.streams import write_stream
+from benchmarks.subject import OURS, milliseconds
+from benchmarks.wide.bench import Bench, Rows, typical
+
+
+def jobs(bench: Bench, count: int) -> Rows:
+    host = bench.client.host
+    script = f"cat {write_stream(bench.folder / 'stream', 'tools', 200_000)}"
+    bench.finish(first := bench.start(script))
+    [original] = host.store.jobs([first])
+    pids = _copy(host, original, count)
+    pid = pids[count // 2]
+
+    yield from bench.each_way("`ps`", "list_processes", "ps")
+    unmatched = {"status": "failed"}
+    yield from bench.each_way(
+        "`ps`, none match", "list_processes", "ps --status failed", **unmatched
+    )
+    yield from bench.each_way("`result`", "get_result", f"result {pid}", pid=pid)
+    many = pids[: count * 3 // 100]
+    words = " ".join(map(str, many))
+    yield from bench.each_way("`wait` on 30 or 300", "wait", f"wait {words}", pids=many)
+    yield from bench.each_way(
+        "`wait`, the same but verbose", "wait", f"wait --verbose {words}", pids=many, verbose=True
+    )
+    yield from bench.each_way("`usage`", "query_usage", "usage --agent gemini", agents=["gemini"])
+    yield "Completion of a pid, CLI (ms)", typical(_complete)
+
+    job = {"prompt": "Go.", "model": "sonnet", "work_folder": bench.folder}
+    yield (
+        "`run --wait`, CLI (ms)",
+        typical(
+            partial(bench.cli, "run", "--wait", "--cwd", bench.folder, "--model", "sonnet", "Go.")
+        ),
+    )
+    yield "`run` and wait, MCP (ms)", typical(partial(bench.start, script, wait=50))
+    yield "`run` and wait, Python (ms)", typical(lambda: bench.client.run(wait=50, **job))
+
+    yield from bench.each_way("`cleanup` that keeps all, unread", "cleanup_processes", "cleanup")
+    # The original is read by none of the above, and its files are what the copies link to.
+    host.store.mark_read(pids)
+    yield "`cleanup` of all, CLI (ms)", milliseconds(lambda: bench.cli("cleanup"))
+    assert len(bench.client.list_processes()) == 1
+
+
+def _copy(host: Host, original: Job, count: int) -> list[int]:
+    """Running this many would take half an hour."""
+    store, session = host.store, host.session(original.session_id)
+    assert session
+    first = store.next_pid()
+    pids = list(range(first, first + count))
+    with host.transaction():
+        for pid in pids:
+            job = replace(original, pid=pid, request=replace(original.request, name=f"task-{pid}"))
+            store.add(job)
+            store.save(job)
+            store.save_session(replace(session, id=f"session-{pid}", pid=pid))
+            source, target = host.files(original.pid).folder, host.files(pid).folder
+            shutil.copytree(source, target, copy_function=os.link)
+    return pids
+
+
+def _complete() -> None:
+    asked = {
+        "_AI_CLI_COMPLETE": "bash_complete",
+        "COMP_WORDS": "ai-cli result 5",
+        "COMP_CWORD": "2",
+    }
+    assert subprocess.check_output(OURS.cli, env=os.environ | asked)
