@@ -2,6 +2,7 @@
 
 import pytest
 
+from aicli_core.api import Probe
 from aicli_plugin_demo.scripted import ScriptedModel
 from tests.rig import clis
 from tests.rig.dialects import DIALECTS
@@ -31,3 +32,14 @@ def ask(client, folder, real_env, monkeypatch):
         return client.wait([pid], timeout=0, verbose=True)[0] if wait else pid
 
     return ask
+
+
+@pytest.fixture
+def inquire(ask, client):
+    """Call `check_agent` or `query_usage` on a real CLI, past every cache."""
+
+    def inquire(agent, hook, **arguments):
+        probe = Probe(client.host.agents[agent], timeout=90)
+        return client.host.call_agent(agent, hook, probe=probe, **arguments)
+
+    return inquire
