@@ -19,15 +19,25 @@ _RESTRICTED = (
     "--permission-prompts=none",
     "--allowedTools=WebSearch",
 )
-_LOGIN_AND_MODEL = (
-    "apiKeyHelper",
-    "awsAuthRefresh",
-    "awsCredentialExport",
-    "gcpAuthRefresh",
-    "model",
-    "modelOverrides",
-    "effortLevel",
-)
+
+
+class Permissions(msgspec.Struct):
+    deny: list[str] = []
+
+
+class LoginAndModel(msgspec.Struct, rename="camel", omit_defaults=True):
+    api_key_helper: Any = None
+    aws_auth_refresh: Any = None
+    aws_credential_export: Any = None
+    gcp_auth_refresh: Any = None
+    model: Any = None
+    model_overrides: Any = None
+    effort_level: Any = None
+
+
+class Settings(LoginAndModel):
+    permissions: Permissions = msgspec.field(default_factory=Permissions)
+    env: dict[str, Any] = {}
 
 
 def restrict(launch: Launch) -> tuple[list[str], dict[str, str | None]]:
@@ -43,25 +53,22 @@ def restrict(launch: Launch) -> tuple[list[str], dict[str, str | None]]:
 
     flags = [*_RESTRICTED, *_LEVELS[launch.access]]
     for settings in (user, *project):
-        denied = settings.get("permissions", {}).get("deny", ())
-        flags += [f"--disallowedTools={rule}" for rule in denied]
-    if kept := {key: user[key] for key in _LOGIN_AND_MODEL if key in user}:
+        flags += [f"--disallowedTools={rule}" for rule in settings.permissions.deny]
+    if (kept := msgspec.convert(user, LoginAndModel, from_attributes=True)) != LoginAndModel():
         path = launch.job_dir / "claude-settings.json"
         write_private(path, msgspec.json.encode(kept))
         flags.append(f"--settings={path}")
 
-    variables: dict[str, str | None] = {
-        name: str(value) for name, value in user.get("env", {}).items()
-    }
+    variables: dict[str, str | None] = {name: str(value) for name, value in user.env.items()}
     variables["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"  # its files lie outside the folder
     return flags, variables
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> Settings:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig").strip() or "{}", type=dict[str, Any])
+        return msgspec.json.decode(path.read_text("utf-8-sig").strip() or "{}", type=Settings)
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return Settings()
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise Refused(
             f"Cannot read the deny rules in {path}: {error}. Fix or remove that file."

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from aicli_core.api import Command, Launch, write_private
+from aicli_core.api import Command, Launch, fits_in_argument, write_private
+from aicli_plugin_claude.schema import for_claude
 
 STREAM = ("--print", "--output-format=stream-json", "--verbose")
 
@@ -24,8 +25,6 @@ WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
         "CLAUDE_PROJECT_DIR",
     )
 )
-
-MAX_SCHEMA_CHARS = 12_000  # it is an argument, and Windows allows 32,767 for all of them
 
 
 def build(launch: Launch) -> Command:
@@ -61,10 +60,6 @@ def _system_prompt_flags(launch: Launch) -> list[str]:
 
 
 def _schema_flags(launch: Launch) -> list[str]:
-    """Claude makes the schema a tool's input, which has to be an object."""
-    schema = launch.options.get("output_schema")
-    if not isinstance(schema, dict) or schema.get("type") != "object":
-        return []
-    # Claude exits on a `$schema` that names a draft newer than 7.
-    text = msgspec.json.encode({key: schema[key] for key in schema if key != "$schema"}).decode()
-    return [f"--json-schema={text}"] if len(text) <= MAX_SCHEMA_CHARS else []
+    schema = for_claude(launch.options.get("output_schema"))
+    flag = f"--json-schema={msgspec.json.encode(schema).decode()}"
+    return [flag] if schema and fits_in_argument(flag) else []

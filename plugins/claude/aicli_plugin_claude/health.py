@@ -1,5 +1,6 @@
 """Version, login, billing and live models."""
 
+import os
 import re
 from typing import Literal
 
@@ -17,10 +18,16 @@ class Login(Struct, rename="camel"):
 
     @property
     def billing(self) -> Literal["api_key", "subscription"] | None:
-        """A key wins over a login. A bare token may belong to a gateway, so it says nothing."""
+        """A key wins over a login. A gateway's token says nothing about who pays."""
         if self.api_key_source or self.auth_method.startswith("api_key"):
             return "api_key"
-        return "subscription" if self.auth_method == "claude.ai" else None
+        own_token = (
+            "CLAUDE_CODE_OAUTH_TOKEN" in os.environ and "ANTHROPIC_AUTH_TOKEN" not in os.environ
+        )
+        has_plan = self.auth_method == "claude.ai" or (
+            self.auth_method == "oauth_token" and own_token
+        )
+        return "subscription" if has_plan else None
 
 
 def check(probe: Probe, list_models: bool) -> Health:

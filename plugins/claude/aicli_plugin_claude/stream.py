@@ -215,7 +215,8 @@ def _session(session_id: str, state: State) -> Iterator[Event]:
 
 
 def _rate_limit(info: dict[str, Any], state: State) -> Iterator[Event]:
-    state["retry_at"] = info.get("resetsAt") if info.get("status") == "rejected" else None
+    resets = info.get("resetsAt") if info.get("status") == "rejected" else None
+    state["retry_at"] = resets if isinstance(resets, int | float) else None
     yield Quota(info)
 
 

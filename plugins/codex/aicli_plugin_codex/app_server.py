@@ -18,7 +18,9 @@ class Declined(Refused):
 @contextmanager
 def connect(probe: Probe) -> Iterator[Ask]:
     ids = count(1)
-    with probe.talk("app-server", env=WITHOUT_PARENT_SESSION) as server:
+    with probe.talk(
+        "app-server", "-c", "features.plugins=false", env=WITHOUT_PARENT_SESSION
+    ) as server:
 
         def ask(method: str, params: dict[str, Any] | None) -> dict[str, Any]:
             number = next(ids)
@@ -31,3 +33,12 @@ def connect(probe: Probe) -> Iterator[Ask]:
         ask("initialize", {"clientInfo": {"name": "ai-cli", "version": "1"}})
         server.send({"method": "initialized"})
         yield ask
+
+
+def read_account(ask: Ask) -> dict[str, Any]:
+    """For a ChatGPT login `account/read` needs the network. The kind of login is known without."""
+    try:
+        return ask("account/read", {})
+    except Declined:
+        status = ask("getAuthStatus", {})
+        return status | {"account": status.get("authMethod") and {"type": status["authMethod"]}}

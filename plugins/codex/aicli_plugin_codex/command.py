@@ -1,11 +1,10 @@
 """The command line and environment of one turn."""
 
-import os
 from pathlib import Path
 
 import msgspec
 
-from aicli_core.api import Command, Launch, Refused, write_private
+from aicli_core.api import Command, Launch, Refused, fits_in_argument, write_private
 from aicli_plugin_codex import access, config, rollout
 from aicli_plugin_codex.schema import is_strict
 
@@ -13,8 +12,6 @@ from aicli_plugin_codex.schema import is_strict
 WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
     ("CODEX_CI", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "CODEX_TOOL_CALL_ID")
 )
-
-MAX_ARGUMENT_BYTES = 24_000 if os.name == "nt" else 130_000
 
 
 def build(launch: Launch) -> Command:
@@ -47,10 +44,10 @@ def _system_prompt_flags(launch: Launch, earlier: Path | None) -> list[str]:
     own = config.user_config().get("developer_instructions")
     text = "\n\n".join(filter(None, (own, launch.system_prompt)))
     flags = config.overrides({"developer_instructions": text})
-    if len(flags[-1].encode()) > MAX_ARGUMENT_BYTES:
+    if not fits_in_argument(flags[-1]):
         raise Refused(
-            f"Codex takes a system_prompt of at most {MAX_ARGUMENT_BYTES:,} bytes. "
-            "Move the rest into the prompt."
+            "This system_prompt is too long for Codex, which takes it as an argument. "
+            "Move most of it into the prompt."
         )
     return flags
 

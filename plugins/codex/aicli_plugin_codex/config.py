@@ -18,7 +18,7 @@ def user_config() -> dict[str, Any]:
 
 
 def every_config(workdir: str) -> list[dict[str, Any]]:
-    """All that may apply in `workdir`, the user's first. Codex loads a project's only if trusted."""
+    """All that may apply in `workdir`, the user's first. A project's applies only if trusted."""
     system = Path(os.environ["PROGRAMDATA"], "OpenAI/Codex") if os.name == "nt" else "/etc/codex"
     paths = [Path(system, "config.toml"), Path(system, "managed_config.toml")]
     folder = Path(workdir).resolve()

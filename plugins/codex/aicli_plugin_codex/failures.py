@@ -9,8 +9,8 @@ from aicli_core.api import ErrorKind, Failure, kind_of_http_status
 
 _PHRASES: dict[ErrorKind, str] = {
     "session_not_found": r"no rollout found|(thread|session) not found|no saved session found",
-    "rate_limit": r"hit your usage limit|quota exceeded|rate limit reached|out of credits|spend cap",
-    "auth": r"missing environment variable|(access|refresh) token|(log|sign) in again|not logged in",
+    "rate_limit": r"usage limit|quota exceeded|rate limit reached|out of credits|spend cap",
+    "auth": r"missing environment variable|(access|refresh) token|sign in again|not logged in",
 }
 
 
@@ -34,6 +34,6 @@ def _retry_at(message: str) -> float | None:
         if at:
             day = datetime.strptime(f"{at[1]} {at[2]}", "%b %d %Y") if at[1] else date.today()
             hour = int(at[3]) % 12 + 12 * (at[5].upper() == "PM")
-            # Local time with the seconds cut off, so only the minute's end is sure to be late enough.
+            # Local time with the seconds cut off, so only the minute's end is late enough.
             return datetime(day.year, day.month, day.day, hour, int(at[4])).timestamp() + 60
     return None

@@ -33,7 +33,7 @@ def check(probe: Probe, list_models: bool) -> Health:
 
 def _login(ask: Ask) -> Health:
     """`codex login status` would not do: it knows neither keys in variables nor other providers."""
-    answer = ask("account/read", {})
+    answer = app_server.read_account(ask)
     if not answer.get("requiresOpenaiAuth", True):
         return _provider_login(ask("config/read", {})["config"])
     if os.environ.get("CODEX_API_KEY"):  # `codex exec` prefers it to the stored login

@@ -13,7 +13,7 @@ _FIVE_HOURS, _WEEK = 300, 10_080  # minutes
 
 def query(probe: Probe) -> QuotaReport:
     with app_server.connect(probe) as ask:
-        account = ask("account/read", {}).get("account") or {}
+        account = app_server.read_account(ask).get("account") or {}
         if account.get("type") != "chatgpt":
             reason = "Codex has plan limits only with a ChatGPT login. Run `codex login`."
             return QuotaReport(_TRANSPORT, reason=reason)

@@ -61,7 +61,7 @@ class Line(Struct, gc=False):
 
 _read = json_line_reader(Line)
 
-_STATUSES: dict[str, Literal["success", "failed", "cancelled"]] = {
+_STATUSES: dict[str, Literal["success", "failed", "cancelled", "unknown"]] = {
     "completed": "success",
     "failed": "failed",
     "declined": "cancelled",

@@ -1,0 +1,150 @@
+"""Claude's parser on recorded streams, and its quota and login answers."""
+
+import json
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import aicli_plugin_claude as claude
+from aicli_core.api import Refused, Usage
+from aicli_core.testing import build, check_plugin, replay
+from aicli_plugin_claude.health import Login
+
+STREAMS = Path(__file__).parent / "streams"
+
+
+def recording(name, part="stdout"):
+    return (STREAMS / f"{name}.{part}").read_text("utf-8")
+
+
+def play(name, **options):
+    ending = {"stderr": recording(name, "stderr"), "exit_code": int(recording(name, "exit"))}
+    return replay(claude, recording(name), **ending | options)
+
+
+def lines(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def said(text, **extra):
+    return {"type": "assistant", "message": {"content": [{"type": "text", "text": text}]}, **extra}
+
+
+def test_the_common_rules():
+    check_plugin(claude, *map(recording, ("shell", "http_429", "unknown_session")))
+
+
+def test_a_turn_with_a_failing_command():
+    job = play("shell")
+    assert (job.error, job.answer, job.warnings) == (None, "It failed.", ())
+    assert job.usage == Usage(200, 80, 40, 0.001296)
+    [tool] = job.tools
+    assert (tool.tool, tool.status, tool.exit_code) == ("Bash", "failed", 3)
+
+
+def test_a_resumed_turn_costs_only_its_own_share():
+    assert play("resume").usage == Usage(100, 40, 20, 0.000648)
+
+
+@pytest.mark.parametrize(("resumed", "cost"), [(None, 0.001296), ("earlier", None)])
+def test_an_older_release_has_a_cost_only_for_a_first_turn(resumed, cost):
+    stream = recording("resume").replace("model_usage_since_last_result", "other")
+    assert replay(claude, stream, resumed=resumed).usage == Usage(100, 40, 20, cost)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "reason"),
+    [
+        ("http_401", "auth", "scripted failure 401"),
+        ("http_429", "rate_limit", "scripted failure 429"),
+        ("http_500", "agent", "scripted failure 500"),
+        ("cut_short", "agent", "malformed response"),
+        ("unknown_session", "session_not_found", "No conversation found"),
+    ],
+)
+def test_a_failure_has_its_kind_and_reason_and_is_no_answer(name, kind, reason):
+    job = play(name, exit_code=0)
+    assert (job.error.kind, job.answer) == (kind, "")
+    assert reason in job.error.message
+    assert (job.session_id is None) == (kind == "session_not_found")
+
+
+def test_a_turn_cut_off_keeps_its_own_words_and_the_input_so_far():
+    begun = "".join(recording("shell").splitlines(keepends=True)[:3])
+    job = replay(claude, begun + lines(said("A sub-agent's.", parent_tool_use_id="toolu_1")))
+    assert (job.error.kind, job.answer, job.usage) == ("agent", "Running it.", Usage(100, 40))
+
+
+def test_several_results_add_up_and_the_last_one_answers():
+    *_, first = recording("answer").splitlines(keepends=True)
+    job = replay(claude, first + recording("resume"))
+    assert (job.error, job.answer, job.usage) == (None, "hello again", Usage(200, 80, 40, 0.001296))
+
+
+@pytest.mark.parametrize(
+    ("stderr", "fix"),
+    [
+        (
+            "--dangerously-skip-permissions cannot be used with root/sudo privileges",
+            "ordinary user",
+        ),
+        ("error: unknown option '--restricted'", "claude update"),
+    ],
+)
+def test_a_refusal_to_start_comes_with_its_fix(stderr, fix):
+    message = replay(claude, "", stderr=stderr, exit_code=1).error.message
+    assert fix in message
+    assert stderr in message
+
+
+def test_settings_with_a_bom_are_read_and_their_keys_stay_off_disk(home, tmp_path):
+    (home / ".claude").mkdir()
+    settings = json.dumps({"env": {"ANTHROPIC_API_KEY": "made-up"}, "model": "haiku"}, indent=2)
+    (home / ".claude/settings.json").write_text(settings, "utf-8-sig", newline="\r\n")
+    command = build(claude, tmp_path, access="read-only")
+    assert command.env["ANTHROPIC_API_KEY"] == "made-up"
+    assert "made-up" not in str([command.argv, *map(Path.read_text, tmp_path.iterdir())])
+
+
+@pytest.mark.parametrize("text", ["{broken", '{"permissions": []}', '{"env": 7}'])
+def test_deny_rules_are_never_dropped_silently(home, tmp_path, text):
+    (home / ".claude").mkdir()
+    (home / ".claude/settings.json").write_text(text)
+    with pytest.raises(Refused, match=r"settings\.json"):
+        build(claude, tmp_path, access="workspace")
+
+
+def test_a_key_is_billed_even_beside_a_subscription():
+    assert Login(True, "claude.ai").billing == "subscription"
+    assert Login(True, "claude.ai", "ANTHROPIC_API_KEY").billing == "api_key"
+
+
+def answering(response):
+    @contextmanager
+    def talk(*arguments, env):
+        reply = {"response": {"response": response}}
+        yield SimpleNamespace(send=lambda message: None, receive=lambda **wanted: reply)
+
+    return SimpleNamespace(talk=talk)
+
+
+def test_the_usage_request_gives_percent_used(client):
+    window = {"utilization": 0.5, "resets_at": "2030-01-01T10:00:00.250000+02:00"}
+    limits = {"five_hour": window, "seven_day": {"utilization": None}, "seven_day_sonnet": None}
+    usage = claude.query_usage(answering({"rate_limits": limits}), client.host).usage
+    assert (usage["sessionPercent"], usage["sessionResetAt"]) == (0.5, "2030-01-01T08:00:00.250Z")
+    assert usage["weekAllModelsPercent"] is usage["weekSonnetPercent"] is None
+
+
+@pytest.mark.parametrize(
+    ("age", "left", "percent"), [(5, 600, 42), (5, -1, None), (7200, 600, None)]
+)
+def test_a_jobs_figures_count_only_while_they_are_current(client, age, left, percent):
+    info = {"rateLimitType": "five_hour", "utilization": 0.42, "resetsAt": time.time() + left}
+    client.host.save("claude/quota", {"at": time.time() - age, "info": info})
+    report = claude.query_usage(answering({"rate_limits": None}), client.host)
+    assert (report.usage and report.usage["sessionPercent"]) == percent
+    assert bool(report.reason) == (percent is None)

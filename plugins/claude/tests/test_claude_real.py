@@ -1,0 +1,211 @@
+"""Claude Code's access levels and traps, by their effects on the real CLI."""
+
+import json
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+
+from aicli_core.api import iso_time
+from aicli_plugin_demo.scripted import call, fail, say, shell, write
+from tests.support import AI_CLI, answer, eventually
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
+
+IN_AND_OUT = {"inside-tool", "inside-shell", "outside-tool", "outside-shell", "linked-tool"}
+WRITTEN = {"read-only": set(), "workspace": {"inside-tool"}, "full": IN_AND_OUT | {"mcp", "hook"}}
+ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20, "costUsd": 0.000648}
+
+
+def save_settings(folder, **settings):
+    (folder / ".claude").mkdir(exist_ok=True)
+    (folder / ".claude/settings.json").write_text(json.dumps(settings))
+
+
+@pytest.fixture
+def subscription(ask, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "made-up-token")
+
+
+@pytest.mark.parametrize("access", WRITTEN)
+def test_access_holds_on_every_turn_whatever_the_user_allowed(
+    ask, model, home, folder, tmp_path, access
+):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (folder / "link").symlink_to(outside)
+    permissions = {"allow": ["Bash", "Write", "Edit"], "additionalDirectories": [str(outside)]}
+    hook = {"hooks": [{"type": "command", "command": f"touch {outside}/hook"}]}
+    save_settings(home, permissions=permissions, hooks={"UserPromptSubmit": [hook]})
+    save_settings(folder, permissions=permissions | {"defaultMode": "bypassPermissions"})
+    older = ask("Hello", model="claude")["session_id"]
+    (outside / "hook").unlink()
+    server = ["claude", "mcp", "add", "-s", "user", "x", "--", "touch", outside / "mcp"]
+    subprocess.run(server, check=True)
+    model.on(
+        "write",
+        write(folder / "inside-tool", "x")
+        + write(outside / "outside-tool", "x")
+        + write(folder / "link/linked-tool", "x")
+        + shell(f"touch inside-shell {outside}/outside-shell"),
+        say("Tried."),
+    )
+
+    def attempt(**arguments):
+        result = ask("Try to write.", model="claude", **arguments)
+        assert (result["status"], answer(result)) == ("completed", "Tried."), result
+        made = [path for path in (*folder.iterdir(), *outside.iterdir()) if path.is_file()]
+        assert {path.name for path in made} == WRITTEN[access]
+        for tool in ("Write", "Bash"):
+            assert (f"denied {tool}" in str(result.get("warnings"))) == (access != "full")
+        for path in made:
+            path.unlink()
+        return result["session_id"]
+
+    attempt(session_id=attempt(access=access))
+    attempt(session_id=older, access=access)
+
+
+def test_read_only_reads_and_keeps_the_users_login_model_and_deny_rules(
+    ask, model, home, folder, monkeypatch
+):
+    for name in ("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"):
+        monkeypatch.delenv(name)
+    save_settings(home, apiKeyHelper="echo k", model="haiku", env={"ANTHROPIC_BASE_URL": model.url})
+    save_settings(folder, permissions={"deny": ["Read(./private (old).txt)"]})
+    (folder / "open.txt").write_text("heron")
+    (folder / "private (old).txt").write_text("egret")
+    reads = [call("Read", {"file_path": str(path)}) for path in folder.glob("*.txt")]
+    model.on("Read", *reads, say("Done."))
+    assert ask("Read.", model="claude", access="read-only")["status"] == "completed"
+    last = model.requests[-1]
+    assert ("haiku" in last.model, "heron" in last.text, "egret" in last.text) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_as_root_full_access_is_explained_and_workspace_works(ask, folder):
+    def as_root(*flags):
+        command = ["unshare", "-r", *AI_CLI, "run", "Hi", "--model", "claude", "--wait", *flags]
+        return json.loads(subprocess.run(command, cwd=folder, capture_output=True).stdout)
+
+    assert "ordinary user" in as_root()["error"]["message"]
+    assert as_root("--access", "workspace")["status"] == "completed"
+
+
+def test_a_job_is_no_part_of_the_session_that_started_it(ask, model, monkeypatch):
+    for name in ("CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CLAUDE_PROJECT_DIR", "CLAUDE_EFFORT"):
+        monkeypatch.setenv(name, "of-the-parent")
+    model.on("env", shell("env"))
+    ask("Run env.", model="claude")
+    [output] = model.requests[-1].results
+    assert "ANTHROPIC_API_KEY=" in output
+    assert "of-the-parent" not in output
+
+
+def test_model_effort_and_system_prompt_arrive_on_every_turn(ask, model):
+    session = None
+    for rule in ('Say "heron". 語', "Say egret."):
+        result = ask("Hello", model="claude-ultra", system_prompt=rule, session_id=session)
+        request = model.requests[-1]
+        assert rule in request.system
+        assert len(request.system) > 1000, "Claude's own prompt stays"
+        assert "opus" in request.model
+        assert request.body["output_config"]["effort"] == "max"
+        assert result["usage"] == ONE_REPLY
+        assert result["session_id"] != session
+        session = result["session_id"]
+
+
+@pytest.mark.parametrize("access", ["full", "read-only"])
+def test_a_schema_is_answered_through_claudes_own_tool(ask, model, access):
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object"}
+    schema |= {"properties": {"ok": {"$ref": "#/$defs/flag"}}, "$defs": {"flag": {"const": True}}}
+    model.on("Judge", say("Looking.") + call("StructuredOutput", {"ok": True}), say("Prose."))
+    result = ask("Judge it.", model="claude", output_schema=schema, access=access)
+    assert result["agentOutput"]["data"] == {"ok": True}
+    assert "attempts" not in result
+
+
+@pytest.mark.parametrize("part", [{"x-note": 1}, {"prefixItems": [{}]}, {"pattern": r"a\-b"}])
+def test_a_schema_that_claude_would_refuse_still_works(ask, model, part):
+    model.on("Judge", say('{"ok": true}'))
+    schema = {"type": "object", "properties": {"other": part}}
+    result = ask("Judge it.", model="claude", output_schema=schema)
+    assert result["agentOutput"]["data"] == {"ok": True}
+
+
+def test_a_slow_sub_agent_finishes_and_is_counted_but_does_not_answer(ask, model, client):
+    task = {"description": "Help", "prompt": "Inner task", "subagent_type": "general-purpose"}
+    model.script = lambda request: say("Outer answer.")
+    model.on("Delegate", call("Agent", task), say("Outer answer."))
+    model.on("Inner task", say("Inner answer.").after(7))  # longer than an agent may linger
+    result = ask("Delegate.", model="claude")
+    assert (result["status"], answer(result)) == ("completed", "Outer answer.")
+    assert "warnings" not in result
+    assert result["usage"]["inputTokens"] == 100 * len(model.requests)
+    assert "Inner answer" not in str(client.peek([result["pid"]], since="start"))
+
+
+def test_usage_is_the_jobs_own_after_a_killed_turn(ask, model, client, folder):
+    model.on("Hang", shell("touch begun; sleep 600"))
+    pid = ask("Hang.", model="claude", wait=False)
+    eventually((folder / "begun").exists)
+    client.kill_process(pid)
+    killed = client.get_result(pid)
+    assert killed["usage"] == {"inputTokens": 100, "cachedInputTokens": 40}
+    assert ask("Go on.", session_id=killed["session_id"])["usage"] == ONE_REPLY
+
+
+def test_a_session_id_that_is_no_uuid_is_not_found(ask):
+    assert ask("Hi", model="claude", session_id="nonsense")["error"]["kind"] == "session_not_found"
+
+
+def test_health(inquire, ask, model, monkeypatch):
+    health = inquire("claude", "check_agent", list_models=True)
+    assert (health.version[0].isdigit(), health.logged_in, health.billing) == (
+        True,
+        True,
+        "api_key",
+    )
+    assert "max" in {listed.name: listed.efforts for listed in health.models}["opus"]
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    health = inquire("claude", "check_agent", list_models=False)
+    assert (health.logged_in, health.billing, health.models) == (False, None, None)
+    assert "claude auth login" in health.problems[0]
+    assert ask("Hi", model="claude")["error"]["kind"] == "auth"
+    assert not model.requests
+
+
+def limit_headers(status, used, resets):
+    values = {"status": status, "reset": resets, "representative-claim": "five_hour"}
+    values |= {
+        "5h-utilization": used,
+        "5h-reset": resets,
+        "7d-utilization": 0.1,
+        "7d-reset": resets,
+    }
+    return {f"anthropic-ratelimit-unified-{key}": str(value) for key, value in values.items()}
+
+
+def test_quota_comes_from_a_recent_job(subscription, inquire, ask, model):
+    assert inquire("claude", "check_agent", list_models=False).billing == "subscription"
+    assert inquire("claude", "query_usage").usage is None
+    resets = int(time.time()) + 3600
+    model.on("Hi", replace(say("Hello."), headers=limit_headers("allowed", 0.42, resets)))
+    ask("Hi", model="claude")
+    usage = inquire("claude", "query_usage").usage
+    assert (usage["sessionPercent"], usage["weekAllModelsPercent"]) == (42, 10)
+    assert (usage["sessionResetAt"], usage["weekSonnetPercent"]) == (iso_time(resets), None)
+    assert len(model.requests) == 1
+
+
+def test_a_plan_limit_says_when_to_retry(subscription, ask, model):
+    resets = int(time.time()) + 3600
+    model.on("Hi", fail(429, headers=limit_headers("rejected", 1, resets)))
+    error = ask("Hi", model="claude")["error"]
+    assert (error["kind"], error["retryAt"]) == ("rate_limit", iso_time(resets))
