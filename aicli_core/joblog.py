@@ -1,8 +1,9 @@
 """Read what a supervisor has recorded in a job's folder. A damaged file reads as a short one."""
 
-import io
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
 import msgspec
 
@@ -33,13 +34,24 @@ def read_answer(files: JobFiles, job: Job, offset: int = 0, limit: int | None = 
         return ""
     attempt = job.attempts[-1]
     remaining = attempt.answer_chars - offset
-    with suppress(OSError), files.answer.open("rb") as file:
-        file.seek(attempt.answer_start)
-        with io.TextIOWrapper(file, "utf-8", "replace", newline="") as text:
-            for skipped in range(0, offset, _SKIP_CHARS):
-                text.read(min(_SKIP_CHARS, offset - skipped))
-            return text.read(remaining if limit is None else min(limit, remaining))
+    bookmark = _bookmark(files.answer, job.created, attempt.answer_start)
+    chars, position = latest if (latest := bookmark[0])[0] <= offset else (0, attempt.answer_start)
+    with (
+        suppress(OSError),
+        files.answer.open(encoding="utf-8", errors="replace", newline="") as text,
+    ):
+        text.seek(position)
+        for skipped in range(chars, offset, _SKIP_CHARS):
+            text.read(min(_SKIP_CHARS, offset - skipped))
+        bookmark[0] = offset, text.tell()
+        return text.read(remaining if limit is None else min(limit, remaining))
     return ""
+
+
+@lru_cache(maxsize=64)
+def _bookmark(path: Path, job_created: float, start: int) -> list[tuple[int, int]]:
+    """Where an answer was last read, in characters and in the file, so that paging skips little."""
+    return [(0, start)]
 
 
 def read_tools(files: JobFiles) -> list[ToolStarted | ToolEnded]:
