@@ -110,6 +110,11 @@ class Store:
         query = "SELECT pid FROM jobs WHERE ended IS NULL AND status = coalesce(?, status)"
         return self._column(query, status)
 
+    def queued_before(self, pid: int, limit: int) -> list[int]:
+        """The nearest first."""
+        query = "SELECT pid FROM jobs WHERE ended IS NULL AND status = 'queued' AND pid < ?"
+        return self._column(f"{query} ORDER BY pid DESC LIMIT ?", pid, limit)
+
     def statuses(self, pids: Iterable[int]) -> dict[int, str]:
         query = f"SELECT pid, status FROM jobs WHERE pid {_IN_LIST}"
         return dict(self._db.execute(query, (_json_list(pids),)))

@@ -1,5 +1,6 @@
 """The life of a job: queue, preparation, attempts under review, outcome."""
 
+import math
 import os
 import signal
 import sys
@@ -23,6 +24,7 @@ from aicli_core.updates import Check, Quote, Retry
 MAX_ATTEMPTS = 32
 MAX_TAKEOVERS = 5
 RECOVERY_INTERVAL_SEC = 1
+FAR_BACK = 32  # with this many queued ahead of it, a job seldom looks whether it may start
 
 
 def supervise(pid: int, *, successor: bool) -> None:
@@ -94,17 +96,19 @@ def _take_over(custody: Custody) -> Failure | None:
 
 def _wait_in_queue(custody: Custody) -> None:
     host, pid = custody.host, _intact(custody.job).pid
-    pause, recovered_at = pauses(), 0.0
+    pause, recovered_at = pauses(), -math.inf
     while custody.job.status == "queued":
         custody.check_not_stopped()
         if failed := scheduling.failed_dependencies(host.store, custody.job):
             reason = f"Not started, because job {failed[0]} failed. See its result."
             raise Stopped(Failure("dependency", reason))
         if time.monotonic() - recovered_at > RECOVERY_INTERVAL_SEC:
-            in_the_way = {*host.store.unfinished_pids("running"), *custody.job.waits_for}
-            supervision.recover(host, in_the_way.intersection(host.store.unfinished_pids()) - {pid})
+            # Each looks after the one in front of it, and the first after all that are running.
+            ahead = host.store.queued_before(pid, FAR_BACK)
+            in_the_way = ahead[:1] or host.store.unfinished_pids("running")
+            supervision.recover(host, set(in_the_way) - {pid})
             recovered_at = time.monotonic()
-        time.sleep(next(pause))
+        time.sleep(RECOVERY_INTERVAL_SEC if len(ahead) == FAR_BACK else next(pause))
         custody.job = _intact(host.job(pid))
 
 

@@ -60,7 +60,7 @@ def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
     time.sleep(_SETTLE_SEC)
     supervisors = bench.subject.supervisors()
     assert len(supervisors) == len(pids)
-    yield "A supervisor's PSS (MB)", mean(each.memory_full_info().pss for each in supervisors) / 1e6
+    yield "A supervisor's PSS (MB)", mean(each.memory_full_info().pss for each in supervisors) / 2**20
     before, waiter_before = _cpu_seconds(supervisors), time.process_time()
     bench.client.wait(pids, timeout=_IDLE_SEC)
     waiter, spent = time.process_time() - waiter_before, _cpu_seconds(supervisors) - before
