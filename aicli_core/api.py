@@ -41,12 +41,13 @@ from aicli_core.updates import Check, Quote, Retry, Update
 if TYPE_CHECKING:
     from aicli_core.binaries import find_program
     from aicli_core.cli.commands import command_for, emit, json_option
+    from aicli_core.cli.display import STATUS_STYLES, cost, duration, token_count
     from aicli_core.client import Client
     from aicli_core.config import read_json_object
     from aicli_core.operations import Arg, JobRef, Operation, Option, operation, operation_of
     from aicli_core.probes import Probe
     from aicli_core.process_tree import kill_tree
-    from aicli_core.replies import Result
+    from aicli_core.replies import Result, Row
     from aicli_core.terminal import Terminal
     from aicli_core.transcript import TranscriptLine, transcript_lines
 else:
@@ -54,12 +55,13 @@ else:
     _LATE = {
         "binaries": "find_program",
         "cli.commands": "command_for emit json_option",
+        "cli.display": "STATUS_STYLES cost duration token_count",
         "client": "Client",
         "config": "read_json_object",
         "operations": "Arg JobRef Operation Option operation operation_of",
         "probes": "Probe",
         "process_tree": "kill_tree",
-        "replies": "Result",
+        "replies": "Result Row",
         "transcript": "TranscriptLine transcript_lines",
         "terminal": "Terminal",
     }
@@ -73,6 +75,7 @@ else:
 
 __all__ = [
     "API_VERSION",
+    "STATUS_STYLES",
     "Access",
     "Agent",
     "Alias",
@@ -107,6 +110,7 @@ __all__ = [
     "Request",
     "Result",
     "Retry",
+    "Row",
     "Session",
     "SessionStarted",
     "Target",
@@ -118,6 +122,8 @@ __all__ = [
     "Usage",
     "clip",
     "command_for",
+    "cost",
+    "duration",
     "emit",
     "find_program",
     "fits_in_argument",
@@ -135,6 +141,7 @@ __all__ = [
     "read_json_object",
     "replace_file",
     "text_line",
+    "token_count",
     "tool_summary",
     "transcript_lines",
     "write_private",
