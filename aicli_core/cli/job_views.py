@@ -123,8 +123,10 @@ def _remarks(result: Result) -> Iterator[Text]:
 
 def _in_words(value: object) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key} {_in_words(item)}" for key, item in value.items() if item != "")
-    return " ".join(map(_in_words, value)) if isinstance(value, list) else str(value)
+        return " · ".join(
+            f"{key} {_in_words(item)}" for key, item in value.items() if item not in ("", [])
+        )
+    return ", ".join(map(_in_words, value)) if isinstance(value, list) else str(value)
 
 
 def _footer(result: Result) -> Text:
