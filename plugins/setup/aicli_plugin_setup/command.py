@@ -1,0 +1,103 @@
+"""The command: show the plans, ask, act and report."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from aicli_core.api import Host, Refused, emit, json_option, plain
+from aicli_plugin_setup.clients import CLIENTS
+from aicli_plugin_setup.server import NAME, Server
+
+# Every plugin command loads this module, so the slower `plan` is imported late.
+if TYPE_CHECKING:
+    from aicli_plugin_setup.plan import Plan
+
+Report = dict[str, dict[str, Any]]
+
+
+@click.command(params=[json_option()], epilog="\b\nExample:\n  ai-cli setup claude codex --yes")
+@click.argument("clients", nargs=-1, type=click.Choice(list(CLIENTS)), metavar="[CLIENT]...")
+@click.option("--yes", "-y", is_flag=True, help="Make the changes without asking.")
+@click.option("--remove", is_flag=True, help="Take the server out again.")
+def setup(clients: tuple[str, ...], yes: bool, remove: bool, as_json: bool) -> None:
+    """Register the MCP server with your clients.
+
+    CLIENT is claude, codex, gemini, opencode, cursor or claude-desktop; the default is every one
+    that is installed. The changes are shown first, and the rest of each file is kept.
+    """
+    report: Report = {}
+    plans = list(_plans(clients, None if remove else Server.here(), report))
+    if not (report or remove):
+        raise Refused(f"No MCP client was found. Install one of: {', '.join(CLIENTS)}.")
+    if plans:
+        click.echo("\n".join(map(_describe, plans)), err=True)
+        if not yes:
+            _confirm()
+    for plan in plans:
+        with _reporting(report, plan.client.name):
+            plan.carry_out()
+    emit({"clients": report}, as_json, lambda reply: _summarise(report))
+    if any("error" in row for row in report.values()):
+        raise click.exceptions.Exit(1)
+
+
+def _plans(named: tuple[str, ...], server: Server | None, report: Report) -> Iterator["Plan"]:
+    from aicli_plugin_setup.plan import make_plan
+
+    host = Host()
+    for name in dict.fromkeys(named or CLIENTS):
+        with _reporting(report, name):
+            if plan := make_plan(CLIENTS[name], server, host):
+                report[name] = {"status": plan.action, "file": str(plan.file)}
+                if plan.action != "unchanged":
+                    yield plan
+            elif named:
+                raise Refused(f"{name} was not found. Install it and start it once.")
+
+
+@contextmanager
+def _reporting(report: Report, name: str) -> Iterator[None]:
+    """One client's trouble does not stop the others."""
+    try:
+        yield
+    except (Refused, OSError) as error:
+        fix = ". Check the permissions there." if isinstance(error, OSError) else ""
+        report[name] = {**report.get(name, {}), "status": "failed", "error": f"{error}{fix}"}
+
+
+def _describe(plan: "Plan") -> str:
+    from aicli_plugin_setup.plan import edits
+
+    lines = []
+    if plan.command:
+        lines.append(f"run {plan.client.name} {shlex.join(plan.command[:2])}")
+    if plan.new is None:
+        lines.append(f"remove the server {NAME}")
+    else:
+        # Old values are never shown: they may be keys.
+        for path, value in edits(plan.old or {}, plan.new, (NAME,)):
+            key, shown = ".".join(path), json.dumps(value, ensure_ascii=False)
+            lines.append(f"remove {key}" if value is None else f"set {key} = {shown}")
+    body = "".join(f"\n  {line}" for line in lines)
+    return click.style(plan.client.name, bold=True) + plain(f"  {plan.file}{body}\n")
+
+
+def _confirm() -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refused("Nothing was changed, as there is no terminal to ask on. Add --yes.")
+    if not click.confirm("Make these changes?", default=True, err=True):
+        raise Refused("Nothing was changed.")
+
+
+def _summarise(report: Report) -> None:
+    for name, row in report.items():
+        click.echo(plain(f"{name:15} {row['status']:10} {row.get('error', '')}".rstrip()))
+    if not report:
+        click.echo("No MCP client was found.")
+    elif any(row["status"] not in ("unchanged", "failed") for row in report.values()):
+        click.echo("Restart any of these clients that is running.")

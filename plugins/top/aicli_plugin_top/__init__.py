@@ -1,0 +1,30 @@
+"""`ai-cli top`: a live dashboard of every client's jobs."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from aicli_core.api import Refused, hookimpl
+
+if TYPE_CHECKING:
+    import click
+
+
+@hookimpl
+def register_commands() -> list[click.Command]:
+    import click
+
+    @click.command(epilog="\b\nExample:\n  ai-cli top")
+    def top() -> None:
+        """Watch every job live; kill, apply or discard one."""
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            raise Refused("top needs a terminal. In a script, use `ai-cli ps` or `ai-cli logs -f`.")
+        from aicli_core.api import Client
+        from aicli_plugin_top.app import Top
+
+        app = Top(Client())
+        app.run()
+        sys.exit(app.return_code)
+
+    return [top]

@@ -1,0 +1,169 @@
+import asyncio
+import subprocess
+import threading
+import time
+
+import msgspec
+import pytest
+
+from aicli_core.api import Client, Message
+from aicli_plugin_top.app import Top
+from aicli_plugin_top.confirm import Confirm
+from tests.support import ai_cli
+
+pytestmark = pytest.mark.anyio
+
+NASTY = "[bold]x[/nope] \x1b]0;title\x07\x1b[2J\x9b"
+
+
+def screen(app):
+    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+async def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.05)
+
+
+async def see(app, text):
+    try:
+        await until(lambda: text in screen(app))
+    except AssertionError:
+        pytest.fail(f"{text!r} is not in:\n{screen(app)}")
+
+
+async def answer(pilot, key, reply):
+    await pilot.press(key)
+    await see(pilot.app, "[y] yes")
+    await pilot.press(reply)
+    await until(lambda: not isinstance(pilot.app.screen, Confirm))
+
+
+@pytest.fixture
+def repo(folder):
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@localhost"]
+    subprocess.run(
+        ["git", *identity, "commit", "-qm", "1", "--allow-empty"], cwd=folder, check=True
+    )
+    return folder
+
+
+async def test_a_new_job_appears_and_is_followed_to_its_end(client, start, folder):
+    async with (app := Top(client)).run_test() as pilot:
+        await see(app, "No jobs")
+        await pilot.press("k", "a", "d", "d", "down")
+        start(
+            "[say(f'step {n}') for n in range(99)]; until('go'); say('The End'[::-1])", name="live"
+        )
+        await see(app, "step 98")
+        assert "running" in screen(app) and "live" in screen(app)
+        (folder / "go").touch()
+        await see(app, "dnE ehT")
+        await see(app, "1 completed")
+        assert " 120 " in screen(app)
+
+
+async def test_kill_asks_first_and_hits_the_job_that_it_named(client, start):
+    pid = start("until('never')")
+    async with (app := Top(client)).run_test() as pilot:
+        await see(app, "1 running")
+        await answer(pilot, "k", "n")
+        assert client.host.job(pid).ended is None
+        await pilot.press("k")
+        newer = start("until('never')")
+        await until(lambda: len(app.jobs.rows) == 2)
+        await pilot.press("y")
+        await see(app, "killed")
+    assert client.host.job(pid).error.kind == "killed"
+    assert client.host.job(newer).ended is None
+
+
+async def test_diff_apply_and_discard(client, run, repo):
+    kept = run("write('kept.txt', 'yes\\x1b[2J\\n')", worktree=True)["pid"]
+    run("write('dropped.txt', 'no\\n')", worktree=True)
+    async with (app := Top(client)).run_test(notifications=True) as pilot:
+        await see(app, "transcript")
+        await pilot.press("d")
+        await see(app, "+no")
+        await answer(pilot, "x", "y")
+        await see(app, "diff, discarded")
+        await answer(pilot, "a", "y")
+        await see(app, "was discarded")
+        await pilot.press("down")
+        await see(app, "+yes\\x1b[2J")
+        await answer(pilot, "a", "escape")
+        assert client.tool("changes")(kept)["state"] == "unapplied"
+        await answer(pilot, "a", "y")
+        await see(app, "diff, applied")
+    assert [path.name for path in repo.glob("*.txt")] == ["kept.txt"]
+
+
+async def test_without_the_worktree_plugin_its_keys_are_gone(run, monkeypatch):
+    run("say('hi')")
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "worktree")
+    async with (app := Top(Client())).run_test() as pilot:
+        await see(app, "Kill")
+        await pilot.press("d", "a")
+        await see(app, "transcript")
+        assert "Apply" not in screen(app)
+
+
+async def test_an_agents_text_stays_text(client, start):
+    start(f"say({NASTY!r}); tool({NASTY!r}, {NASTY!r}); until('never')", name="[/b][i]")
+    async with (app := Top(client)).run_test() as pilot:
+        await see(app, "$ [bold]x[/nope]")
+        assert "[/b][i]: transcript" in screen(app)
+        assert not {"\x1b", "\x07", "\x9b"} & set(screen(app))
+        await pilot.press("k")
+        await see(app, "[/b][i], and all")
+
+
+async def test_a_thousand_jobs_and_a_huge_log(client, run):
+    host = client.host
+    job = host.job(run("pass")["pid"])
+    with host.files(job.pid).events.open("r+b") as log:
+        log.truncate(2**27)  # one line that a reader from the start would have to swallow
+        log.seek(2**27)
+        log.writelines(b"\n" + msgspec.json.encode(Message(f"line {n}")) for n in range(20_000))
+        size = log.tell()
+    with host.transaction():
+        host.store.save(msgspec.structs.replace(job, events_size=size))
+        for pid in range(job.pid + 1, job.pid + 1000):
+            host.store.add(copy := msgspec.structs.replace(job, pid=pid))
+            host.store.save(copy)
+    async with (app := Top(client)).run_test() as pilot:
+        await see(app, "1000 completed")
+        await pilot.press("end")
+        await see(app, f">{job.pid} completed")
+        await see(app, "line 19999")
+        await pilot.press("tab", "home")
+        await see(app, f"ai-cli logs {job.pid}")
+
+
+async def test_keys_answer_while_the_engine_is_stuck(client, run, monkeypatch):
+    first, _ = run("pass")["pid"], run("pass")
+    async with (app := Top(client)).run_test() as pilot:
+        await see(app, "2 completed")
+        stuck, release = threading.Event(), threading.Event()
+
+        def listing(limit):
+            stuck.set()
+            release.wait()
+            return []
+
+        monkeypatch.setattr(client, "list_processes", listing)
+        try:
+            await until(stuck.is_set)
+            await pilot.press("down")
+            await see(app, f"{first}: transcript")
+        finally:
+            release.set()
+        await see(app, "No jobs")
+
+
+def test_top_without_a_terminal_names_the_alternatives():
+    done = ai_cli("top")
+    assert done.returncode == 1 and "ai-cli ps" in done.stderr
