@@ -54,7 +54,7 @@ def plan_turn(host: Host, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -
     if not prompt:
         raise Refused(f"The prompt is gone from {host.files(job.pid).folder}. Run the job again.")
     last = job.attempts[-1] if job.attempts else None
-    quotes = [*job_quotes, *retry.quotes]
+    quotes = list(dict.fromkeys([*job_quotes, *retry.quotes]))
     warning = None
     began = any(attempt.tool_calls or attempt.answer_chars for attempt in job.attempts)
     if last and (retry.prompt is not None or began):

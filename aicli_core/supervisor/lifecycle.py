@@ -52,14 +52,17 @@ def _conduct(custody: Custody) -> Failure | None:
         raise Refused(f"Plugins that this job needs failed to load: {broken}.")
     system.adopt_orphans()
     quotes = _prepare(custody)
-    turn = _plan(custody, Retry(custody.job.request.target), quotes)
+    retry = Retry(custody.job.request.target)
     for _ in range(MAX_ATTEMPTS):
+        turn = _plan(custody, retry, quotes)
         custody.check_not_stopped()
         watch_attempt(custody, start_attempt(custody, turn))
         verdict = _review(custody)
         if not isinstance(verdict, Retry):
             return _run_checks(custody, verdict) if isinstance(verdict, list) else verdict
-        turn = _plan(custody, verdict, quotes)
+        if verdict.prompt is None and retry.prompt is not None:  # a follow-up turn was cut short
+            verdict = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
+        retry = verdict
     return Failure("limit", f"Plugins asked for more than {MAX_ATTEMPTS} attempts.")
 
 

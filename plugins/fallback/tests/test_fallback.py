@@ -81,3 +81,16 @@ def test_a_model_that_has_gone_since_is_skipped(start, client, configure, folder
     [result] = client.wait([pid])
     assert models(result) == ["standin", "standin-large"]
     assert "Skipped fallback 'spare'" in result["warnings"][0]
+
+
+def test_a_limit_during_a_repair_turn_hands_on_the_repair_and_not_the_task(run, folder):
+    (folder / "prose.py").write_text(
+        "if not model: emit('Usage', input_tokens=7); fail('rate_limit')\n"
+        "write('told', quoted); say('[]')"
+    )
+    task = "with open('log', 'a') as log: log.write('done')\nsay('{}')"
+    result = run(task, fallback=["standin-small"], output_schema={"type": "array"})
+    assert (folder / "log").read_text() == "done"
+    assert result["agentOutput"]["data"] == []
+    assert "is not of type 'array'" in (folder / "told").read_text()
+    assert result["usage"]["inputTokens"] == 207
