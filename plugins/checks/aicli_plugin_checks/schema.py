@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -48,8 +47,9 @@ def read_data(answer: str, schema: dict[str, Any]) -> Any:
     if len(answer) > MAX_ANSWER_CHARS:
         raise Mismatch(f"It is longer than {MAX_ANSWER_CHARS} characters.")
     try:
-        data = _find_json(answer)
-        errors = _dialect(schema)(schema, registry=Registry()).iter_errors(data)
+        validator = _dialect(schema)(schema, registry=Registry())
+        data = _find_json(answer, validator)
+        errors = validator.iter_errors(data)
         causes = [best_match([error]) for error in islice(errors, MAX_PROBLEMS)]
     except RecursionError:
         raise Mismatch("It is nested too deeply, or the schema is circular.") from None
@@ -80,26 +80,44 @@ def _check_references(resource: Resource[Any], resolver: Any) -> None:
         _check_references(part, resolver.in_subresource(part))
 
 
-def _find_json(answer: str) -> Any:
-    """Models wrap JSON in fences and prose. An earlier block is a draft, not the answer."""
+def _find_json(answer: str, validator: Validator) -> Any:
+    """Models wrap JSON in fences and prose, and write drafts. A draft must not be the answer."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(answer)
+    values = _values_in(answer)
     blocks = answer.split("```")[1::2]
-    fenced = (re.sub(r"(?i)^json\w*", "", block) for block in reversed(blocks))
-    for texts in ([answer], fenced, _longest_value(answer)):
-        for text in texts:
-            with suppress(msgspec.DecodeError):
-                return msgspec.json.decode(text)
+    fenced = [re.sub(r"(?i)^json\w*", "", block) for block in reversed(blocks)]
+    for text in (*fenced, max(reversed(values), key=len, default="")):
+        with suppress(msgspec.DecodeError):
+            data = msgspec.json.decode(text)
+            if isinstance(data, dict | list) and not _is_last(data, values, validator):
+                raise Mismatch("It holds several JSON values. Give only the final one.")
+            return data
     raise Mismatch("It holds no complete JSON value.")
 
 
-def _longest_value(prose: str) -> Iterator[str]:
-    """The longest object or array, the last among equals. A broken one's parts do not count."""
-    scan, opening = json.JSONDecoder().raw_decode, re.compile(r"[\[{]")
-    longest, position, false_starts = "", 0, 0
+def _is_last(data: Any, values: list[str], validator: Validator) -> bool:
+    """Whether nothing that could just as well be the answer comes after `data`."""
+    for value in map(json.loads, reversed(values)):
+        if value == data:
+            return True
+        if type(value) is type(data) and validator.is_valid(value):
+            break
+    return False
+
+
+def _values_in(prose: str) -> list[str]:
+    """The objects and arrays. A broken object's parts do not count, nor what came before it."""
+    scan, opening = json.JSONDecoder().raw_decode, re.compile(r'\[|\{(\s*")?')
+    values: list[str] = []
+    position, false_starts = 0, 0
     while false_starts < MAX_FALSE_STARTS and (found := opening.search(prose, position)):
         try:
             position = scan(prose, found.start())[1]
-            longest = max(prose[found.start() : position], longest, key=len)
+            values.append(prose[found.start() : position])
         except ValueError as error:
             position = max(getattr(error, "pos", 0), found.end())
             false_starts += 1
-    yield longest
+            if found[1]:
+                values.clear()
+    return values

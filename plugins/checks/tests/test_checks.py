@@ -137,3 +137,16 @@ def test_json_is_found_in_fences_and_prose(text):
 def test_what_is_not_json_matches_no_schema(text):
     with pytest.raises(Mismatch):
         read_data(text, {})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'At first I thought {"ok": false}, but it is {"ok": true}',
+        '```json\n{"ok": false}\n```\nOn reflection: {"ok": true}',
+        '```json\n{"ok": false}\n```\nOn reflection:\n```json\n{"ok": true,}\n```',
+    ],
+)
+def test_a_draft_is_not_taken_for_the_answer(text):
+    with pytest.raises(Mismatch, match="several JSON values"):
+        read_data(text, SCHEMA)
