@@ -40,12 +40,11 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 
 
 @hookimpl
-def review_attempt(job: Job, host: Host) -> Update | None:
-    if not job.notes.get(NAME):
-        return None
-    from aicli_plugin_worktree.finish import record
+def review_attempt(job: Job, host: Host) -> None:
+    if job.notes.get(NAME):
+        from aicli_plugin_worktree.finish import record
 
-    return record(job, host)  # now, so that what `verify` leaves behind is not among the changes
+        record(job, host)  # now, so that what `verify` leaves behind is not among the changes
 
 
 @hookimpl

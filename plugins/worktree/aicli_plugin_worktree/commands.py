@@ -56,3 +56,5 @@ def _show_outcome(reply: dict[str, Any]) -> None:
             click.echo(f"  {path.translate(_VISIBLE)}")
         count = len(summary["files"]) + summary.get("moreFiles", 0)
         click.echo(f"{count} file(s), +{summary['insertions']} -{summary['deletions']}")
+    for warning in reply.get("warnings", ()):
+        click.secho(f"Warning: {warning.translate(_VISIBLE)}", fg="yellow")

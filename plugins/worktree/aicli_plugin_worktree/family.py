@@ -19,12 +19,22 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, replace_file
-from aicli_plugin_worktree.clone import set_aside
+from aicli_plugin_worktree.clone import set_aside, tracked
+from aicli_plugin_worktree.left_out import left_out_files
 from aicli_plugin_worktree.relations import NAME, worktrees_folder
 from aicli_plugin_worktree.repository import Repository
 from aicli_plugin_worktree.snapshots import Snapshots, View
 
 State = Literal["unapplied", "applied", "discarded"]
+
+
+class Applying(msgspec.Struct, frozen=True):
+    """Saved before the user's folder is touched, so that an apply that is killed can be undone."""
+
+    stage: str
+    before: str
+    after: str
+    new_folders: list[str]
 
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,6 +50,9 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     result: str | None = None
     attempts: int = 0  # how many had run when `result` was taken
     set_aside: tuple[str, ...] = ()  # refs in the worktree with commits that `result` lacks
+    left_out: tuple[str, ...] = ()  # files in the worktree that `result` lacks
+    sole_work: tuple[str, ...] = ()  # those of them that are all that some job made
+    applying: Applying | None = None
     state: State = "unapplied"
     has_tree: bool = True  # until it is removed, or a follow-up takes it over
     released: bool = False
@@ -121,15 +134,26 @@ class Family:
         return self.snapshots.seed(view, paths, repository.git_dir)
 
     def record(self, work: Work, attempts: int) -> Work:
-        result = self.tree_view(work).capture_all(work.submodules)
+        tree, view = Path(work.tree), self.tree_view(work)
+        result = view.capture_all(work.submodules, also=tracked(tree))
+        left_out = left_out_files(view.git, work.submodules)
+        start = self.work(work.parent).result if work.parent else work.base
         return self.save(
-            work, result=result, attempts=attempts, set_aside=set_aside(Path(work.tree))
+            work,
+            result=result,
+            attempts=attempts,
+            set_aside=set_aside(tree),
+            left_out=left_out,
+            sole_work=tuple(path for path in left_out if result == start or path in work.sole_work),
         )
 
     def remove_tree(self, work: Work, **changes: Any) -> None:
         if work.has_tree:
             remove_folder(Path(work.tree).parent)
-        self.save(work, has_tree=False, set_aside=(), **changes)
+        self.give_up_tree(work, **changes)
+
+    def give_up_tree(self, work: Work, **changes: Any) -> None:
+        self.save(work, has_tree=False, set_aside=(), left_out=(), sole_work=(), **changes)
 
     def release(self, pid: int) -> None:
         if work := self.find(pid):

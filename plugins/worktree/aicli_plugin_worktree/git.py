@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from aicli_core.api import Refused, clip, find_program, plain
@@ -100,11 +100,16 @@ def borrow_objects(git_dir: Path, source: Path) -> Path:
     return alternates
 
 
+def listing(paths: Iterable[str]) -> str:
+    """Input for `-z --stdin`."""
+    return "".join(f"{path}\0" for path in paths)
+
+
 def readable(path: str) -> str:
     """A file's name need not be valid UTF-8, but a result must be."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def name_some(paths: list[str], limit: int = 5) -> str:
+def name_some(paths: Sequence[str], limit: int = 5) -> str:
     more = f" and {len(paths) - limit} more" if len(paths) > limit else ""
     return ", ".join(map(readable, paths[:limit])) + more

@@ -54,8 +54,14 @@ class Repository:
     def subfolder(folder: str) -> Path:
         return Path(Git(Path(folder)).text("rev-parse", "--show-prefix"))
 
-    def head(self) -> str | None:
-        return self.git.text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)) or None
+    def commit(self, name: str | None) -> str | None:
+        """The id of a commit, if it exists."""
+        options = ("--verify", "--quiet", f"{name}^{{commit}}")
+        return (name and self.git.text("rev-parse", *options, ok=(0, 1))) or None
+
+    def outside_sparse_checkout(self) -> list[str]:
+        skipped = (entry[2:] for entry in self.git.fields("ls-files", "-t") if entry[0] == "S")
+        return [path for path in skipped if not os.path.lexists(self.root / path)]
 
     def files(self) -> tuple[list[str], list[str]]:
         """The paths that are tracked or not ignored, and the repositories inside this one."""

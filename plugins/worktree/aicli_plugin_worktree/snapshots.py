@@ -7,12 +7,12 @@ and no hook, filter or line-ending rule of theirs runs.
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from aicli_plugin_worktree.git import Git, borrow_objects, readable
+from aicli_plugin_worktree.git import Git, borrow_objects, listing, readable
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 MAX_LISTED_BYTES = 6000
@@ -96,14 +96,14 @@ class View:
         """Take a snapshot of those of `paths` that are files or links now."""
         present = _existing(self.git.folder, paths)
         gone = set(self.git.fields("ls-files")).difference(present)
-        self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=_listing(gone))
-        self.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=_listing(present))
+        self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
+        self.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=listing(present))
         return self.git.text("write-tree")
 
-    def capture_all(self, left_out: Collection[str] = ()) -> str:
+    def capture_all(self, left_out: tuple[str, ...], also: Iterable[str] = ()) -> str:
         """Take a snapshot of the files checked out here, and of new ones that are not ignored."""
-        paths = self.git.fields("ls-files") + self._untracked(tuple(left_out))
-        return self.capture(paths)
+        paths = self.git.fields("ls-files") + self._untracked(left_out)
+        return self.capture(paths + [path for path in also if not path.startswith(left_out)])
 
     def _untracked(self, left_out: tuple[str, ...]) -> list[str]:
         paths = []
@@ -123,11 +123,7 @@ class View:
 
     def export(self, snapshot: str, paths: Iterable[str]) -> None:
         self.git.run("read-tree", snapshot)
-        self.git.run("checkout-index", "-z", "--stdin", stdin=_listing(paths))
-
-
-def _listing(paths: Iterable[str]) -> str:
-    return "".join(f"{path}\0" for path in paths)
+        self.git.run("checkout-index", "-z", "--stdin", stdin=listing(paths))
 
 
 def _existing(root: Path, paths: Iterable[str]) -> list[str]:

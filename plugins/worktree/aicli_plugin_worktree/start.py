@@ -37,8 +37,11 @@ def prepare(job: Job, host: Host) -> Update:
     if repository := repository_for(job, host):
         return Start(job, host, repository).run()
     quotes = _diffs(job, host, None) + _notice_of_move(job, host, job.workdir)
-    left = "This job runs in the folder itself, which lacks its session's unapplied changes."
-    return Update(quotes=quotes, note={}, warnings=(left,) if session_tree(job, host) else ())
+    lacking = ["its session's unapplied changes"] if session_tree(job, host) else []
+    if earlier_worktree_jobs(job, host) and job.request.access != "read-only":
+        lacking.append("the unapplied changes of the jobs in `after`")
+    warnings = (f"This job runs in the folder itself, which lacks {what}." for what in lacking)
+    return Update(quotes=quotes, note={}, warnings=tuple(warnings))
 
 
 class Start:
@@ -91,7 +94,11 @@ class Start:
         if family is None or family.repository_key != self.repository.key:
             return None
         work = family.find(pid)
-        return family, work if work and work.state == "unapplied" and not work.released else None
+        if work is None or work.state != "unapplied" or work.released:
+            return family, None
+        # Such as a review: it only passed on changes, which were applied or discarded since.
+        is_outdated = work.result != work.base and not family.is_pending(work)
+        return family, None if is_outdated else work
 
     def _begin(self, family: Family, parent: Work | None) -> tuple[Work, str]:
         """The job's record, and the snapshot that it starts from."""
@@ -102,7 +109,9 @@ class Start:
         work = family.save(Work(pid=pid, root=str(root), tree=tree, base="", has_tree=False))
         if parent:
             base, start = family.span(parent)
-            work = replace(work, head=parent.head, submodules=parent.submodules, parent=parent.pid)
+            # After a rebase, `git gc` may have removed the commit that the parent started from.
+            head = self.repository.commit(parent.head) or self.repository.commit("HEAD")
+            work = replace(work, head=head, submodules=parent.submodules, parent=parent.pid)
             return replace(work, base=base), start
         paths, submodules = self.repository.files()
         base = family.capture_folder(self.repository, paths)
@@ -112,9 +121,8 @@ class Start:
         ):
             if names:
                 self.warnings.append(f"{kind} were left out of the worktree: {name_some(names)}.")
-        return replace(
-            work, base=base, head=self.repository.head(), submodules=(*submodules,)
-        ), base
+        head = self.repository.commit("HEAD")
+        return replace(work, base=base, head=head, submodules=(*submodules,)), base
 
     def _claim_tree(self, family: Family, work: Work, start: str) -> tuple[Work, bool]:
         """Take the session's worktree if it is free, as some agents resume only where they began.
@@ -127,10 +135,11 @@ class Start:
         users = (other for other in family.members() if other.has_tree and other.tree == str(tree))
         keep_clone = False
         if user := next(users, None):
-            keep_clone = work.parent is not None and user.result == start
+            keep_clone = bool(work.parent) and (user.result, user.head) == (start, work.head)
             if not self._is_done_with_tree(family, user) or (user.set_aside and not keep_clone):
                 return family.save(work, has_tree=True), False
-            family.save(user, has_tree=False, set_aside=())
+            family.give_up_tree(user)
+            work = replace(work, sole_work=user.sole_work)
         return family.save(work, has_tree=True, tree=str(tree)), keep_clone
 
     def _is_done_with_tree(self, family: Family, user: Work) -> bool:
@@ -172,8 +181,9 @@ def _diffs(job: Job, host: Host, start: str | None) -> tuple[Quote, ...]:
     quotes = []
     earlier = earlier_worktree_jobs(job, host)
     for other in earlier:
-        if family := Family.of(other, host):
-            old, new = family.span(family.work(other.pid))
+        # A `cleanup` may have freed one that had nothing unapplied just as this job was queued.
+        if (family := Family.of(other, host)) and (work := family.find(other.pid)):
+            old, new = family.span(work)
             if new != old and (new != start or len(earlier) > 1):
                 limit = min(MAX_DIFF_CHARS, MAX_CHARS_OF_ALL_DIFFS // len(earlier))
                 diff = family.snapshots.diff(old, new).decode(errors="replace")

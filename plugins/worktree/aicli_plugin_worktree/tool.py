@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from aicli_core.api import Arg, Client, JobRef, Refused, operation
+from aicli_core.api import Arg, Client, Host, JobRef, Refused, Update, operation
 from aicli_plugin_worktree.relations import NAME
 
 if TYPE_CHECKING:
@@ -32,9 +32,15 @@ def changes(
 
     client.require_full_access(f"{action} changes")
     family, work = _find(client, pid, exact=True)
+    from aicli_plugin_worktree.merging import settle
+
     with family.lock():
+        for member in family.members():  # an earlier apply may have been killed
+            settle(family, member)
         work = family.work(work.pid)
-        return _apply(family, work) if action == "apply" else _discard(family, work)
+        reply = _apply(family, work) if action == "apply" else _discard(family, work)
+        _show_states_in_results(family, client.host)
+    return reply
 
 
 def patch(client: Client, pid: JobRef) -> bytes:
@@ -56,25 +62,37 @@ def _find(client: Client, ref: JobRef, *, exact: bool) -> tuple["Family", "Work"
 
 
 def _apply(family: "Family", work: "Work") -> dict[str, Any]:
+    from aicli_plugin_worktree.finish import not_in_changes
     from aicli_plugin_worktree.merging import merge_into_folder
 
     if work.state == "discarded":
         raise Refused(f"Job {work.pid} was discarded. `ai-cli diff` shows it until cleanup.")
     base, result = family.span(work)
+    work = family.work(work.pid)  # `span` takes the result of a job that ended without one
     reply = {"pid": work.pid, "state": "applied", "changes": family.snapshots.summary(base, result)}
-    if work.state != "unapplied":
-        return reply | {"message": "It was applied before. Nothing was changed."}
-    if base != result:
+    if warnings := not_in_changes(work):
+        reply["warnings"] = list(warnings)
+    if work.state == "applied":
+        reply["message"] = "It was applied before. Nothing was changed."
+    elif base == result:
+        family.save(work, state="applied", base=base)
+    else:
         merge_into_folder(family, work)
-        for earlier in family.ancestors(work):
-            family.save(earlier, state="applied")
-    family.save(work, state="applied", base=base, result=result)
     return reply
 
 
 def _discard(family: "Family", work: "Work") -> dict[str, Any]:
-    if work.state == "applied" and not work.set_aside:
+    if work.state == "applied" and not (work.set_aside or work.left_out):
         raise Refused(f"Job {work.pid} was applied. Undo its changes in the folder, with git.")
     state = "applied" if work.state == "applied" else "discarded"
     family.remove_tree(work, state=state, result=work.result or work.base)
     return {"pid": work.pid, "state": state}
+
+
+def _show_states_in_results(family: "Family", host: Host) -> None:
+    for work in family.members():
+        with host.transaction():
+            job = host.job(work.pid)
+            if job and job.ended and work.state != "unapplied":
+                summary = job.result.get("changes", {}) | {"state": work.state}
+                host.update(work.pid, NAME, Update(result={"changes": summary}))

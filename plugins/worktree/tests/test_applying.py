@@ -177,3 +177,54 @@ def test_cleanup_keeps_commits_that_the_agent_did_not_leave_checked_out(
     changes(result["pid"], "discard")
     assert client.cleanup_processes()["removed"] == 1
     assert (repo / "z").exists()
+
+
+def test_the_result_says_what_became_of_the_changes(repo, work, changes, client):
+    first = work("write('one')")
+    second, third = (work(f"write({n!r})", after=[first["pid"]])["pid"] for n in "xy")
+    changes(second, "apply")
+    changes(third, "discard")
+    states = [result["changes"]["state"] for result in client.wait([first["pid"], second, third])]
+    assert states == ["applied", "applied", "discarded"]
+
+
+def test_cleanup_keeps_an_ignored_file_that_is_a_jobs_only_work(repo, work, changes, client):
+    (repo / ".gitignore").write_text("*.pdf\n")
+    first = work("write('report.pdf'); say(os.path.abspath('report.pdf'))")
+    assert "report.pdf" in changes(first["pid"], "apply")["warnings"][0]
+    assert "report.pdf" in client.cleanup_processes()["kept"][0]["reason"]
+    second = work("write('more')", session_id=first["session_id"])["pid"]
+    changes(second, "apply")
+    assert client.cleanup_processes()["removedPids"] == [first["pid"]]
+    assert os.path.exists(answer(first))
+    changes(second, "discard")
+    assert client.cleanup_processes()["removedPids"] == [second]
+
+
+def test_cleanup_keeps_work_inside_a_submodule(repo, git, work, client):
+    git("init", "lib")
+    assert work("write('lib/fix')")["warnings"][1].endswith("are not in changes: lib/.")
+    assert "lib/" in client.cleanup_processes()["kept"][0]["reason"]
+
+
+def test_caches_and_by_products_do_not_hold_up_cleanup(repo, work, changes, client):
+    (repo / ".gitignore").write_text("__pycache__\nnode_modules\n*.o\n")
+    caches = work(
+        "for name in ('pkg/__pycache__/a', 'node_modules/b', 'env/pyvenv.cfg', 'env/bin/c'):\n"
+        "    os.makedirs(os.path.dirname(name), exist_ok=True); write(name)\n"
+        "write('env/.gitignore', '*')",
+        verify="echo > made-by-verify.o",
+    )
+    assert "warnings" not in caches
+    built = work("write('a.c'); write('a.o')")["pid"]
+    assert changes(built, "apply")["warnings"][0].endswith("are not in changes: a.o.")
+    assert client.cleanup_processes()["removed"] == 2
+
+
+def test_changes_can_follow_a_repository_that_was_moved(repo, work, changes, git):
+    pid = work("write('new', 'x')")["pid"]
+    moved = repo.rename(repo.with_name("moved"))
+    with pytest.raises(Refused, match=r"is gone.*--patch \| git apply"):
+        changes(pid, "apply")
+    git("apply", input=subprocess.check_output([*AI_CLI, "diff", str(pid), "--patch"]), cwd=moved)
+    assert (moved / "new").read_text() == "x"

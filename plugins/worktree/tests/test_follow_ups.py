@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.support import answer
 
 WHERE = "say(os.getcwd())"
@@ -110,3 +112,50 @@ def test_the_snapshot_is_taken_on_leaving_the_queue(repo, start, client):
     pid = start(FILES, worktree=True, after=[writer])
     (repo / "go").touch()
     assert answer(client.wait([pid])[0]) == "a.txt go late"
+
+
+@pytest.mark.parametrize(("action", "files"), [("apply", "mine one"), ("discard", "mine")])
+def test_a_reviews_follow_up_starts_afresh_once_the_work_is_dealt_with(
+    repo, work, changes, action, files
+):
+    first = work("write('one')")["pid"]
+    review = work("pass", after=[first])
+    changes(first, action)
+    (repo / "mine").touch()
+    assert answer(work(FILES, session_id=review["session_id"])) == f"a.txt {files}"
+
+
+def test_git_works_in_a_follow_up_after_the_history_was_rewritten(repo, git, work, changes):
+    first = work("write('one'); git('add', '.'); git('commit', '-m', 'One')")
+    git("commit", "--amend", "-m", "Rewritten")
+    git("reflog", "expire", "--expire=now", "--all")
+    git("gc", "--prune=now")
+    second = work("write('two'); say(git('log', '--format=%s'))", session_id=first["session_id"])
+    assert answer(second) == "Rewritten\n"
+    changes(second["pid"], "apply")
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "one", "two"]
+
+
+@pytest.mark.parametrize("link", ["session_id", "after"])
+def test_a_job_queued_during_cleanup_starts_afresh(repo, work, changes, client, link):
+    first = work("write('one')")
+    changes(first["pid"], "apply")
+    host = client.host  # as when `cleanup` has freed the worktree, and then finds the job needed
+    assert not host.plugins.call("worktree", "release_job", job=host.job(first["pid"]), host=host)
+    second = work(FILES, **{link: [first["pid"]] if link == "after" else first[link]})
+    assert answer(second) == "a.txt one"
+
+
+def test_a_writer_after_several_jobs_is_told_that_it_is_not_isolated(repo, work):
+    pids = [work(f"write({name!r})")["pid"] for name in "xy"]
+    assert "runs in the folder itself" in work("pass", after=pids)["warnings"][0]
+
+
+def test_verify_and_changes_cover_every_attempt_of_a_follow_up(repo, work):
+    first = work("write('one')", verify="exit 0")
+    script = "if not os.path.exists('two'): write('two'); fail('rate_limit')\nwrite('three')"
+    session = {"session_id": first["session_id"]}
+    second = work(script, fallback=["understudy"], verify="git status -s", **session)
+    assert second["changes"]["files"] == ["one", "three", "two"]
+    assert second["verify"]["output"].split() == ["??", "one", "??", "three", "??", "two"]
+    assert "verify" not in work("pass", session_id=second["session_id"])

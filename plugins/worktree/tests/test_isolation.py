@@ -168,7 +168,7 @@ def test_submodules_are_left_out_but_the_agents_own_repositories_count(repo, git
         "git('init', 'app'); write('app/main'); git('init', 'app/in'); write('app/in/deep')"
     )
     assert answer(result) == "[]"
-    assert result["warnings"] == ["Submodules were left out of the worktree: lib/."]
+    assert result["warnings"][0] == "Submodules were left out of the worktree: lib/."
     assert result["changes"]["files"] == ["app/in/deep", "app/main"]
 
 
@@ -268,3 +268,58 @@ def test_ten_jobs_at_once(repo, start, client, changes):
     pids = [start(f"write('file-{n}', '{n}')", worktree=True) for n in range(10)]
     files = [result["changes"]["files"] for result in client.wait(pids)]
     assert files == [[f"file-{n}"] for n in range(10)]
+
+
+def test_an_ignored_file_that_the_agent_tracks_is_a_change(repo, git, work, changes):
+    (repo / ".gitignore").write_text("*.txt\n")
+    result = work(
+        "git('mv', 'a.txt', 'b.txt'); write('c.txt'); git('add', '-f', 'c.txt')\n"
+        "git('commit', '-m', 'Mine')"
+    )
+    assert result["changes"]["files"] == ["a.txt", "b.txt", "c.txt"]
+    changes(result["pid"], "apply")
+    assert (repo / "b.txt").read_text().startswith("line 1\n")
+
+
+def test_a_sparse_partial_clones_absent_files_are_not_deleted(repo, git, work, changes, tmp_path):
+    for name in ("in", "out"):
+        (repo / name).mkdir()
+        (repo / name / "file").write_text(name)
+    git("add", ".")
+    git("commit", "-m", "Second")
+    git("config", "uploadpack.allowFilter", "true")
+    sparse = tmp_path / "sparse"
+    git("clone", "--filter=blob:none", "--sparse", repo.as_uri(), sparse)
+    git("sparse-checkout", "set", "--sparse-index", "in", cwd=sparse)
+    (sparse / "in/file").write_text("mine")
+    result = work(
+        "write('in/new'); git('add', '.'); git('commit', '-m', 'Mine')\n"
+        "say(git('diff', '--name-status', '--no-renames', 'origin/main', 'HEAD'))",
+        work_folder=sparse,
+    )
+    assert answer(result) == "M\tin/file\nA\tin/new\n"
+    changes(result["pid"], "apply")
+    assert git("status", "--porcelain", cwd=sparse) == b" M in/file\n?? in/new\n"
+
+
+def test_git_in_the_copy_of_a_submodule_stays_in_the_copy(repo, git, work, contents, tmp_path):
+    git("clone", repo, tmp_path / "library")
+    git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "lib")
+    before = contents(repo)
+    result = work("git('rm', 'a.txt'); git('commit', '-m', 'Mine')", work_folder=repo / "lib")
+    assert result["changes"]["files"] == ["a.txt"]
+    assert contents(repo) == before
+
+
+@posix_only
+def test_a_filtered_file_is_whole_and_clean_in_the_copy(repo, git, work, changes):
+    for direction in ("clean", "smudge"):
+        git("config", f"filter.store.{direction}", "tr a-z n-za-m")
+    (repo / ".gitattributes").write_text("*.big filter=store\n")
+    (repo / "data.big").write_text("real\n")
+    git("add", ".")
+    git("commit", "-m", "Second")
+    result = work("say(git('log', '--format=%s')); edit('real', 'really', 'data.big')")
+    assert answer(result) == "Second\nFirst\n"
+    changes(result["pid"], "apply")
+    assert (repo / "data.big").read_text() == "really\n"
