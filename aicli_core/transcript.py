@@ -35,21 +35,30 @@ class Transcriber:
     """Holds a message's unfinished last line until its next piece, or anything else, arrives."""
 
     def __init__(self) -> None:
-        self._held = Message("")
+        self._held, self._held_at = "", 0.0
 
     def add(self, event: Event) -> list[TranscriptLine]:
+        return [
+            TranscriptLine(passage.at, passage.kind, text)
+            for passage in self.add_passages(event)
+            for text in passage.text.split("\n")
+        ]
+
+    def add_passages(self, event: Event) -> list[TranscriptLine]:
+        """Like `add`, but quicker: a message's lines stay joined by their line breaks."""
         if not isinstance(event, Message):
-            described = [_line(event, kind, text) for kind, text in _describe(event)]
+            described = [_line(event.at, kind, text) for kind, text in _describe(event)]
             return self.flush() + described if described else []
-        lines = [] if event.continues else self.flush()
-        *whole, rest = (self._held.text + event.text).split("\n")
-        self._held = Message(rest, at=event.at)
-        lines += [_line(event, "message", text) for text in whole]
-        return lines + self.flush() if len(rest) > _LONGEST_LINE else lines
+        passages = [] if event.continues else self.flush()
+        whole, line_break, self._held = (self._held + event.text).rpartition("\n")
+        self._held_at = event.at
+        if line_break:
+            passages.append(_line(event.at, "message", whole))
+        return passages + self.flush() if len(self._held) > _LONGEST_LINE else passages
 
     def flush(self) -> list[TranscriptLine]:
-        held, self._held = self._held, Message("")
-        return [_line(held, "message", held.text)] if held.text else []
+        held, self._held = self._held, ""
+        return [_line(self._held_at, "message", held)] if held else []
 
 
 def transcript_lines(events: Iterable[Event]) -> Iterator[TranscriptLine]:
@@ -59,8 +68,9 @@ def transcript_lines(events: Iterable[Event]) -> Iterator[TranscriptLine]:
     yield from transcriber.flush()
 
 
-def _line(event: Event, kind: Kind, text: str) -> TranscriptLine:
-    return TranscriptLine(event.at, kind, text if text.isprintable() else plain(text))
+def _line(at: float, kind: Kind, text: str) -> TranscriptLine:
+    is_plain = text.replace("\n", " ").isprintable()
+    return TranscriptLine(at, kind, text if is_plain else plain(text))
 
 
 def _describe(event: Event) -> Iterator[tuple[Kind, str]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import cycle
+from operator import itemgetter
 from pathlib import Path
 
 import click
@@ -19,6 +20,7 @@ from aicli_core.text import one_line, plain
 from aicli_core.transcript import Transcriber, TranscriptLine
 
 _REFRESH_SEC = 0.1
+_BLOCK_BYTES = 64 * 1024
 _COLOURS = {"tool": "cyan", "warning": "yellow", "error": "red"}
 _DIM = ("output", "note")
 
@@ -30,10 +32,10 @@ class _Transcript:
         self._transcriber = Transcriber()
         self._closed = False
 
-    def new_lines(self, job: Job, last_time: bool) -> Iterator[TranscriptLine]:
+    def new_passages(self, job: Job, last_time: bool) -> Iterator[TranscriptLine]:
         for event, offset in self._host.events(job, self._offset):
             self._offset = offset
-            yield from self._transcriber.add(event)
+            yield from self._transcriber.add_passages(event)
         if job.ended or last_time:
             yield from self._transcriber.flush()
         if job.ended and not self._closed:
@@ -84,13 +86,16 @@ def _transcript_printer(host: Host, labels: dict[int, str]) -> Callable[[list[Jo
     transcripts = {pid: _Transcript(host) for pid in labels}
     forms = {kind: _styled("{}", _COLOURS.get(kind), kind in _DIM) for kind in (*_COLOURS, *_DIM)}
 
-    def labelled(job: Job, last_time: bool) -> Iterator[tuple[float, str]]:
-        for line in transcripts[job.pid].new_lines(job, last_time):
-            yield line.at, labels[job.pid] + forms.get(line.kind, "{}").format(line.text)
+    def labelled(job: Job, last_time: bool) -> Iterator[tuple[float, bytes]]:
+        label = labels[job.pid].encode()
+        for passage in transcripts[job.pid].new_passages(job, last_time):
+            form = forms.get(passage.kind)
+            text = form.format(passage.text) if form else passage.text
+            yield passage.at, _with_label(label, f"{text}\n".encode())
 
     def show(jobs: list[Job], last_time: bool) -> None:
-        merged = heapq.merge(*(labelled(job, last_time) for job in jobs), key=lambda line: line[0])
-        sys.stdout.buffer.writelines(f"{text}\n".encode() for _, text in merged)
+        merged = heapq.merge(*(labelled(job, last_time) for job in jobs), key=itemgetter(0))
+        sys.stdout.buffer.writelines(map(itemgetter(1), merged))
 
     return show
 
@@ -103,23 +108,30 @@ def _raw_printer(host: Host, labels: dict[int, str]) -> Callable[[list[Job], boo
             files, label = host.files(job.pid), labels[job.pid].encode()
             for path, stream in ((files.stdout, sys.stdout), (files.stderr, sys.stderr)):
                 on_terminal = stream.isatty()
-                for line in _new_lines(path, offsets, whole=last_time or job.ended is not None):
-                    safe = plain(line.decode(errors="replace")).encode() if on_terminal else line
-                    stream.buffer.write(label + safe.rstrip(b"\n") + b"\n" if label else safe)
+                for lines in _new_lines(path, offsets, whole=last_time or job.ended is not None):
+                    safe = plain(lines.decode(errors="replace")).encode() if on_terminal else lines
+                    stream.buffer.write(_with_label(label, safe))
                 stream.flush()
 
     return show
 
 
 def _new_lines(path: Path, offsets: dict[Path, int], whole: bool) -> Iterator[bytes]:
-    """An unfinished last line waits for its end, unless the `whole` file is wanted now."""
+    """Many at a time. An unfinished last one waits, unless the `whole` file is wanted now."""
     with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(offsets.get(path, 0))
-        for line in file:
-            if not (whole or line.endswith(b"\n")):
+        while True:
+            offset = file.seek(offsets.get(path, 0))
+            block = file.read(_BLOCK_BYTES) + file.readline()
+            if not (lines := block if whole else block[: block.rfind(b"\n") + 1]):
                 return
-            offsets[path] = offsets.get(path, 0) + len(line)
-            yield line
+            offsets[path] = offset + len(lines)
+            yield lines
+
+
+def _with_label(label: bytes, lines: bytes) -> bytes:
+    if not label:
+        return lines
+    return label + lines.removesuffix(b"\n").replace(b"\n", b"\n" + label) + b"\n"
 
 
 def _styled(text: str, colour: str | None, dim: bool = False) -> str:
