@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any, cast
 
 from aicli_core import budget, joblog
@@ -38,11 +39,13 @@ def results(
     ]
     replies = whole
     if limit and budget.size(whole) > limit:
-        replies = budget.largest(
-            lambda level: [_shortened(result, level, offset) for result in whole],
-            limit,
-            lambda candidate: budget.size(candidate) <= limit,
-        )
+
+        def fits(level: int) -> bool:  # gives up at the first result that is too many
+            sizes = (budget.size(_shortened(result, level, offset)) + 1 for result in whole)
+            return all(total < limit for total in accumulate(sizes))
+
+        level = budget.largest(int, limit, fits)
+        replies = [_shortened(result, level, offset) for result in whole]
     host.store.mark_read(
         reply["pid"]
         for reply in replies
