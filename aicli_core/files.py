@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -57,19 +58,25 @@ def read_tail(path: Path, limit: int, start: int = 0) -> str:
         return ""
 
 
+def _file(name: str) -> "cached_property[Path]":
+    """Most callers need one path only, and `cleanup` asks for thousands of jobs."""
+    return cached_property(lambda files: files.folder / name)
+
+
 class JobFiles:
     """The logs and the answer file only ever grow; each attempt knows where its part starts."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.prompt = folder / "prompt.txt"
-        self.system_prompt = folder / "system-prompt.txt"
-        self.stdin = folder / "stdin.txt"
-        self.stdout = folder / "stdout.log"
-        self.stderr = folder / "stderr.log"
-        self.check_output = folder / "check.log"
-        self.events = folder / "events.jsonl"
-        self.answer = folder / "answer.txt"
-        self.tools = folder / "tools.json"
-        self.history = folder / "history.json"
-        self.supervisor_log = folder / "supervisor.log"
+
+    prompt = _file("prompt.txt")
+    system_prompt = _file("system-prompt.txt")
+    stdin = _file("stdin.txt")
+    stdout = _file("stdout.log")
+    stderr = _file("stderr.log")
+    check_output = _file("check.log")
+    events = _file("events.jsonl")
+    answer = _file("answer.txt")
+    tools = _file("tools.json")
+    history = _file("history.json")
+    supervisor_log = _file("supervisor.log")
