@@ -15,6 +15,7 @@ from benchmarks.subject import OURS, Server, Subject, milliseconds
 
 Rows = Iterator[tuple[str, float]]
 
+WAYS = ("CLI", "MCP", "Python")
 _MOST_SAMPLES = 7
 _SAMPLING_MS = 600
 

@@ -11,7 +11,7 @@ import psutil
 
 from benchmarks.streams import write_stream
 from benchmarks.subject import milliseconds
-from benchmarks.wide.bench import Bench, Rows
+from benchmarks.wide.bench import WAYS, Bench, Rows
 
 _SETTLE_SEC = 2
 _IDLE_SEC = 4
@@ -31,7 +31,7 @@ def running(bench: Bench, count: int) -> Rows:
         command = f"peek --since start --time 1 --include-tool-calls {' '.join(map(str, watched))}"
         peek = {"since": "start", "peek_time_sec": 1, "include_tool_calls": True}
         yield from bench.each_way("`peek` on 3 or 32", "peek", command, pids=watched, **peek)
-        for way in ("CLI", "MCP", "Python"):
+        for way in WAYS:
             pid = pids.pop()
             kill = bench.ways("kill_process", f"kill {pid}", pid=pid)[way]
             yield f"`kill`, {way} (ms)", milliseconds(kill)
@@ -60,7 +60,10 @@ def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
     time.sleep(_SETTLE_SEC)
     supervisors = bench.subject.supervisors()
     assert len(supervisors) == len(pids)
-    yield "A supervisor's PSS (MB)", mean(each.memory_full_info().pss for each in supervisors) / 2**20
+    yield (
+        "A supervisor's PSS (MB)",
+        mean(each.memory_full_info().pss for each in supervisors) / 2**20,
+    )
     before, waiter_before = _cpu_seconds(supervisors), time.process_time()
     bench.client.wait(pids, timeout=_IDLE_SEC)
     waiter, spent = time.process_time() - waiter_before, _cpu_seconds(supervisors) - before

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from aicli_core.api import Host, Job
 from benchmarks.streams import write_stream
 from benchmarks.subject import OURS, milliseconds
-from benchmarks.wide.bench import Bench, Rows, typical
+from benchmarks.wide import top
+from benchmarks.wide.bench import WAYS, Bench, Rows, typical
 
 
 def jobs(bench: Bench, count: int) -> Rows:
@@ -35,8 +36,9 @@ def jobs(bench: Bench, count: int) -> Rows:
     )
     yield from bench.each_way("`usage`", "query_usage", "usage --agent gemini", agents=["gemini"])
     yield "Completion of a pid, CLI (ms)", typical(_complete)
+    yield from top.watch(pids[-1])
 
-    job = {"prompt": "Go.", "model": "sonnet", "work_folder": bench.folder}
+    run = partial(bench.client.run, "Go.", model="sonnet", work_folder=bench.folder, wait=50)
     yield (
         "`run --wait`, CLI (ms)",
         typical(
@@ -44,13 +46,15 @@ def jobs(bench: Bench, count: int) -> Rows:
         ),
     )
     yield "`run` and wait, MCP (ms)", typical(partial(bench.start, script, wait=50))
-    yield "`run` and wait, Python (ms)", typical(lambda: bench.client.run(wait=50, **job))
+    yield "`run` and wait, Python (ms)", typical(run)
 
     yield from bench.each_way("`cleanup` that keeps all, unread", "cleanup_processes", "cleanup")
-    # The original is read by none of the above, and its files are what the copies link to.
-    host.store.mark_read(pids)
-    yield "`cleanup` of all, CLI (ms)", milliseconds(lambda: bench.cli("cleanup"))
-    assert len(bench.client.list_processes()) == 1
+    for third, way in enumerate(WAYS):
+        doomed = pids[third::3]
+        command = f"cleanup {' '.join(map(str, doomed))}"
+        clean_up = bench.ways("cleanup_processes", command, pids=doomed)[way]
+        yield f"`cleanup` of a third, {way} (ms)", milliseconds(clean_up)
+    assert not host.store.jobs(pids)
 
 
 def _copy(host: Host, original: Job, count: int) -> list[int]:
