@@ -36,7 +36,7 @@ class Top(App[None]):
         ("a", "change('apply')", "Apply"),
         ("x", "change('discard')", "Discard"),
         ("k", "kill", "Kill"),
-        ("tab", "focus_next", "Switch pane"),
+        Binding("tab", "focus_next", "Switch pane", priority=True),
         ("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
@@ -64,10 +64,10 @@ class Top(App[None]):
         self.pane.show([])
         self._follow_selected()
 
-    @work
+    @work()
     async def _follow_jobs(self) -> None:
         while True:
-            began = time.monotonic()
+            began = time.process_time()
             try:
                 rows = await asyncio.to_thread(self.client.list_processes, limit=sys.maxsize)
             except _TROUBLE as error:
@@ -86,7 +86,7 @@ class Top(App[None]):
             return
         shown: Job | None = None
         while True:
-            began = time.monotonic()
+            began = time.process_time()
             try:
                 job = await asyncio.to_thread(self.client.host.job, row["pid"])
                 # Someone who has scrolled up is reading, and the text must hold still.
@@ -135,7 +135,7 @@ class Top(App[None]):
             question = f"{action.capitalize()} the changes of job {_label(row)}{target}?"
             self._act(question, partial(self._changes, row["pid"], action))
 
-    @work
+    @work()
     async def _act(self, question: str, act: Callable[[], Any]) -> None:
         """`act` is tied to the job that the question names, whatever the list does meanwhile."""
         if not await self.push_screen_wait(Confirm(question)):
@@ -153,8 +153,8 @@ class Top(App[None]):
 
 
 async def _rest(began: float) -> None:
-    """Pause for longer after a slow read, so that a large store does not keep a core busy."""
-    await asyncio.sleep(min(max(_REFRESH_SEC, 9 * (time.monotonic() - began)), 5))
+    """Pause for longer after a costly read, so that a large store does not keep a core busy."""
+    await asyncio.sleep(min(max(_REFRESH_SEC, 9 * (time.process_time() - began)), 5))
 
 
 def _label(row: Row) -> str:
