@@ -102,10 +102,11 @@ def _result(
     if attempt and len(message) != limit and offset + len(message) < attempt.answer_chars:
         warnings.append(f"Some of the answer is missing: {files.answer} is damaged or gone.")
     duration = job.started and round((job.ended or time.time()) - job.started, 2)
+    handoffs = [tried.handoff_from for tried in job.attempts if tried.handoff_from]
     optional = {
         "name": job.request.name,
         "session_id": job.session_id,
-        "handoffFrom": attempt and attempt.handoff_from,
+        "handoffFrom": handoffs[-1] if handoffs else None,
         "agentOutput": _agent_output(files, job, message, verbose),
         "nextOffset": offset + len(message) if more else None,
         "error": job.error and _error(job.error),

@@ -150,3 +150,10 @@ def test_what_is_not_json_matches_no_schema(text):
 def test_a_draft_is_not_taken_for_the_answer(text):
     with pytest.raises(Mismatch, match="several JSON values"):
         read_data(text, SCHEMA)
+
+
+def test_a_repair_turn_does_not_hide_a_hand_off(run, folder):
+    (folder / "prose.py").write_text("say('[]')")
+    session_id = run("pass", model="understudy")["session_id"]
+    result = run("say('{}')", session_id=session_id, output_schema={"type": "array"})
+    assert (result["agentOutput"]["data"], result["handoffFrom"]) == ([], session_id)
