@@ -3,14 +3,14 @@
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from aicli_core import system
+from tests.support import eventually
 
 # Notes its pid in the file argv[1], then sleeps.
 SLEEPER = """
@@ -75,19 +75,6 @@ def output_of(argv, folder: Path, env=os.environ) -> tuple[int, bytes]:
     return process.returncode, output
 
 
-def eventually(condition: Callable[[], object]) -> bool:
-    deadline = time.monotonic() + 90
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
-
-
-def is_gone(process: psutil.Process) -> bool:
-    return system.start_time(process.pid) is None
-
-
 def lease_is_free(path: Path) -> bool:
     if lease := system.Lease.take(path):
         lease.close()
@@ -97,7 +84,7 @@ def lease_is_free(path: Path) -> bool:
 @contextmanager
 def sleeper(note: Path) -> Iterator[psutil.Process]:
     """The process that notes its pid in this file. It is killed afterwards."""
-    assert eventually(note.exists)
+    eventually(note.exists)
     process = psutil.Process(int(note.read_text()))
     try:
         yield process

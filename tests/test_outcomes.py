@@ -117,21 +117,23 @@ def test_killing_an_ended_job_changes_nothing(run, client):
     assert client.get_result(result["pid"]) == result
 
 
-@posix
 def test_leftovers_are_ended_but_what_was_detached_on_purpose_stays(run):
     result = run("""
 nap = "import time; time.sleep(600)"
-say(f"{spawn(nap).pid} {spawn(nap, start_new_session=True).pid}")
+breakaway = getattr(subprocess, "CREATE_BREAKAWAY_FROM_JOB", 0)
+say(f"{spawn(nap).pid} {spawn(nap, start_new_session=True, creationflags=breakaway).pid}")
 """)
     leftover, detached = map(int, answer(result).split())
     assert (result["status"], is_alive(leftover), is_alive(detached)) == ("completed", False, True)
 
 
-@posix
 def test_an_agent_killed_from_outside_leaves_no_shell_command_running(run):
     result = run("""
 say(str(spawn("import time; time.sleep(600)", start_new_session=True).pid))
 os.kill(os.getpid(), 9)
 """)
-    assert (result["status"], result["exitCode"]) == ("failed", 137)
+    assert (result["status"], result["exitCode"]) == (
+        "failed",
+        9 if sys.platform == "win32" else 137,
+    )
     assert not is_alive(int(answer(result)))

@@ -16,13 +16,12 @@ from tests.platform_support import (
     NPM_SHIM,
     ORPHANER,
     SLEEPER,
-    eventually,
-    is_gone,
     lease_is_free,
     output_of,
     python,
     sleeper,
 )
+from tests.support import eventually, is_alive
 
 both_paths = pytest.mark.parametrize("facts", [system, portable], ids=["native", "portable"])
 
@@ -57,7 +56,7 @@ def test_a_detached_process_keeps_the_lease_when_its_starters_tree_is_killed(tmp
         with sleeper(tmp_path / "detached") as detached:
             process_tree.kill_tree(client)
             client.wait()
-            assert not is_gone(detached)
+            assert is_alive(detached.pid)
             assert not lease_is_free(tmp_path / "lease")
     assert eventually(lambda: lease_is_free(tmp_path / "lease"))
     assert (tmp_path / "log").read_text() == "logged\n"
@@ -70,7 +69,7 @@ def test_kill_tree_ends_what_is_left_of_a_group(tmp_path):
     with sleeper(tmp_path / "orphan") as orphan:
         assert not system.group_is_empty(leader.pid)
         process_tree.kill_tree(leader)
-        assert eventually(lambda: is_gone(orphan))
+        assert eventually(lambda: not is_alive(orphan.pid))
 
 
 STOPPER = f"""
@@ -91,8 +90,8 @@ def test_orphans_that_nobody_adopted_are_found_by_their_mark(tmp_path):
     with sleeper(tmp_path / "ours") as ours, sleeper(tmp_path / "other") as other:
         code, survivors = output_of(python(STOPPER), tmp_path, marked(1))
         assert (code, survivors.strip()) == (0, b"[]")
-        assert is_gone(ours)
-        assert not is_gone(other)
+        assert not is_alive(ours.pid)
+        assert is_alive(other.pid)
 
 
 @both_paths

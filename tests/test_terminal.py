@@ -1,3 +1,4 @@
+import os
 import runpy
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from aicli_core.terminal.transcript import Transcript
 from tests.support import eventually, is_alive
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX terminal calls")
+not_under_wine = pytest.mark.skipif(
+    sys.platform == "win32" and "WINEPREFIX" in os.environ, reason="Wine has no working ConPTY"
+)
 
 
 def python(code):
@@ -73,6 +77,7 @@ def test_an_endless_line_is_not_held_in_memory():
     assert sum(len(transcript.feed("x" * 65536)) for _ in range(64)) > 3_000_000
 
 
+@not_under_wine
 def test_a_program_can_be_typed_to():
     code = "import os; print(os.get_terminal_size(), 'ready'); print(input()[::-1]); exit(3)"
     with Terminal.start(python(code), columns=120, rows=30) as terminal:
@@ -84,6 +89,7 @@ def test_a_program_can_be_typed_to():
         assert terminal.close() == 3
 
 
+@not_under_wine
 def test_a_silent_program_times_out_and_closing_ends_its_children():
     code = (
         "import subprocess, sys, time\n"
@@ -99,6 +105,7 @@ def test_a_silent_program_times_out_and_closing_ends_its_children():
     eventually(lambda: not is_alive(child))
 
 
+@not_under_wine
 def test_the_relay_gives_plain_text_and_the_exit_code():
     code = "import sys; print(f'\\x1b[32m{sys.stdout.isatty()}\\x1b[0m', sys.argv[1]); exit(7)"
     done = relay(code, '--a "b" 世界')
@@ -150,6 +157,7 @@ def test_a_line_that_never_ends_is_shown_when_the_relay_is_stopped():
         assert process.stdout.read() == b"Continue?"
 
 
+@not_under_wine
 def test_a_status_that_stays_for_a_while_is_no_part_of_the_answer():
     code = "import os, time; os.write(1, b'Thinking'); time.sleep(2.5); print('\\r\\x1b[KDone')"
     assert relay(code).stdout.strip() == b"Done"

@@ -1,9 +1,11 @@
 """What only Windows has: Job Objects, consoles, PATHEXT, batch files and code pages."""
 
 import json
+import math
 import os
 import subprocess
 import sys
+import sysconfig
 from contextlib import contextmanager
 
 import pytest
@@ -18,13 +20,14 @@ from aicli_core.system import windows_api as api
 from tests.platform_support import (
     CLIENT,
     NPM_SHIM,
-    eventually,
-    is_gone,
+    ORPHANER,
+    SLEEPER,
     lease_is_free,
     output_of,
     python,
     sleeper,
 )
+from tests.support import answer, call, eventually, is_alive, mcp_server
 
 KILL_ON_CLOSE = 0x2000
 SILENT_BREAKAWAY = 0x1000
@@ -57,7 +60,7 @@ def test_a_detached_process_outlives_its_starters_job_object(tmp_path, flags):
         assert eventually((tmp_path / "detached").exists)
     with sleeper(tmp_path / "detached") as detached:
         assert eventually(lambda: not system.start_time(int((tmp_path / "client").read_text())))
-        assert not is_gone(detached)
+        assert is_alive(detached.pid)
         assert not lease_is_free(tmp_path / "lease")
 
 
@@ -96,6 +99,13 @@ def test_arguments_pass_an_npm_shim_unchanged(npm, tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+def test_an_agent_from_npm_is_found_under_a_bare_path(npm, home, monkeypatch):
+    monkeypatch.setenv("APPDATA", str(home))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))
+    installed = npm.rename(home / "npm")
+    assert binaries.program_of(Binary("tool")) == (sys.executable, str(installed / "lib/cli.js"))
+
+
 def test_the_suffix_is_chosen_by_pathext_and_is_one_that_can_be_run(npm, monkeypatch):
     monkeypatch.setenv("PATHEXT", ".PS1;.EXE;.CMD")
     assert system.executable(str(npm / "tool")) == str(npm / "tool.cmd")
@@ -129,3 +139,40 @@ def test_a_command_line_past_the_limit_is_explained(tmp_path):
 def test_a_shell_command_of_several_lines_is_refused():
     with pytest.raises(Refused, match="only the first line"):
         system.shell_command("echo fine\nexit 1")
+
+
+@pytest.mark.anyio
+async def test_a_job_outlives_the_job_object_of_the_mcp_sdks_client(client, folder):
+    async with mcp_server() as server:
+        script = "until('go'); say('still here')"
+        started = await call(server, "run", prompt=script, workFolder=str(folder), model="standin")
+    (folder / "go").touch()
+    [result] = client.wait([started["pid"]], timeout=math.inf)
+    assert (result["status"], answer(result)) == ("completed", "still here")
+
+
+def test_kill_ends_an_orphan_that_has_lost_its_mark(client, start, folder):
+    orphaner = python(ORPHANER, SLEEPER, "orphan")
+    pid = start(
+        f"del os.environ['AI_CLI_JOB']; subprocess.run({orphaner}); write('ready'); until('never')"
+    )
+    with sleeper(folder / "orphan") as orphan:
+        eventually((folder / "ready").exists)
+        client.kill_process(pid)
+        assert not is_alive(orphan.pid)
+
+
+def test_the_installed_command_keeps_text_whatever_the_code_page(folder):
+    text = "→ 日本語 🙂 *.py %PATH%"
+    command = [os.path.join(sysconfig.get_path("scripts"), "ai-cli.exe"), "run", "--wait"]
+    options = {"capture_output": True, "cwd": folder, "encoding": "utf-8"}
+    options["env"] = {**os.environ, "PYTHONUTF8": "0", "PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([*command, "--model", "standin", f"say({text!r})"], **options)
+    assert answer(json.loads(done.stdout)) == text
+    refused = subprocess.run([*command, "--model", "日本語", "hello"], **options)
+    assert "日本語" in refused.stderr
+
+
+def test_a_checks_two_streams_do_not_overwrite_each_other(run):
+    result = run("say('done')", verify="echo to stdout&& echo to stderr>&2")
+    assert result["verify"]["output"].splitlines() == ["to stdout", "to stderr"]
