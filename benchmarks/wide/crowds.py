@@ -55,7 +55,7 @@ def _crowd(bench: Bench, count: int, start: Callable[[str], int]) -> Iterator[li
 
 
 def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
-    while any(process.status() == psutil.STATUS_RUNNING for process in bench.subject.supervisors()):
+    while any(map(_is_busy, bench.subject.supervisors())):
         time.sleep(0.2)
     time.sleep(_SETTLE_SEC)
     supervisors = bench.subject.supervisors()
@@ -69,6 +69,13 @@ def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
     waiter, spent = time.process_time() - waiter_before, _cpu_seconds(supervisors) - before
     yield "All supervisors, idle (% of a core)", 100 * spent / _IDLE_SEC
     yield "A `wait` on all of them (% of a core)", 100 * waiter / _IDLE_SEC
+
+
+def _is_busy(process: psutil.Process) -> bool:
+    try:
+        return process.status() == psutil.STATUS_RUNNING
+    except psutil.NoSuchProcess:  # a supervisor forks as it starts, and the parent ends
+        return True
 
 
 def _cpu_seconds(processes: list[psutil.Process]) -> float:
