@@ -13,6 +13,7 @@ import msgspec
 from aicli_core.errors import Failure, Refused
 from aicli_core.files import open_private
 from aicli_core.jobs import Job, Request, Session, Status, Target
+from aicli_core.text import to_json
 
 FIRST_PID = 5_000_001  # above every pid that Linux or macOS can give
 BUSY_TIMEOUT_SEC = 15
@@ -85,13 +86,13 @@ class Store:
     def add(self, job: Job) -> None:
         self._db.execute(
             "INSERT INTO jobs (pid, status, name, folder, record) VALUES (?, ?, ?, ?, ?)",
-            (job.pid, job.status, job.request.name, job.request.folder, _encode(job)),
+            (job.pid, job.status, job.request.name, job.request.folder, msgspec.json.encode(job)),
         )
 
     def save(self, job: Job) -> None:
         self._db.execute(
             "UPDATE jobs SET status = ?, ended = ?, record = ? WHERE pid = ?",
-            (job.status, job.ended, _encode(job), job.pid),
+            (job.status, job.ended, to_json(job), job.pid),
         )
 
     def remove(self, pids: Iterable[int]) -> None:
@@ -164,7 +165,7 @@ class Store:
             raise Refused(f"Session {session_id}'s record is damaged. Start a new one.") from None
 
     def save_session(self, session: Session) -> None:
-        row = (session.id, time.time(), _encode(session))
+        row = (session.id, time.time(), to_json(session))
         self._db.execute("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?)", row)
 
     def touch_session(self, session_id: str) -> None:
@@ -185,10 +186,7 @@ class Store:
         if value is None:
             self._db.execute("DELETE FROM shared WHERE key = ?", (key,))
         else:
-            self._db.execute("INSERT OR REPLACE INTO shared VALUES (?, ?)", (key, _encode(value)))
-
-
-_encode = msgspec.json.Encoder(enc_hook=repr).encode
+            self._db.execute("INSERT OR REPLACE INTO shared VALUES (?, ?)", (key, to_json(value)))
 
 
 def _json_list(pids: Iterable[int]) -> str:

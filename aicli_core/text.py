@@ -10,6 +10,8 @@ import msgspec
 
 T = TypeVar("T")
 
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
+
 _LATEST_TIME = 32_503_680_000  # the year 3000, which every system can format
 _ESCAPES = (
     r"\x1b\[[0-?]*[ -/]*[@-~]"  # CSI
@@ -67,6 +69,17 @@ def json_line_reader(shape: Any) -> Callable[[str], Any]:
             return None if mended == line else read(mended)
 
     return read
+
+
+def to_json(value: object) -> bytes:
+    """For what plugins give: `json.loads` lets half an emoji through, which UTF-8 cannot hold."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        import json
+
+        builtins = msgspec.to_builtins(value, enc_hook=repr)
+        return json.dumps(builtins, ensure_ascii=False).encode(errors="replace")
 
 
 def _replace_lone_surrogates(line: str) -> str:

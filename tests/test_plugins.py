@@ -94,3 +94,19 @@ def test_a_hold_stays_while_its_plugin_is_off(install, monkeypatch):
         patch.setenv("AI_CLI_DISABLE_PLUGINS", "extra")
         assert "extra plugin holds it" in ai_cli("cleanup").json["kept"][0]["reason"]
     assert ai_cli("cleanup").json["removed"] == 1
+
+
+def test_half_an_emoji_from_a_parser_loses_nothing(install):
+    events = "[ToolStarted('1', 'x', {'command': half}), Notice(half), Outcome(answer=half)]"
+    install(
+        "import json, sys\nhalf = json.loads(r'\"cut \\ud83d\"')\n"
+        + hook("describe_agent()", "return Agent(id='extra')")
+        + hook("build_command()", "return Command([sys.executable, '-c', 'print(1)'])")
+        + hook("parse_output(line)", f"return {events}")
+    )
+    result = ai_cli("run", "--model", "extra", "--wait", "hi").json
+    assert (result["status"], answer(result), result["warnings"]) == (
+        "completed",
+        "cut ?",
+        ["cut ?"],
+    )

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import msgspec
 from msgspec.structs import force_setattr, replace
 
 from aicli_core import joblog
@@ -25,7 +24,7 @@ from aicli_core.events import (
 from aicli_core.files import JobFiles, open_private, replace_file, size_of
 from aicli_core.jobs import Job, Reading
 from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
-from aicli_core.text import clip, one_line
+from aicli_core.text import clip, one_line, to_json
 from aicli_core.updates import add_warnings
 
 MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
@@ -34,8 +33,6 @@ MESSAGE_PIECE_CHARS = 3000  # so that any one event fits in a `peek` reply
 BATCH_BYTES = 1024**2
 
 Parser = Callable[[str, dict[str, Any]], Iterable[Event] | None]
-
-_encoder = msgspec.json.Encoder(enc_hook=repr)
 
 
 class Recorder:
@@ -132,7 +129,7 @@ class Recorder:
         for event in self._events:
             if not event.at:
                 force_setattr(event, "at", self._now)
-        data = _encoder.encode_lines(self._events)
+        data = b"\n".join([*map(to_json, self._events), b""])
         self._events.clear()
         self._log.write(data)
         self._events_size += len(data)
@@ -140,14 +137,14 @@ class Recorder:
             with open_private(self._files.answer, "ab") as file:
                 if self._answer_is_new:
                     self._answer_start, self._answer_is_new = file.tell(), False
-                file.write("".join(self._answer_pieces).encode())
+                file.write("".join(self._answer_pieces).encode(errors="replace"))
             self._answer_pieces.clear()
 
     def checkpoint(self, job: Job) -> Job:
         """The job with everything that has been read so far, ready to be saved."""
         self._log.flush()
         if self._tools_changed:
-            replace_file(self._files.tools, _encoder.encode(list(self._tools.values())))
+            replace_file(self._files.tools, to_json(list(self._tools.values())))
             self._tools_changed = False
         if self._lines.skipped_a_line:
             self._warn(f"An output line over {MAX_LINE_BYTES >> 20} MiB was skipped.")
