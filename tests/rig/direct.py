@@ -18,11 +18,16 @@ RESUME = {
 
 
 def run(
-    agent: str, prompt: str, cwd: Path, env: dict[str, str], session: str | None = None
+    agent: str,
+    prompt: str,
+    cwd: Path,
+    env: dict[str, str],
+    session: str | None = None,
+    timeout: float = 100,
 ) -> subprocess.CompletedProcess[str]:
     argv = COMMANDS[agent].split()
     if session:
         argv += RESUME[agent].format(session).split()
     return subprocess.run(
-        argv, input=prompt, cwd=cwd, env=env, capture_output=True, encoding="utf-8", timeout=100
+        argv, input=prompt, cwd=cwd, env=env, capture_output=True, encoding="utf-8", timeout=timeout
     )
