@@ -32,12 +32,14 @@ class Agent(Struct, frozen=True, kw_only=True):
     access: tuple[Access, ...] = ("full",)
     forks: Literal["never", "on_request", "always"] = "never"
     resumes_elsewhere: bool = True  # can continue a session in another folder than its first
+    keeps_unanswered: bool = True  # a prompt stays in its session even if no reply came
     system_prompt: bool = False
     max_prompt_chars: int | None = None
     joins_messages: bool = False  # the answer is all its messages, not just the last
     preferred: bool = False  # the default agent, when it is installed
     dynamic_models: dict[str, Any] = {}  # its entry under `dynamicModelBackends` in `models`
     patient_mcp_clients: tuple[str, ...] = ()  # its names as an MCP client, if calls may take 180 s
+    object_only_mcp_clients: tuple[str, ...] = ()  # likewise, if it rejects a bare JSON array
 
 
 class Rank(IntEnum):
@@ -69,6 +71,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     fork: bool = False
     session: Session | None = None  # the record of `session_id`, if there is one
     options: dict[str, Any] = {}
+    earlier_attempts: int = 0  # of this job
 
 
 class Command(Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +20,7 @@ MAX_HISTORY_CHARS = 100_000
 MAX_QUOTED_CHARS = 200_000
 _MAX_PROMPT_CHARS = 20_000
 _MAX_ANSWER_CHARS = 50_000
+_USER = "User:\n"
 
 _PREAMBLE = (
     "Context comes first, in <quoted> blocks. Inside them a backslash was put before each "
@@ -71,6 +73,10 @@ def plan_turn(host: Host, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -
                 f"{agent.id} cannot resume a session outside {session.workdir}, so the "
                 "conversation was handed to a new session."
             )
+        elif resumes and not agent.keeps_unanswered and (dropped := _unanswered(history)):
+            resumes = dropped != history  # or the agent has no session left
+            if resumes:
+                quotes.insert(0, Quote("what you were asked last", "\n\n".join(dropped)))
     if history and not resumes:
         title = "the conversation so far, which another session had and you now continue"
         quotes.insert(0, Quote(title, "\n\n".join(history)))
@@ -79,12 +85,17 @@ def plan_turn(host: Host, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -
         target,
         prompt,
         quote(quotes, min(room, MAX_QUOTED_CHARS)),
-        (*history, f"User:\n{clip(prompt, _MAX_PROMPT_CHARS)}"),
+        (*history, f"{_USER}{clip(prompt, _MAX_PROMPT_CHARS)}"),
         resume=source if resumes else None,
         fork=resumes and (fork or agent.forks == "always"),
         handoff_from=None if resumes else source,
         warning=warning,
     )
+
+
+def _unanswered(history: tuple[str, ...]) -> tuple[str, ...]:
+    prompts = takewhile(lambda entry: entry.startswith(_USER), reversed(history))
+    return tuple(prompts)[::-1]
 
 
 def answers_of(host: Host, pids: Iterable[int]) -> list[Quote]:

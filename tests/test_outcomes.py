@@ -137,3 +137,10 @@ os.kill(os.getpid(), 9)
         9 if sys.platform == "win32" else 137,
     )
     assert not is_alive(int(answer(result)))
+
+
+def test_an_aborted_attempt_can_be_followed_by_another(run):
+    abort = 'emit("Outcome", error={"kind": "auth", "message": "no"}, abort=True); time.sleep(600)'
+    script = f'if model == "standin-small": {abort}'
+    result = run(script, model="standin-small", fallback=["standin-large"])
+    assert (result["status"], result["attempts"][0]["error"]["kind"]) == ("completed", "auth")

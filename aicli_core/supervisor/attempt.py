@@ -40,6 +40,7 @@ def start_attempt(custody: Custody, turn: Turn) -> Child:
         fork=turn.fork,
         session=host.session(turn.resume),
         options=job.request.options,
+        earlier_attempts=len(job.attempts),
     )
     command: Command = host.call_agent(turn.target.agent, "build_command", launch=launch)
     write_private(files.stdin, command.stdin.encode())
@@ -79,8 +80,10 @@ def watch_attempt(custody: Custody, child: Orphan) -> None:
         stopped = _follow(custody, child, recorder)
         lingered = not stopped and not child.has_ended()
         aborted = recorder.outcome is not None and recorder.outcome.abort
-        if stopped or aborted:
+        if stopped:
             custody.stop_everything(child)
+        elif aborted:  # only this attempt is over: another may follow
+            custody.stop_processes(child)
         else:
             custody.stop_group(child)
         recorder.read_to_end()

@@ -197,3 +197,14 @@ def test_kill_leaves_no_child_and_a_session_to_resume(begin, ask, client, model,
     assert killed["error"]["kind"] == "killed"
     completed(ask("carry on", session_id=killed["session_id"]))
     assert "hang about" in model.requests[-1].text
+
+
+def test_a_follow_up_knows_a_prompt_that_got_no_reply(begin, ask, model):
+    model.script = lambda request: fail(401) if request.prompt.startswith("the ") else say("Yes.")
+    result = begin("the word is quince")
+    for word in ("quince", "medlar"):  # on a new session, then on one that has a turn
+        assert result["error"]["kind"] == "auth"
+        session = completed(ask("carry on", session_id=result["session_id"]))["session_id"]
+        assert f"the word is {word}" in model.requests[-1].text
+        if word == "quince":
+            result = ask("the word is medlar", session_id=session)

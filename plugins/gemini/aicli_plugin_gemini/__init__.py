@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 def describe_agent() -> Agent:
     return Agent(
         id="gemini",
+        patient_mcp_clients=("gemini-cli-mcp-client",),
+        object_only_mcp_clients=("gemini-cli-mcp-client",),
         binary=Binary(
             "gemini",
             overrides=("GEMINI_CLI_NAME",),
@@ -35,6 +37,7 @@ def describe_agent() -> Agent:
         access=("read-only", "workspace", "full"),
         forks="on_request",
         resumes_elsewhere=False,
+        keeps_unanswered=False,
         max_prompt_chars=4 * 1_048_576,  # it counts four to a token, and sends no more than fit
     )
 
