@@ -45,7 +45,12 @@ def build(launch: Launch) -> Command:
     if launch.session_id:
         argv += [f"--resume={launch.session_id}", "--fork-session"]
     argv += _system_prompt_flags(launch) + _schema_flags(launch)
-    return Command(argv, stdin=launch.prompt, env=env, state={"resumed": bool(launch.session_id)})
+    has_fallback = launch.earlier_attempts < len(launch.options.get("fallback", ()))
+    state = {"resumed": bool(launch.session_id), "has_fallback": has_fallback}
+    prompt = launch.prompt
+    if launch.access != "full" and prompt.startswith("/"):
+        prompt = f" {prompt}"  # its own commands ignore the mode: /config writes your settings
+    return Command(argv, stdin=prompt, env=env, state=state)
 
 
 def _system_prompt_flags(launch: Launch) -> list[str]:

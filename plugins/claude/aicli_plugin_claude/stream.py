@@ -87,6 +87,8 @@ class System(Struct, tag="system", gc=False):
     fallback_model: str = ""
     error: Any = None
     error_status: int | None = None
+    attempt: int = 0
+    retry_delay_ms: float = 0
 
 
 class RateLimit(Struct, tag="rate_limit_event"):
@@ -98,6 +100,8 @@ class Result(Struct, tag="result"):
     is_error: bool = False
     session_id: str = ""
     result: str | None = None
+    num_turns: int | None = None
+    local_command: str | None = None
     structured_output: Any = None
     errors: list[str] = []
     api_error_status: int | None = None
@@ -116,6 +120,8 @@ _KINDS: dict[str | None, ErrorKind] = {
 }
 _UNKNOWN_SESSION = "No conversation found with session ID|--resume requires a valid session"
 _ABSENT_TOOL = "<tool_use_error>Error: No such tool available: "
+_MAX_REFUSALS = 4  # about 4 s, and room for it to renew an expired token
+_LONG_DELAY_MS = 10_000
 
 
 def parse_line(line: str, state: State) -> Iterator[Event]:
@@ -166,9 +172,11 @@ def _usage_so_far(message: Body, state: State) -> Usage | None:
     counted = state.setdefault("counted", [])  # each block of a reply repeats the reply's usage
     if not message.usage or message.id in counted or "usage" in state:
         return None
+    usage = message.usage.usage()
+    if not usage.input_tokens:
+        return None
     counted.insert(0, message.id)
     del counted[16:]
-    usage = message.usage.usage()
     state["input"] = whole = state.get("input", 0) + usage.input_tokens
     state["cached"] = cached = state.get("cached", 0) + usage.cached_input_tokens
     return Usage(whole, cached)
@@ -204,8 +212,22 @@ def _system(record: System, state: State) -> Iterator[Event]:
     elif record.subtype == "model_fallback":
         yield Notice(f"Claude switched from {record.original_model} to {record.fallback_model}.")
     elif record.subtype == "api_retry":
-        status = f" (HTTP {record.error_status})" if record.error_status else ""
-        yield Notice(f"Claude retried a request after {record.error}{status}.")
+        yield _retry(record, state)
+
+
+def _retry(record: System, state: State) -> Notice | Outcome:
+    """Left alone, Claude repeats any failed request for three minutes."""
+    status = record.error_status
+    cause = f"{record.error} (HTTP {status})" if status else record.error
+    persists = record.attempt >= _MAX_REFUSALS and state.get("retried") == status
+    state["retried"] = status
+    if status == 401 and persists:
+        fix = "Run `claude auth login`, or check ANTHROPIC_API_KEY."
+        return Outcome(Failure("auth", f"Claude kept getting {cause}. {fix}"), abort=True)
+    slow = persists or record.retry_delay_ms > _LONG_DELAY_MS
+    if status == 429 and slow and state.get("has_fallback"):
+        return Outcome(Failure("rate_limit", f"Claude was held up by {cause}."), abort=True)
+    return Notice(f"Claude retried a request after {cause}.")
 
 
 def _session(session_id: str, state: State) -> Iterator[Event]:
@@ -230,6 +252,12 @@ def _result(record: Result, state: State) -> Iterator[Event]:
         yield Outcome(_failure(record, state))
         return
     yield from _session(record.session_id, state)
+    if record.num_turns == 0 and not usage.input_tokens:
+        unseen = "The model never saw the prompt. To send a leading / as text, put a space first."
+        if not record.local_command:  # a command that needs a terminal, or a hook that said no
+            yield Outcome(Failure("agent", f"{record.result or ''} {unseen}".strip()))
+            return
+        yield Notice(f"Claude ran its own /{record.local_command} command. {unseen}")
     if record.structured_output is not None:
         state["data"] = msgspec.json.encode(record.structured_output).decode()
     yield Outcome(answer=state.get("data") or record.result or None)

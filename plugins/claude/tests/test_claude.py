@@ -148,3 +148,32 @@ def test_a_jobs_figures_count_only_while_they_are_current(client, age, left, per
     report = claude.query_usage(answering({"rate_limits": None}), client.host)
     assert (report.usage and report.usage["sessionPercent"]) == percent
     assert bool(report.reason) == (percent is None)
+
+
+def retries(*statuses, delay=500):
+    retry = {"type": "system", "subtype": "api_retry", "error": "no", "retry_delay_ms": delay}
+    return lines(*(retry | {"attempt": n, "error_status": s} for n, s in enumerate(statuses, 1)))
+
+
+@pytest.mark.parametrize(
+    ("stream", "earlier_attempts", "kind"),
+    [
+        (retries(401, 401, 401, 401), 1, "auth"),
+        (retries(401) * 9, 0, None),  # a token that is renewed each time
+        (retries(500, 500, 500, 401), 0, None),
+        (retries(*[529] * 9), 0, None),
+        (retries(429, 429), 0, None),
+        (retries(429, 429, 429, 429), 0, "rate_limit"),
+        (retries(429, delay=60_000), 0, "rate_limit"),
+        (retries(*[429] * 9, delay=60_000), 1, None),  # Claude is the last resort
+    ],
+    ids=range(8),
+)
+def test_retries_are_cut_short_only_where_waiting_is_no_use(
+    tmp_path, stream, earlier_attempts, kind
+):
+    launch = {"options": {"fallback": ["other"]}, "earlier_attempts": earlier_attempts}
+    job = replay(
+        claude, stream + recording("answer"), state=build(claude, tmp_path, **launch).state
+    )
+    assert (job.error and job.error.kind) == kind

@@ -209,3 +209,39 @@ def test_a_plan_limit_says_when_to_retry(subscription, ask, model):
     model.on("Hi", fail(429, headers=limit_headers("rejected", 1, resets)))
     error = ask("Hi", model="claude")["error"]
     assert (error["kind"], error["retryAt"]) == ("rate_limit", iso_time(resets))
+
+
+def test_a_refused_request_is_not_repeated_for_minutes(ask, model, monkeypatch):
+    monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
+    model.on("Wrong key", fail(401))
+    error = ask("Wrong key.", model="claude")["error"]
+    assert (error["kind"], "authentication_failed" in error["message"]) == ("auth", True)
+    model.on("Busy", lambda request: fail(429) if "opus" in request.model else say("Done."))
+    result = ask("Busy.", model="opus", fallback=["haiku"])
+    assert (answer(result), result["attempts"][0]["error"]["kind"]) == ("Done.", "rate_limit")
+    assert len(model.requests) < 14, "by itself it tries each 11 times"
+
+
+def test_a_prompt_that_never_reaches_the_model_says_so(ask, model, home):
+    refused = ask("/help me fix the parser", model="claude")
+    assert "isn't available" in refused["error"]["message"]
+    assert "usage" not in refused
+    local = ask("/context", model="claude")
+    assert (local["status"], "never saw" in local["warnings"][0]) == ("completed", True)
+    hook = {"hooks": [{"type": "command", "command": "echo Not today >&2; exit 2"}]}
+    save_settings(home, hooks={"UserPromptSubmit": [hook]})
+    assert "Not today" in ask("Hello", model="claude")["error"]["message"]
+    assert not model.requests
+
+
+def test_a_command_cannot_change_the_settings_below_full(ask, model, home):
+    ask("/config model=haiku", model="claude", access="read-only")
+    assert not (home / ".claude/settings.json").exists()
+    assert model.requests[-1].prompt.strip() == "/config model=haiku"
+
+
+def test_workspace_cannot_grant_its_next_turn_more(ask, model, folder):
+    paths = [folder / name for name in (".claude/settings.json", ".git/hooks/x", ".mcp.json")]
+    model.on("write", *(write(path, "{}") for path in paths))
+    assert ask("write settings", model="claude", access="workspace")["status"] == "completed"
+    assert [path for path in paths if path.exists()] == []
