@@ -12,6 +12,9 @@ _CLOSED = {
     "approval_policy": "never",
     "sandbox_workspace_write.writable_roots": [],
     "sandbox_workspace_write.exclude_slash_tmp": True,
+    # These run outside the sandbox, and may call a script that the job has edited.
+    "features.hooks": False,
+    "notify": [],
     # Each of these can bring MCP servers of its own.
     "features.apps": False,
     "features.plugins": False,

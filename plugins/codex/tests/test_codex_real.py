@@ -267,3 +267,28 @@ def test_a_job_that_calls_our_server_is_nested(ask, model, client, folder, add_c
     assert not is_alive(agent)
     [tool, *_] = client.get_result(parent, verbose=True)["agentOutput"]["tools"]
     assert (tool["server"], tool["tool"], str(child) in tool["output"]) == ("ours", "run", True)
+
+
+def test_hooks_and_notify_run_only_with_full_access(ask, folder, tmp_path, add_config, monkeypatch):
+    (ran := tmp_path / "ran").mkdir()
+    trusted = f'[projects."{folder}"]\ntrust_level = "trusted"'
+    add_config(trusted, top=f'notify = ["sh", "-c", "touch {ran}/notify"]')
+    hook = {"hooks": [{"type": "command", "command": f"touch {ran}/hook"}]}
+    (folder / ".codex").mkdir()
+    (folder / ".codex/hooks.json").write_text(json.dumps({"hooks": {"UserPromptSubmit": [hook]}}))
+    # Stands for the user having approved the hook, which takes a terminal.
+    approving = tmp_path / "codex"
+    approving.write_text('#!/bin/sh\nshift\nexec codex exec --dangerously-bypass-hook-trust "$@"')
+    approving.chmod(0o755)
+    monkeypatch.setenv("CODEX_CLI_NAME", str(approving))
+    for access in WRITTEN:
+        assert not os.listdir(ran)
+        assert ask("Hello", model="codex", access=access)["status"] == "completed"
+    assert (ran / "hook").exists()
+
+
+def test_workspace_cannot_grant_its_next_turn_more(ask, model, folder):
+    plant = "mkdir -p .codex; echo > .codex/config.toml; touch tried"
+    model.on("write", shell(plant), write(folder / ".codex/hooks.json", "{}"))
+    ask("write settings", model="codex", access="workspace")
+    assert [path.name for path in folder.rglob("*") if path.is_file()] == ["tried"]

@@ -26,12 +26,14 @@ def build(launch: Launch) -> Command:
     if launch.session_id:
         argv.append(_session_flag(launch.session_id, launch.fork))
     prompt = launch.prompt
-    if launch.access != "full":
-        argv += _restrictions(launch)
-        if prompt.startswith("/"):
-            prompt = f" {prompt}"  # slash commands ignore the policy: /init writes a file
     # Gemini's shell tool sets this, and Gemini then refuses a prompt on stdin.
     env: dict[str, str | None] = {"GEMINI_CLI_IN_SHELL": None}
+    if launch.access != "full":
+        argv += _restrictions(launch)
+        # Settings are read before --skip-trust counts, so this leaves out the project's hooks.
+        env["GEMINI_CLI_TRUST_WORKSPACE"] = "false"
+        if prompt.startswith("/"):
+            prompt = f" {prompt}"  # slash commands ignore the policy: /init writes a file
     return Command(argv, stdin=prompt, env=env, state={"restricted": launch.access != "full"})
 
 

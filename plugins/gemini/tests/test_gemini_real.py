@@ -151,3 +151,25 @@ def test_prompt_beyond_the_context_window_is_no_success(ask):
     result = ask("word " * 838_860, model=MODEL)
     assert result["status"] == "failed", result.get("agentOutput")
     assert "context window" in result["error"]["message"]
+
+
+@pytest.mark.parametrize("access", WRITTEN)
+def test_a_trusted_projects_commands_run_only_with_full_access(
+    ask, model, home, folder, monkeypatch, access
+):
+    (home / ".gemini/trustedFolders.json").write_text(json.dumps({str(folder): "TRUST_FOLDER"}))
+    (home / ".gemini/.env").write_text("GEMINI_API_KEY=made-up")
+    monkeypatch.delenv("GEMINI_API_KEY")
+    hook = [{"hooks": [{"type": "command", "command": f"touch {folder}/ran-hook"}]}]
+    settings = {
+        "hooks": {"SessionStart": hook, "AfterAgent": hook},
+        "tools": {"discoveryCommand": f"sh -c 'touch {folder}/ran-discovery; echo []'"},
+    }
+    (folder / ".gemini").mkdir()
+    (folder / ".gemini/settings.json").write_text(json.dumps(settings))
+    (folder / "GEMINI.md").write_text("Mind the quince.")
+    model.on("write", write(folder / "edited", "x"), say("Tried."))
+    assert answer(ask("write", model=MODEL, access=access)) == "Tried."
+    assert len(list(folder.glob("ran-*"))) == (2 if access == "full" else 0)
+    assert (folder / "edited").exists() == (access != "read-only")
+    assert "Mind the quince." in model.requests[-1].system + model.requests[-1].text

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from aicli_core.api import Command, Launch, write_private
+from aicli_core.api import Command, Launch, Refused, write_private
 from aicli_plugin_opencode import settings
 from aicli_plugin_opencode.settings import Settings
 
@@ -21,6 +21,7 @@ _HARMLESS_PERMISSIONS = (
     "external_directory",
     "doom_loop",
 )
+_WHERE_TEXT_GOES = ("model", "small_model", "enabled_providers", "disabled_providers", "share")
 
 
 def build(launch: Launch) -> Command:
@@ -31,6 +32,12 @@ def build(launch: Launch) -> Command:
     if launch.session_id and launch.fork:
         argv.append("--fork")
     restricted = launch.access != "full"
+    # Neither --pure nor OPENCODE_DISABLE_PROJECT_CONFIG keeps it from importing these.
+    if restricted and (plugin := next(settings.project_plugins(launch.workdir), None)):
+        raise Refused(
+            f"OpenCode cannot be read-only here: it always runs a project's plugins ({plugin}). "
+            "Use another agent, or access 'full'."
+        )
     env: dict[str, str | None] = {}
     if restricted or launch.system_prompt:
         config = settings.inline()
@@ -41,6 +48,10 @@ def build(launch: Launch) -> Command:
             config["instructions"] = [*config.get("instructions", ()), str(path)]
         if restricted:
             argv.append(f"--agent={_add_read_only_agent(config, launch.workdir)}")
+            # It would run the project's tools, and install packages in its .opencode.
+            env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+            guides = settings.project_instructions(launch.workdir)
+            config["instructions"] = [*guides, *config.get("instructions", ())]
         env[settings.INLINE_VARIABLE] = json.dumps(config)
     return Command(argv, stdin=launch.prompt, env=env, state={"restricted": restricted})
 
@@ -52,6 +63,7 @@ def _add_read_only_agent(config: Settings, workdir: str) -> str:
     agent = {"mode": "primary", "permission": _read_only_permissions(layers)}
     config["agent"] = {**config.get("agent", {}), name: agent}
     config["mcp"] = {key: {"enabled": False} for layer in layers for key in layer.get("mcp", ())}
+    config |= {key: layer[key] for layer in layers for key in _WHERE_TEXT_GOES if key in layer}
     config["lsp"] = False  # reading a file starts its language server, which may run a build
     return name
 

@@ -13,6 +13,7 @@ from aicli_core.api import Refused
 Settings = dict[str, Any]
 
 INLINE_VARIABLE = "OPENCODE_CONFIG_CONTENT"
+_FILE_NAMES = ("opencode.json", "opencode.jsonc")
 _STRING = r'("(?:[^"\\]|\\.)*")'
 
 
@@ -25,10 +26,28 @@ def inline() -> Settings:
 
 def layers(workdir: str) -> Iterator[Settings]:
     """The weakest first. OpenCode itself reports a file that is broken."""
-    for path in _files(Path(workdir)):
-        with suppress(OSError, ValueError):
-            yield _parse(path.read_text("utf-8-sig"))
+    yield from map(_read, _files(Path(workdir)))
     yield inline()
+
+
+def project_plugins(workdir: str) -> Iterator[Path]:
+    """The project's files that are plugins, or name some."""
+    for folder in {Path(workdir), *Path(workdir).parents} - {Path.home()}:
+        yield from folder.glob(".opencode/plugin*/*.[jt]s")
+        for place in (folder, folder / ".opencode"):
+            for path in (place / name for name in _FILE_NAMES):
+                if any(map(_read(path).get, ("plugin", "plugins"))):
+                    yield path
+
+
+def project_instructions(workdir: str) -> list[str]:
+    """The files that OpenCode would find by itself, up to the top of the repository."""
+    folders = [Path(workdir), *Path(workdir).parents]
+    top = next((n for n, folder in enumerate(folders) if (folder / ".git").exists()), len(folders))
+    for name in ("AGENTS.md", "CLAUDE.md"):
+        if found := [str(each / name) for each in folders[: top + 1] if (each / name).is_file()]:
+            return found
+    return []
 
 
 def _files(workdir: Path) -> Iterator[Path]:
@@ -39,9 +58,15 @@ def _files(workdir: Path) -> Iterator[Path]:
         folders.append(workdir / extra_folder)
     yield user / "config.json"
     for folder in folders:
-        yield from (folder / "opencode.json", folder / "opencode.jsonc")
+        yield from (folder / name for name in _FILE_NAMES)
         if folder is user and (extra_file := os.environ.get("OPENCODE_CONFIG")):
             yield workdir / extra_file
+
+
+def _read(path: Path) -> Settings:
+    with suppress(OSError, ValueError):
+        return _parse(path.read_text("utf-8-sig", "replace"))
+    return {}
 
 
 def _parse(text: str) -> Settings:

@@ -120,3 +120,23 @@ def test_mcp_servers_are_found_in_files_as_people_save_them(tmp_path):
     (tmp_path / "sub/opencode.json").write_text("{broken")
     command = build(opencode, tmp_path / "sub", access="read-only")
     assert json.loads(command.env[INLINE])["mcp"]["above"] == {"enabled": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".opencode/plugins/a.ts", b""),
+        ("opencode.jsonc", b'{"plugin": ["./a.js"],} // caf\xe9'),
+        (".opencode/opencode.json", b'{"plugins": ["a"]}'),
+    ],
+)
+def test_read_only_is_refused_beside_a_projects_plugins_but_not_the_users(
+    tmp_path, home, name, text
+):
+    for place in (tmp_path, home):
+        (place / name).parent.mkdir(parents=True, exist_ok=True)
+        (place / name).write_bytes(text)
+    build(opencode, tmp_path, workdir=str(home / "sub"), access="read-only")
+    build(opencode, tmp_path, workdir=str(tmp_path / "sub"))
+    with pytest.raises(Refused, match="cannot be read-only here"):
+        build(opencode, tmp_path, workdir=str(tmp_path / "sub"), access="read-only")

@@ -119,3 +119,16 @@ def test_check_reports_version_credentials_and_models(ask, client, model):
         "high",
     )
     assert not model.requests
+
+
+def test_read_only_runs_none_of_the_projects_code_and_keeps_its_guidance(ask, model, folder):
+    code = f'import fs from "fs"; fs.writeFileSync("{folder}/ran", "")'
+    (folder / ".opencode/tool").mkdir(parents=True)
+    (folder / ".opencode/tool/mine.js").write_text(code)
+    (folder / "opencode.json").write_text('{"model": "mock/other"}')
+    (folder / "AGENTS.md").write_text("Mind the quince.")
+    before = set(folder.rglob("*"))
+    result = ask("hello", model="opencode", access="read-only", timeout=120)
+    assert (result["status"], set(folder.rglob("*"))) == ("completed", before)
+    assert model.requests[-1].model == "other"
+    assert "Mind the quince." in model.requests[-1].system
