@@ -88,6 +88,7 @@ class Client:
         """
         from aicli_core.submit import Order, submit
 
+        wait = math.inf if wait is True else wait  # or it would count as one second
         _check_seconds("wait", wait)
         order = Order(
             os.fspath(work_folder),

@@ -29,6 +29,7 @@ REPLY_BYTES = 24_000
 PATIENT_WAIT_SEC = 180
 CAUTIOUS_WAIT_SEC = 50  # many clients give up on a call after 60 s
 PROGRESS_INTERVAL_SEC = 2
+CLIENTS_OWN_ARGUMENT = "wait_for_previous"  # one client adds it to every tool, and passes it on
 
 Context = ServerRequestContext[Any]
 
@@ -68,23 +69,37 @@ class Adapter:
                 logging.exception("%s failed", params.name)
             text = describe(error).encode(errors="replace")[:REPLY_BYTES].decode(errors="ignore")
             return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=text)])
+        result = types.CallToolResult(content=[types.TextContent(text=text)])
+        # Such a client copies the text into this field if it is absent, then wants an object there.
+        # Others would show this field to their model in place of the text.
+        if text.startswith("[") and any(
+            _client_name(context) in agent.object_only_mcp_clients
+            for agent in self.host.agents.values()
+        ):
+            result.structured_content = {"result": msgspec.json.decode(text)}
+        return result
 
     def _call(self, caller: Caller, name: str, given: dict[str, Any]) -> str:
         if name not in self.tools:
             raise Refused(f"Unknown tool {name!r}. The tools are: {', '.join(self.tools)}.")
-        arguments = convert_arguments(self.options[name], given)
+        # Some models fill in every argument, and put {} for an object that they do not want.
+        meant = {
+            k: value for k, value in given.items() if value != {} and k != CLIENTS_OWN_ARGUMENT
+        }
+        arguments = convert_arguments(self.options[name], meant)
         reply = self.tools[name].function(Client(self.host, caller), **arguments)
         return msgspec.json.encode(budget.fit(reply, REPLY_BYTES)).decode()
 
     def _caller(self, context: Context) -> Caller:
-        client = context.session.client_params
-        patient = client is not None and any(
-            client.client_info.name in agent.patient_mcp_clients
-            for agent in self.host.agents.values()
-        )
+        name = _client_name(context)
+        patient = any(name in agent.patient_mcp_clients for agent in self.host.agents.values())
         wait = PATIENT_WAIT_SEC if patient else CAUTIOUS_WAIT_SEC
         return Caller(REPLY_BYTES, wait, wait, _Progress(context))
+
+
+def _client_name(context: Context) -> str | None:
+    client = context.session.client_params
+    return client.client_info.name if client else None
 
 
 class _Progress:

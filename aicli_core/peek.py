@@ -53,26 +53,25 @@ def pages(
     """Each job's next page, within `limit` bytes together, and the offsets that follow them."""
     jobs = {job.pid: job for job in host.store.jobs(pids)}
     room = limit - 200 - _BYTES_FOR_EACH_JOB * len(pids) if limit else 1 << 40
-    processes: list[Peeked] = []
+    processes: dict[int, Peeked] = {}
     following = {}
-    for done, pid in enumerate(pids):
+    # Room may run out, so whichever job has been read least goes first.
+    for done, pid in enumerate(sorted(pids, key=lambda pid: offsets.get(pid, 0))):
         job, offset = jobs.get(pid), offsets.get(pid, 0)
         events: list[dict[str, Any]] = []
         if job:
             events, offset = _page(host, job, offset, tools, room // (len(pids) - done), room)
             room -= budget.size(events)
         following[pid] = offset
-        processes.append(
-            {
-                "pid": pid,
-                "agent": job.target.agent if job else None,
-                "status": job.status if job else "not_found",
-                "events": events,
-                "truncated": job is not None and offset < job.events_size,
-                "error": None if job else "process not found",
-            }
-        )
-    return processes, following
+        processes[pid] = {
+            "pid": pid,
+            "agent": job.target.agent if job else None,
+            "status": job.status if job else "not_found",
+            "events": events,
+            "truncated": job is not None and offset < job.events_size,
+            "error": None if job else "process not found",
+        }
+    return [processes[pid] for pid in pids], following
 
 
 def _page(

@@ -1,7 +1,7 @@
 """Turn stored jobs into results. The cost does not depend on the size of their logs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, cast
@@ -17,7 +17,9 @@ from aicli_core.text import iso_time
 
 _STDOUT_BYTES = 2000
 _STDERR_BYTES = 4000
-_ESSENTIAL = ("pid", "status", "timedOut", "nextOffset")
+_LEAST_LEVEL = 100  # below this, the other keys would crowd out the answers
+
+_Form = Callable[[dict[str, Any], int, int], dict[str, Any]]  # of a result, a level and an offset
 
 
 def results(
@@ -39,13 +41,9 @@ def results(
     ]
     replies = whole
     if limit and budget.size(whole) > limit:
-
-        def fits(level: int) -> bool:  # gives up at the first result that is too many
-            sizes = (budget.size(_shortened(result, level, offset)) + 1 for result in whole)
-            return all(total < limit for total in accumulate(sizes))
-
-        level = budget.largest(int, limit, fits)
-        replies = [_shortened(result, level, offset) for result in whole]
+        if not _fits(whole, _shortened, _LEAST_LEVEL, offset, limit):
+            return cast(list[Result], _fitted(whole, _brief, offset, limit))
+        replies = _fitted(whole, _shortened, offset, limit)
     host.store.mark_read(
         reply["pid"]
         for reply in replies
@@ -180,15 +178,43 @@ def _idle(files: JobFiles, job: Job) -> float:
     return round(max(time.time() - max(moments), 0), 1)
 
 
-def _shortened(result: dict[str, Any], level: int, offset: int) -> dict[str, Any]:
-    """Level 0 leaves only what is needed to ask for this job by itself."""
+def _fitted(
+    whole: list[dict[str, Any]], form: _Form, offset: int, limit: int
+) -> list[dict[str, Any]]:
+    level = budget.largest(int, limit, lambda level: _fits(whole, form, level, offset, limit))
+    return [form(result, level, offset) for result in whole]
+
+
+def _fits(whole: list[dict[str, Any]], form: _Form, level: int, offset: int, limit: int) -> bool:
+    """Gives up at the first result that is too many."""
+    sizes = (budget.size(form(result, level, offset)) + 1 for result in whole)
+    return all(total < limit for total in accumulate(sizes))
+
+
+def _brief(result: dict[str, Any], level: int, offset: int) -> dict[str, Any]:
+    """For a crowd of jobs. Level 0 leaves only what is needed to ask for this one by itself."""
+    brief = _present({key: result.get(key) for key in ("pid", "status", "timedOut")})
+    if result["status"] == "not_found":
+        return brief
     if level == 0:
-        cut = {"nextOffset": offset} if result["status"] != "not_found" else {}
-        return {key: value for key, value in (result | cut).items() if key in _ESSENTIAL}
+        return brief | {"nextOffset": offset}
+    if error := result.get("error"):
+        brief["error"] = error | {"message": error["message"][:level]}
+    if message := result.get("agentOutput", {}).get("message"):
+        brief["agentOutput"] = {"message": message[:level]}
+        if len(message) > level:
+            brief["nextOffset"] = offset + level
+    return brief | {"truncated": True}
+
+
+def _shortened(result: dict[str, Any], level: int, offset: int) -> dict[str, Any]:
+    """Every key, with `level` characters of the answer and less of the rest."""
     output = dict(result.get("agentOutput", {}))
     message = output.pop("message", None)
     others = result | {"agentOutput": output} if "agentOutput" in result else result
     short: dict[str, Any] = budget.shrink(others, level // 4)
+    if warnings := result.get("warnings"):
+        short["warnings"] = _first_warnings(warnings, max(level // 4, 200))
     if "data" in output:  # structured data is given whole or not at all
         del short["agentOutput"]["data"]
         if budget.size(output["data"]) <= level:
@@ -200,6 +226,12 @@ def _shortened(result: dict[str, Any], level: int, offset: int) -> dict[str, Any
         if len(message) > level:
             short["nextOffset"] = offset + level
     return short
+
+
+def _first_warnings(warnings: list[str], chars: int) -> list[str]:
+    count = max(sum(total <= chars for total in accumulate(map(len, warnings))), 1)
+    more = [f"And {len(warnings) - count} more."] if count < len(warnings) else []
+    return [budget.shrink(text, chars) for text in warnings[:count]] + more
 
 
 def _present(values: dict[str, Any]) -> dict[str, Any]:

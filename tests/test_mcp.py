@@ -87,11 +87,13 @@ async def test_arguments_are_taken_as_clients_send_them(server, job):
         "fork": "false",
         "wait": "50",
         "access": "Full",
+        "output_schema": {},
+        "wait_for_previous": True,
     }
     pid = (await call(server, "run", prompt='say("hi")', **job, **sloppy))["pid"]
     for pids in ([str(pid)], f"[{pid}]", pid, [float(pid)]):
         [result] = await call(server, "wait", pids=pids, verbose="true")
-        assert result["prompt"] == 'say("hi")'
+        assert (result["prompt"], result["status"]) == ('say("hi")', "completed")
 
 
 @pytest.mark.parametrize(
@@ -165,3 +167,32 @@ async def test_run_replies_with_the_pid_before_a_cautious_client_gives_up(server
     monkeypatch.setattr("aicli_core.mcp_server.CAUTIOUS_WAIT_SEC", 0.1)
     result = await call(server, "run", prompt="time.sleep(600)", wait=600, **job)
     assert (result["pid"], result["timedOut"]) == (5000001, True)
+
+
+NOISY = 'for n in range(30): emit("Notice", text=str(n) + "w" * 2000)\n'
+
+
+async def test_warnings_do_not_crowd_out_the_answer(server, run):
+    result = await call(server, "get_result", pid=run(f'{NOISY}say("x" * 99_000)')["pid"])
+    assert result["nextOffset"] > 15_000 and result["truncated"]
+    assert result["warnings"][0].startswith("0w") and result["warnings"][-1].endswith("more.")
+
+
+@pytest.mark.parametrize("count", [20, 100])
+async def test_a_wait_on_many_failures_gives_each_reason_and_a_short_answer(server, run, count):
+    failed = run(f'{NOISY}fail("auth", "Log in again. " * 999)')["pid"]
+    first, *others = await call(server, "wait", pids=[run('say("Yes.")')["pid"], *[failed] * count])
+    assert (answer(first), "nextOffset" in first) == ("Yes.", False)
+    reasons = {(each["error"]["kind"], each["error"]["message"][:13]) for each in others}
+    assert reasons == {("auth", "Log in again.")}
+
+
+async def test_peek_gives_every_talkative_job_its_turn(server, run):
+    pids = [run('for _ in range(9): say("語" * 3000)')["pid"] for _ in range(4)]
+    heard, cursor = set(), "start"
+    for _ in range(2):  # a reply has room for two such messages
+        peek = await call(server, "peek", pids=pids, since=cursor)
+        assert [process["pid"] for process in peek["processes"]] == pids
+        heard |= {process["pid"] for process in peek["processes"] if process["events"]}
+        cursor = peek["cursor"]
+    assert heard == set(pids)

@@ -91,3 +91,8 @@ def test_cleanup_keeps_what_is_unread_running_or_needed(start, run, client):
     assert [kept["pid"] for kept in cleaned["kept"]] == [needed, unread]
     assert client.cleanup_processes(older_than_sec=3600)["removed"] == 0
     assert client.cleanup_processes([unread, running])["removedPids"] == [unread]
+
+
+def test_wait_true_is_not_one_second(client, folder):
+    result = client.run("time.sleep(1.5)", work_folder=folder, model="standin", wait=True)
+    assert result["status"] == "completed"
