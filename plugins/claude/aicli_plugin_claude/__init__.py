@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def describe_agent() -> Agent:
     return Agent(
         id="claude",
+        patient_mcp_clients=("claude-code",),
         binary=Binary(
             "claude",
             overrides=("CLAUDE_CLI_NAME",),

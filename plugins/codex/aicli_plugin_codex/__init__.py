@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 def describe_agent() -> Agent:
     return Agent(
         id="codex",
+        patient_mcp_clients=("codex-mcp-client",),
         binary=Binary(
             "codex",
             overrides=("CODEX_CLI_NAME",),

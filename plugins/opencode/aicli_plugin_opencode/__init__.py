@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 def describe_agent() -> Agent:
     return Agent(
         id="opencode",
+        patient_mcp_clients=("opencode",),  # progress notifications extend its 60 s
         binary=Binary(
             "opencode",
             overrides=("OPENCODE_CLI_NAME",),
