@@ -23,6 +23,7 @@ class LineReader:
 
     def read(self, until: int) -> Iterator[str]:
         """The lines that end before the file does, stopping soon after position `until`."""
+        self._file.seek(self.position)  # in Wine's C runtime an end of file lasts until a seek
         readline = self._file.readline
         while self.offset + self._held < until and (piece := readline(_PIECE_BYTES)):
             if self._held or piece[-1] != _LINE_FEED:
