@@ -125,6 +125,7 @@ class Queue(RuleBasedStateMachine):
         self.pids = []
 
     def teardown(self):
+        self.store._db.close()  # Windows cannot delete an open file
         self.folder.cleanup()
 
     def jobs(self, status):
