@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress, suppress
 
 import psutil
 
@@ -66,12 +66,14 @@ def is_alive(pid):
 
 def processes_using(state_dir):
     """The supervisors, agents and other processes of the jobs in a state folder."""
-    return [
-        process
-        for process in psutil.process_iter(["environ", "cmdline"])
-        if (mark := (process.info["environ"] or {}).get("AI_CLI_JOB", "")).startswith("{")
-        and json.loads(mark)["state_dir"] == str(state_dir)
-    ]
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):  # under Wine, one that is exiting raises OSError
+            process.info = process.as_dict(["environ", "cmdline"])
+            mark = (process.info["environ"] or {}).get("AI_CLI_JOB", "")
+            if mark.startswith("{") and json.loads(mark)["state_dir"] == str(state_dir):
+                found.append(process)
+    return found
 
 
 def supervisors(client, pid):
