@@ -17,6 +17,7 @@ class McpClient(ABC):
     table = "mcpServers"
     env_key = "env"
     has_cli = True
+    note = ""  # what its user must know once the server is registered
 
     @abstractmethod
     def files(self) -> list[Path]:
@@ -56,6 +57,11 @@ class Claude(McpClient):
 class Codex(McpClient):
     name = "codex"
     table = "mcp_servers"
+    note = (
+        "`codex exec` cannot ask for approval, so it cancels `run`. To allow that, add\n"
+        '  default_tools_approval_mode = "approve"\n'
+        f"under [{table}.{NAME}]. Jobs then start unasked, outside Codex's sandbox."
+    )
 
     def files(self) -> list[Path]:
         return [_folder("CODEX_HOME", ".codex") / "config.toml"]
@@ -77,6 +83,7 @@ class Codex(McpClient):
 
 class Gemini(McpClient):
     name = "gemini"
+    note = "Without a terminal, Gemini offers MCP tools only with --yolo."
 
     def files(self) -> list[Path]:
         return [_folder("GEMINI_CLI_HOME", "") / ".gemini" / "settings.json"]

@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -41,6 +43,8 @@ def setup(clients: tuple[str, ...], yes: bool, remove: bool, as_json: bool) -> N
     for plan in plans:
         with _reporting(report, plan.client.name):
             plan.carry_out()
+            if plan.new and plan.client.note:
+                report[plan.client.name]["note"] = plan.client.note
     emit({"clients": report}, as_json, lambda reply: _summarise(report))
     if any("error" in row for row in report.values()):
         raise click.exceptions.Exit(1)
@@ -81,10 +85,21 @@ def _describe(plan: "Plan") -> str:
     else:
         # Old values are never shown: they may be keys.
         for path, value in edits(plan.old or {}, plan.new, (NAME,)):
-            key, shown = ".".join(path), json.dumps(value, ensure_ascii=False)
-            lines.append(f"remove {key}" if value is None else f"set {key} = {shown}")
+            lines += _edit_lines(".".join(path), value)
     body = "".join(f"\n  {line}" for line in lines)
     return click.style(plan.client.name, bold=True) + plain(f"  {plan.file}{body}\n")
+
+
+def _edit_lines(key: str, value: object) -> list[str]:
+    if value is None:
+        return [f"remove {key}"]
+    if isinstance(value, dict):
+        return [line for name, item in value.items() for line in _edit_lines(f"{key}.{name}", item)]
+    line = f"set {key} = {json.dumps(value, ensure_ascii=False)}"
+    width = shutil.get_terminal_size().columns - 2
+    return textwrap.wrap(
+        line, width, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _confirm() -> None:
@@ -101,3 +116,6 @@ def _summarise(report: Report) -> None:
         click.echo("No MCP client was found.")
     elif any(row["status"] not in ("unchanged", "failed") for row in report.values()):
         click.echo("Restart any of these clients that is running.")
+    for row in report.values():
+        if "note" in row:
+            click.echo(f"\n{row['note']}")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,8 +23,8 @@ def parse(text: str) -> Any:
     return json.loads(_strict(text).rstrip() or "{}")
 
 
-def comments(text: str) -> set[str]:
-    return {match[1].strip() for match in _COMMENT.finditer(text) if match[1]}
+def comments(text: str) -> Counter[str]:
+    return Counter(match[1].strip() for match in _COMMENT.finditer(text) if match[1])
 
 
 def put(text: str, path: Sequence[str], value: Any) -> str:

@@ -3,6 +3,7 @@
 import codecs
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from aicli_plugin_setup import jsonc, toml
 
 class Syntax(Protocol):
     def parse(self, text: str, /) -> Any: ...
-    def comments(self, text: str) -> set[str]: ...
+    def comments(self, text: str) -> Counter[str]: ...
     def put(self, text: str, path: Sequence[str], value: Any) -> str: ...
     def delete(self, text: str, path: Sequence[str]) -> str: ...
 

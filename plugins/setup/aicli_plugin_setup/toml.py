@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,17 @@ import tomlkit
 from tomlkit.items import InlineTable
 
 _COMMENT = re.compile(r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:[^"\\\n]|\\.)*"|'.*?'|(#.*)''')
+_FENCE = "ai-cli-setup-fence-"
 
 parse = tomllib.loads
 
 
-def comments(text: str) -> set[str]:
-    return {match[1].strip() for match in _COMMENT.finditer(text) if match[1]}
+def comments(text: str) -> Counter[str]:
+    return Counter(match[1].strip() for match in _COMMENT.finditer(text) if match[1])
 
 
 def put(text: str, path: Sequence[str], value: Any) -> str:
-    document = tomlkit.parse(text)
+    document = tomlkit.parse(_fenced(text, path[:2]))
     table: Any = document
     key, *rest = path
     while rest and key in table:
@@ -29,25 +31,36 @@ def put(text: str, path: Sequence[str], value: Any) -> str:
     # Among dotted keys, a new header would capture the lines that follow it.
     dotted = re.search(rf"(?m)^\s*['\"]?{re.escape(path[0])}['\"]?\s*\.", text)
     table[key] = _inline(value) if dotted or isinstance(table, InlineTable) else value
-    return document.as_string()
+    return _unfenced(document.as_string())
 
 
 def delete(text: str, path: Sequence[str]) -> str:
-    document = tomlkit.parse(text)
+    document = tomlkit.parse(_fenced(text, path[:2]))
     table: Any = document
     for key in path[:-1]:
         table = table[key]
     del table[path[-1]]
-    return _with_closing_comments(text, document.as_string())
+    return _unfenced(document.as_string())
 
 
-def _with_closing_comments(before: str, after: str) -> str:
-    """tomlkit drops the comments that end a table, though they are about what comes next."""
-    for block, following in re.findall(r"(?m)((?:^[ \t]*#.*\n\s*?)+)(^[ \t]*\[.*|\Z)", before):
-        if block.strip() not in after and following in after:
-            head, found, tail = after.rpartition(following) if following else (after, "", "")
-            after = head + block + found + tail
-    return after
+def _fenced(text: str, entry: Sequence[str]) -> str:
+    """Put the comments that end the entry's tables under a header of their own.
+
+    They are about what comes next, but tomlkit would add keys below them and delete them.
+    """
+    name = r"\s*\.\s*".join(f"['\"]?{re.escape(key)}['\"]?" for key in entry)
+    sections = re.split(r"(?m)^(?=[ \t]*\[)", text)
+    for index, section in enumerate(sections):
+        if re.match(rf"\s*\[\s*{name}\s*[.\]]", section):
+            lines = section.splitlines(keepends=True)
+            end = max(at for at, line in enumerate(lines, 1) if line.strip()[:1] not in ("", "#"))
+            if "#" in (closing := "".join(lines[end:])):
+                sections[index] = "".join([*lines[:end], f"[{_FENCE}{index}]\n", closing])
+    return "".join(sections)
+
+
+def _unfenced(text: str) -> str:
+    return re.sub(rf"\[{_FENCE}\d+\]\n", "", text)
 
 
 def _inline(value: Any) -> Any:

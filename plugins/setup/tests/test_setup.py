@@ -57,7 +57,8 @@ def test_adding_repeating_and_removing_keep_the_users_file(client):
     original = codecs.BOM_UTF8 + lived_in(client).replace("\n", "\r\n").encode()
     path = settings(client, original)
 
-    assert setup("--yes")[1] == {client: {"status": "added", "file": str(path)}}
+    [(name, row)] = setup("--yes")[1].items()
+    assert (name, row["status"], row["file"]) == (client, "added", str(path))
     added = path.read_bytes()
     assert set(original.splitlines(True)) <= set(added.splitlines(True))
     assert added.count(b"\n") == added.count(b"\r\n")
@@ -171,3 +172,31 @@ def test_what_a_clients_own_command_damages_is_put_back(behaviour, status, home,
     text = target.read_text()
     assert "/* note */" in text and jsonc.parse(text)["mine"] == 1
     assert ("ai-cli" in text, "its" in jsonc.parse(text)) == (status == "added", "its" in behaviour)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        '\n# [mcp_servers.old]\n# command = "old"\n\n[mcp_servers.y]\ncommand = "y"\n',
+        "# ---\n[b]\n",
+        "# the end\n",
+    ],
+)
+def test_comments_after_an_entry_stay_with_what_follows(rest):
+    path = settings("codex", f'# ---\n[mcp_servers.ai-cli]\ncommand = "npx"\n{rest}')
+    assert setup("--yes")[1]["codex"]["status"] == "updated"
+    assert path.read_text().endswith(rest)
+    assert setup("--remove", "--yes")[1]["codex"]["status"] == "removed"
+    assert path.read_text() == f"# ---\n{rest}"
+
+
+def test_the_plan_fits_the_terminal_and_codexs_approval_is_explained(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    for number in range(9):
+        monkeypatch.setenv(f"VENDOR{number}_API_KEY", "made-up")
+    settings("codex", "")
+    result, report = setup("--yes")
+    assert all(len(line) <= 80 for line in result.stderr.splitlines() if "_API_KEY" in line)
+    assert "default_tools_approval_mode" in report["codex"]["note"]
+    assert "default_tools_approval_mode" not in servers("codex")["ai-cli"]
+    assert "note" not in setup("--remove", "--yes")[1]["codex"]
