@@ -132,6 +132,9 @@ class Store:
         listed = {job.pid for job in jobs}  # one may have ended between the two queries
         return (jobs + [job for job in ended if job.pid not in listed])[:limit]
 
+    def count(self) -> int:
+        return int(self._column("SELECT count(*) FROM jobs")[0])
+
     def pids_named(self, name: str) -> list[int]:
         return self._column("SELECT pid FROM jobs WHERE name = ? ORDER BY pid DESC", name)
 

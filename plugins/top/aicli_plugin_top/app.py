@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from aicli_plugin_top import content
 from aicli_plugin_top.confirm import Confirm
 from aicli_plugin_top.content import Line
 from aicli_plugin_top.job_list import JobList
+from aicli_plugin_top.listing import Listing
 from aicli_plugin_top.pane import Pane
 
 _REFRESH_SEC = 0.5
@@ -66,10 +66,11 @@ class Top(App[None]):
 
     @work()
     async def _follow_jobs(self) -> None:
+        listing = Listing(self.client)
         while True:
             began = time.process_time()
             try:
-                rows = await asyncio.to_thread(self.client.list_processes, limit=sys.maxsize)
+                rows = await asyncio.to_thread(listing.read)
             except _TROUBLE as error:
                 self._summary.update(Content.styled(plain(str(error)), "red"))
             else:
@@ -146,6 +147,8 @@ class Top(App[None]):
             self.notify(plain(str(error)), severity="error", timeout=15, markup=False)
         else:
             self._say(f"Job {reply['pid']}: {reply.get('message') or reply['state']}")
+            for warning in reply.get("warnings", ()):
+                self.notify(plain(warning), severity="warning", timeout=30, markup=False)
             self._follow_selected()
 
     def _say(self, text: str) -> None:

@@ -9,6 +9,7 @@ import pytest
 from aicli_core.api import Client, Message
 from aicli_plugin_top.app import Top
 from aicli_plugin_top.confirm import Confirm
+from aicli_plugin_top.listing import Listing
 from tests.support import ai_cli
 
 pytestmark = pytest.mark.anyio
@@ -167,3 +168,41 @@ async def test_keys_answer_while_the_engine_is_stuck(client, run, monkeypatch):
 def test_top_without_a_terminal_names_the_alternatives():
     done = ai_cli("top")
     assert done.returncode == 1 and "ai-cli ps" in done.stderr
+
+
+async def test_apply_says_what_it_left_out(client, run, repo):
+    run("write('.gitignore', '*.csv'); write('report.csv', '1')", worktree=True)
+    async with (app := Top(client)).run_test() as pilot:
+        await see(app, "transcript")
+        await answer(pilot, "a", "y")
+        await until(lambda: any("report.csv" in note.message for note in app._notifications))
+
+
+def test_finished_jobs_are_read_again_only_when_the_list_changes(
+    client, start, run, folder, monkeypatch
+):
+    def in_step():
+        rows = listing.read(), Client().list_processes()
+        ours, true = ([(row["pid"], row["status"]) for row in each] for each in rows)
+        return ours == true
+
+    listing = Listing(client)
+    slow = start("until('go')")
+    oldest, *_ = (run("pass")["pid"] for _ in range(3))
+    age = listing.read()[-1]["ageSec"]
+    with monkeypatch.context() as patch:
+        asked, list_processes = [], client.list_processes
+        patch.setattr(
+            client,
+            "list_processes",
+            lambda limit: list_processes(limit=asked.append(limit) or limit),
+        )
+        assert in_step() and asked == [2]
+        assert listing.read()[-1]["ageSec"] > age
+    client.cleanup_processes([oldest])
+    assert in_step()
+    run("pass")
+    assert in_step()
+    (folder / "go").touch()
+    client.wait([slow])
+    assert in_step()
