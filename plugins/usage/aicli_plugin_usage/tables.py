@@ -30,6 +30,8 @@ class Window(NamedTuple):
 
 def show(result: dict[str, Any], console: Console) -> None:
     quota = _table("Agent", "Limit", "Used", "Resets")
+    for column in quota.columns:
+        column.no_wrap = column.header != "Limit"
     notes = []
     for provider in result["providers"]:
         name = provider["provider"]
@@ -68,7 +70,7 @@ def _windows(figures: object, name: str = "") -> Iterator[Window]:
 def _label(limit: dict[str, Any]) -> str:
     parts = [str(limit[key]) for key in ("label", "name", "model", "limit") if limit.get(key)]
     if isinstance(minutes := limit.get("windowMinutes"), int):
-        parts.append(f"{minutes / 60:g} h")
+        parts.append(f"{minutes / 1440:g} d" if minutes >= 1440 else f"{minutes / 60:g} h")
     # A vendor's "Limit Remaining" would mislead beside a bar of what is used.
     return re.sub(r"(?i)\s+(remaining|left)\b", "", ", ".join(parts))
 

@@ -139,3 +139,10 @@ def test_no_color_is_honoured(monkeypatch):
     assert "\x1b[31m" in drawn({"sessionPercent": 95})
     monkeypatch.setenv("NO_COLOR", "1")
     assert "\x1b[31m" not in drawn({"sessionPercent": 95})
+
+
+def test_a_long_label_leaves_the_bar_and_its_figure_on_one_line():
+    limit = {"percentUsed": 25, "windowMinutes": 10080, "resetAt": "2027-01-05T10:00:00Z"}
+    screen = drawn({"weekly": limit, "other": limit | {"name": "a long name " * 5}})
+    assert ["25%" in line for line in screen.splitlines() if "█" in line] == [True, True]
+    assert "7 d " in screen
