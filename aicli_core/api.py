@@ -40,7 +40,7 @@ from aicli_core.updates import Check, Quote, Retry, Update
 
 if TYPE_CHECKING:
     from aicli_core.binaries import find_program
-    from aicli_core.cli.commands import command_for, emit, json_option
+    from aicli_core.cli.commands import command_for, emit, job_argument, json_option
     from aicli_core.cli.display import STATUS_STYLES, cost, duration, token_count
     from aicli_core.client import Client
     from aicli_core.config import read_json_object
@@ -54,7 +54,7 @@ else:
     # Every supervisor imports this module, and needs none of these.
     _LATE = {
         "binaries": "find_program",
-        "cli.commands": "command_for emit json_option",
+        "cli.commands": "command_for emit job_argument json_option",
         "cli.display": "STATUS_STYLES cost duration token_count",
         "client": "Client",
         "config": "read_json_object",
@@ -129,6 +129,7 @@ __all__ = [
     "fits_in_argument",
     "hookimpl",
     "iso_time",
+    "job_argument",
     "json_line_reader",
     "json_option",
     "kill_tree",

@@ -55,11 +55,19 @@ class Client:
     @operation("run", destructive=True, open_world=True)
     def run(
         self,
-        prompt: Annotated[str | None, Arg("The task. Give this or prompt_file.")] = None,
+        prompt: Annotated[
+            str | None, Arg("The task. Give this or prompt_file.", cli_help="The same as PROMPT.")
+        ] = None,
         *,
         work_folder: Annotated[
             str | os.PathLike[str],
-            Arg("Folder to work in.", "workFolder", ("--cwd",), mcp_required=True),
+            Arg(
+                "Folder to work in.",
+                "workFolder",
+                ("--cwd",),
+                mcp_required=True,
+                cli_help="Folder to work in. Default: this one.",
+            ),
         ] = ".",
         prompt_file: Annotated[str | None, Arg("UTF-8 file, absolute or in that folder.")] = None,
         model: Annotated[
@@ -69,12 +77,20 @@ class Client:
         session_id: Annotated[
             str | None, Arg("Continue a session. Another agent's model gets it handed off.")
         ] = None,
-        fork: Annotated[bool, Arg("Branch from session_id, leaving it as it is.")] = False,
+        fork: Annotated[
+            bool,
+            Arg(
+                "Branch from session_id, leaving it as it is.",
+                cli_help="Branch from --session-id, leaving it as it is.",
+            ),
+        ] = False,
         system_prompt: Annotated[str | None, Arg("Added to the agent's own.")] = None,
         access: Annotated[
             Access | None, Arg("Default: full, unattended. workspace writes only in the folder.")
         ] = None,
-        name: Annotated[str | None, Arg("A label for lists.")] = None,
+        name: Annotated[
+            str | None, Arg("A label for lists.", cli_help="A label, usable in place of the pid.")
+        ] = None,
         timeout: Annotated[float | None, Arg("Seconds until the job is stopped; 0: never.")] = None,
         after: Annotated[
             Sequence[JobRef], Arg("Jobs that must complete first; their answers join the prompt.")
@@ -187,8 +203,10 @@ class Client:
     def list_processes(
         self,
         *,
-        status: Annotated[Status | None, Arg()] = None,
-        work_folder: Annotated[str | None, Arg("Only its jobs.", "workFolder", ("--cwd",))] = None,
+        status: Annotated[Status | None, Arg(cli_help="Only jobs in this state.")] = None,
+        work_folder: Annotated[
+            str | None, Arg("Only this folder's jobs.", "workFolder", ("--cwd",))
+        ] = None,
         limit: Annotated[int, Arg("Default 50.")] = 50,
     ) -> list[Row]:
         """List the jobs of every client: unfinished ones first, then the newest."""
@@ -219,7 +237,7 @@ class Client:
         self,
         pids: Annotated[Sequence[JobRef], Arg("Default: all.", positional=True)] = (),
         *,
-        older_than_sec: Annotated[float | None, Arg("Only those that ended before then.")] = None,
+        older_than_sec: Annotated[float | None, Arg("Only those that ended this long ago.")] = None,
     ) -> Cleaned:
         """Remove finished jobs and their logs. Unread results and unapplied changes are kept."""
         from aicli_core.cleanup import clean_up

@@ -26,6 +26,7 @@ class Arg(Struct, frozen=True):
     positional: bool = False
     names_a_model: bool = False  # so that the shell completes it
     mcp_required: bool = False  # though the CLI and Python have a default
+    cli_help: str = ""  # where `help` names what only MCP has, or is too terse for a person
 
 
 class Option(Struct, frozen=True):

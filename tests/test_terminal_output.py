@@ -10,6 +10,7 @@ import click
 import pyte
 import pytest
 
+from aicli_core.cli import completion
 from aicli_core.cli.app import app
 from tests.support import AI_CLI, ai_cli, eventually
 
@@ -140,3 +141,38 @@ _ai_cli_completion {os.path.dirname(sys.executable)}/ai-cli; printf '%s\\n' "${{
 """
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
     assert done.stdout.splitlines() == offered
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("run --cwd su", ["dir,su"]),
+        ("ps --cwd su", ["dir,su"]),
+        ("run --prompt-file pr", ["file,pr"]),
+        *((f"{command} re", ["plain,review"]) for command in ("diff", "apply", "discard")),
+    ],
+)
+def test_paths_and_the_worktree_commands_jobs_complete(run, typed, offered):
+    run("pass", name="review")
+    words = {"COMP_WORDS": f"ai-cli {typed}", "COMP_CWORD": str(len(typed.split()))}
+    done = ai_cli(env=os.environ | words | {"_AI_CLI_COMPLETE": "bash_complete"})
+    assert done.stdout.splitlines() == offered
+
+
+def test_help_speaks_of_flags_and_commands():
+    assert not re.search("prompt_file|session_id|see changes", ai_cli("run", "--help").stdout)
+    assert "[OPTIONS] JOB" in ai_cli("apply", "--help").stdout
+
+
+def test_a_diff_honours_no_color(run, folder):
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    pid = run("write('new.txt', 'line')", worktree=True)["pid"]
+    assert b"\x1b[32m" in on_terminal("diff", pid)[1]
+    received = on_terminal("diff", pid, NO_COLOR="1")[1]
+    assert b"+line" in received and b"\x1b" not in received
+
+
+def test_a_models_name_never_commands_the_terminal_through_completion(monkeypatch):
+    row = {"pid": 5000001, "status": "completed", "model": HOSTILE}
+    monkeypatch.setattr(completion.Client, "list_processes", lambda self, limit: [row])
+    assert [item.help for item in completion.jobs("")] == ["completed 2J[red]markup[/red]"]

@@ -1,5 +1,6 @@
 """The command group. A command is built, and plugins are loaded, only when it is asked for."""
 
+import os
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib import import_module
@@ -113,5 +114,7 @@ class _App(click.Group):
 @click.pass_context
 def app(context: click.Context) -> None:
     """Hand work to coding agents as background jobs."""
+    if os.environ.get("NO_COLOR"):
+        context.color = False  # for every command that prints through click
     if context.invoked_subcommand is None:
         click.echo(context.get_help())

@@ -17,6 +17,7 @@ Render = Callable[[Any], None]
 
 # By the last word of an argument's name.
 _METAVARS = {"folder": "DIR", "file": "FILE", "id": "ID", "sec": "SECONDS", "timeout": "SECONDS"}
+_PATH_SOURCES = {"DIR": "folders", "FILE": "files"}
 
 
 def json_option() -> click.Option:
@@ -69,6 +70,11 @@ def complete(source: str, context: click.Context, parameter: object, incomplete:
     return getattr(import_module("aicli_core.cli.completion"), source)(incomplete)
 
 
+def job_argument() -> click.Argument:
+    """A pid or a name, passed as `job`, that the shell completes."""
+    return click.Argument(["job"], shell_complete=partial(complete, "jobs"))
+
+
 def given_arguments(values: dict[str, Any]) -> dict[str, Any]:
     """Leave out what the user left out, so that the operation's own defaults apply."""
     return {
@@ -105,12 +111,15 @@ def _parameter(option: Option) -> click.Parameter:
         settings["is_flag"] = True
     else:
         settings |= {"type": option.item_type, "metavar": _metavar(option)}
+        if source := _PATH_SOURCES.get(settings["metavar"]):
+            settings["shell_complete"] = partial(complete, source)
     if option.arg.positional:
         return click.Argument([option.name], nargs=-1 if option.is_list else 1, **settings)
     flags = [*option.arg.flags, f"--{option.name.replace('_', '-')}"]
     if option.arg.mcp_name:
         flags.append(f"--{option.arg.mcp_name}")
-    return _Flag([*flags, option.name], help=option.arg.help, multiple=option.is_list, **settings)
+    help = option.arg.cli_help or option.arg.help
+    return _Flag([*flags, option.name], help=help, multiple=option.is_list, **settings)
 
 
 def _job_metavar(option: Option) -> str:

@@ -1,4 +1,4 @@
-"""Shell completion of jobs and models, and the command that turns it on."""
+"""Shell completion of jobs, models and paths, and the command that turns it on."""
 
 from contextlib import suppress
 
@@ -7,14 +7,14 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 from aicli_core.client import Client
 from aicli_core.errors import Refused
-from aicli_core.text import one_line
+from aicli_core.text import one_line, plain
 
 
 def jobs(incomplete: str) -> list[CompletionItem]:
     items: dict[str, str] = {}
     with suppress(Refused):
         for row in Client().list_processes(limit=200):
-            about = one_line(f"{row['status']} {row['model'] or row['agent']}")
+            about = one_line(plain(f"{row['status']} {row['model'] or row['agent']}"))
             for word in (str(row["pid"]), row.get("name", "")):
                 items.setdefault(word, about)
     return [
@@ -29,6 +29,14 @@ def models(incomplete: str) -> list[CompletionItem]:
         names = [name for agent in listing["agents"] for name in listing[agent]]
         names += [alias["name"] for alias in listing["aliases"]]
     return [CompletionItem(name) for name in names if _fits(name, incomplete)]
+
+
+def folders(incomplete: str) -> list[CompletionItem]:
+    return [CompletionItem(incomplete, type="dir")]
+
+
+def files(incomplete: str) -> list[CompletionItem]:
+    return [CompletionItem(incomplete, type="file")]
 
 
 def _fits(word: str, incomplete: str) -> bool:

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def run_options() -> list[Option]:
     from aicli_core.api import Arg, Option
 
-    return [Option(NAME, bool, Arg("Work in a private git copy of the folder; see changes."))]
+    what = "Work in a private git copy of the folder"
+    arg = Arg(f"{what}; see changes.", cli_help=f"{what}; then use diff, apply or discard.")
+    return [Option(NAME, bool, arg)]
 
 
 @hookimpl

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from aicli_core.api import Client, emit, json_option
+from aicli_core.api import Client, emit, job_argument, json_option
 from aicli_plugin_worktree.tool import Action, changes, patch
 
 # Shown rather than dropped: whoever reviews a diff should see that they are in it.
@@ -15,22 +15,21 @@ _VISIBLE = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-@click.command(params=[json_option()], epilog="\b\nExample:\n  ai-cli diff 5000001")
-@click.argument("pid")
+@click.command(params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli diff 5000001")
 @click.option("--patch", "as_patch", is_flag=True, help="Print an exact patch, for `git apply`.")
-def diff(pid: str, as_patch: bool, as_json: bool) -> None:
+def diff(job: str, as_patch: bool, as_json: bool) -> None:
     """Show what a worktree job changed."""
     if as_patch and not sys.stdout.isatty():
-        click.echo(patch(Client(), pid), nl=False)
+        click.echo(patch(Client(), job), nl=False)
     else:
-        emit(changes(Client(), pid), as_json, _show_diff)
+        emit(changes(Client(), job), as_json, _show_diff)
 
 
 def _command(action: Action, help: str) -> click.Command:
-    def call(pid: str, as_json: bool) -> None:
-        emit(changes(Client(), pid, action), as_json, _show_outcome)
+    def call(job: str, as_json: bool) -> None:
+        emit(changes(Client(), job, action), as_json, _show_outcome)
 
-    params = [click.Argument(["pid"]), json_option()]
+    params = [job_argument(), json_option()]
     epilog = f"\b\nExample:\n  ai-cli {action} 5000001"
     return click.Command(action, callback=call, params=params, help=help, epilog=epilog)
 
