@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median
+from typing import Any
 
 import click
 
 from benchmarks.streams import ANSWER, SHAPES, write_stream
-from benchmarks.subject import OURS, Commands, Server, Subject, milliseconds
+from benchmarks.subject import OURS, Commands, Server, Subject, medians_in_turns, milliseconds
 
 Sample = Callable[[], float]
 Case = Callable[[Subject], AbstractContextManager[Sample]]
@@ -33,10 +33,15 @@ server.run()
 """
 
 
+def check_answer(results: Any) -> None:
+    """A job that failed early would look fast."""
+    assert results[0]["agentOutput"]["message"] == ANSWER, results
+
+
 @contextmanager
 def cli_reading(script: str, command: str, subject: Subject) -> Iterator[Sample]:
     pid = subject.cli_run(script)
-    assert subject.cli("wait", pid)[0]["agentOutput"]["message"] == ANSWER
+    check_answer(subject.cli("wait", pid))
     arguments = (command, pid) if command == "result" else (command,)
     yield lambda: milliseconds(lambda: subject.output(*arguments))
 
@@ -46,7 +51,7 @@ def cli_run(script: str, subject: Subject) -> Iterator[Sample]:
     def sample() -> float:
         pids: list[int] = []
         elapsed = milliseconds(lambda: pids.append(subject.cli_run(script)))
-        subject.cli("wait", *pids)
+        check_answer(subject.cli("wait", *pids))
         return elapsed
 
     yield sample
@@ -54,7 +59,7 @@ def cli_run(script: str, subject: Subject) -> Iterator[Sample]:
 
 def finish(subject: Subject, server: Server, script: str) -> int:
     pid = subject.mcp_run(server, script)
-    assert server.call("wait", pids=[pid])[0]["agentOutput"]["message"] == ANSWER
+    check_answer(server.call("wait", pids=[pid]))
     return pid
 
 
@@ -81,7 +86,7 @@ def peak_memory(script: str, jobs: int, subject: Subject) -> Iterator[Sample]:
     with subject.serve() as server:
         for _ in range(jobs):
             finish(subject, server, script)
-        yield server.peak_megabytes
+        yield server.peak_mebibytes
         server.call("cleanup_processes")
 
 
@@ -105,7 +110,7 @@ def run_reply(script: str, subject: Subject) -> Iterator[Sample]:
     def sample() -> float:
         pids: list[int] = []
         elapsed = milliseconds(lambda: pids.append(subject.mcp_run(server, script)))
-        server.call("wait", pids=pids)
+        check_answer(server.call("wait", pids=pids))
         return elapsed
 
     with subject.serve() as server:
@@ -145,8 +150,8 @@ def cases(scratch: Path) -> dict[str, Case]:
             f"50 MB job of {shape}, `run` to `wait` returning (ms)": partial(whole_job, script)
             for shape, script in large.items()
         },
-        "Server's peak memory after 3 such jobs (MB)": partial(peak_memory, large["tools"], 3),
-        "Server's peak memory after 9 (MB)": partial(peak_memory, large["tools"], 9),
+        "Server's peak memory after 3 such jobs (MiB)": partial(peak_memory, large["tools"], 3),
+        "Server's peak memory after 9 (MiB)": partial(peak_memory, large["tools"], 9),
         "Reply for a failure with 2 MB of stderr (bytes)": failure_size,
         "Tool list (bytes)": tool_list_size,
         "MCP `run` reply (ms)": partial(run_reply, small),
@@ -159,8 +164,7 @@ def cases(scratch: Path) -> dict[str, Case]:
 def report(title: str, case: Case, subjects: list[Subject], rounds: int) -> None:
     with ExitStack() as stack:
         samplers = [stack.enter_context(case(subject)) for subject in subjects]
-        _warm_up, *samples = [[sample() for sample in samplers] for _ in range(rounds + 1)]
-    ours, *other = [median(column) for column in zip(*samples, strict=True)]
+        ours, *other = medians_in_turns(samplers, rounds)
     rest = f"{other[0]:,.1f} | {ours / other[0]:.2f}x" if other else " | "
     print(f"| {title} | {ours:,.1f} | {rest} |", flush=True)
 

@@ -3,11 +3,11 @@
 scripts/sandbox python -m benchmarks.real_turn
 """
 
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 from aicli_plugin_demo.scripted import ScriptedModel
-from benchmarks.subject import OURS, Server, milliseconds
+from benchmarks.subject import OURS, Server, medians_in_turns, milliseconds
 from tests.rig import clis, direct
 from tests.rig.dialects import DIALECTS
 
@@ -31,10 +31,8 @@ def main() -> None:
                 )
                 assert result["status"] == "completed", result
 
-            _warm_up, *samples = [
-                (milliseconds(ours), milliseconds(bare)) for _ in range(ROUNDS + 1)
-            ]
-    through, alone = (median(column) for column in zip(*samples, strict=True))
+            samplers = [partial(milliseconds, work) for work in (ours, bare)]
+            through, alone = medians_in_turns(samplers, ROUNDS)
     print(f"through ai-cli {through:.0f} ms, bare {alone:.0f} ms, ratio {through / alone:.2f}x")
 
 

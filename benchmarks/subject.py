@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple, Self
 
 import psutil
@@ -19,6 +20,15 @@ def milliseconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return (time.perf_counter() - began) * 1000
+
+
+def medians_in_turns(samplers: Sequence[Callable[[], float]], rounds: int) -> list[float]:
+    """After a round to warm up. The order flips, so that no side always runs in another's wake."""
+    sides: list[tuple[Callable[[], float], list[float]]] = [(sample, []) for sample in samplers]
+    for number in range(rounds + 1):
+        for sample, samples in reversed(sides) if number % 2 else sides:
+            samples.append(sample())
+    return [median(samples[1:]) for _, samples in sides]
 
 
 class Server:
@@ -62,7 +72,7 @@ class Server:
     def call(self, tool: str, /, **arguments: object) -> Any:
         return json.loads(self.text(tool, **arguments))
 
-    def peak_megabytes(self) -> float:
+    def peak_mebibytes(self) -> float:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) / 1024
 

@@ -61,7 +61,7 @@ def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
     supervisors = bench.subject.supervisors()
     assert len(supervisors) == len(pids)
     yield (
-        "A supervisor's PSS (MB)",
+        "A supervisor's PSS (MiB)",
         mean(each.memory_full_info().pss for each in supervisors) / 2**20,
     )
     before, waiter_before = _cpu_seconds(supervisors), time.process_time()

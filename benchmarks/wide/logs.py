@@ -45,7 +45,7 @@ def paged_answer(bench: Bench, megabytes: int) -> Rows:
 
     yield "`get_result`, MCP (ms a page)", milliseconds(read_all) / len(pages)
     assert "".join(pages) == bench.client.get_result(pid)["agentOutput"]["message"]
-    yield "Server's peak memory (MB)", bench.server.peak_megabytes()
+    yield "Server's peak memory (MiB)", bench.server.peak_mebibytes()
 
 
 def _job(bench: Bench, pid: int) -> Rows:
@@ -56,7 +56,7 @@ def _job(bench: Bench, pid: int) -> Rows:
             peak = int(Path(f"/proc/{supervisor}/status").read_text().split("VmHWM:")[1].split()[0])
     bench.finish(pid)
     yield "Whole job (ms)", (time.perf_counter() - began) * 1000
-    yield "Supervisor's peak RSS (MB)", peak / 1024
+    yield "Supervisor's peak RSS (MiB)", peak / 1024
 
 
 def _watching(bench: Bench, pid: int) -> Rows:
