@@ -1,6 +1,5 @@
 """Find and end processes. psutil checks each one's start time before it sends a signal."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,6 +12,7 @@ import psutil
 from aicli_core import system
 from aicli_core.jobs import ProcessId
 from aicli_core.nesting import VARIABLE, Mark
+from aicli_core.system.kinship import is_child, is_console, is_surely_in_group
 
 GRACE_SEC = 3
 _GIVE_UP_SEC = 10
@@ -39,7 +39,7 @@ def processes_of(job: Mark, agent: ProcessId | None) -> list[psutil.Process]:
     found = _with_descendants(roots, children)
     # Windows runs a virtual environment's Python under a launcher with the same mark.
     others = found - {me, *me.parents()}
-    return [process for process in others if _is_running(process) and not _is_console(process)]
+    return [process for process in others if _is_running(process) and not is_console(process)]
 
 
 def is_alive(process: ProcessId) -> bool:
@@ -94,32 +94,12 @@ def _with_descendants(
         process = roots.pop()
         if process not in found:
             found.add(process)
-            roots += [child for child in children[process.pid] if _is_child(child, process)]
+            roots += [child for child in children[process.pid] if is_child(child, process)]
     return found
 
 
-def _is_child(child: psutil.Process, parent: psutil.Process) -> bool:
-    """On Windows an orphan keeps its parent's pid, which a newer process may have by now."""
-    try:
-        return os.name == "posix" or child.create_time() >= parent.create_time()
-    except psutil.Error:
-        return False
-
-
 def _is_agents(process: psutil.Process, agent: ProcessId) -> bool:
-    """A POSIX group's number can be reused, but a Windows Job Object is ours for certain."""
-    if process.pid == agent.pid:
-        return is_alive(agent)
-    return os.name == "nt" and system.group_of(process.pid) == agent.pid
-
-
-def _is_console(process: psutil.Process) -> bool:
-    """Windows hosts each console, the supervisor's too, in a child that ends with its users."""
-    with suppress(psutil.Error, OSError):
-        return (
-            os.name == "nt" and "\\system32\\conhost.exe" in "".join(process.cmdline()[:1]).lower()
-        )
-    return False
+    return is_alive(agent) if process.pid == agent.pid else is_surely_in_group(process, agent.pid)
 
 
 def _mark_of(process: psutil.Process) -> Mark | None:
