@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,10 @@ from aicli_core.errors import Refused
 from aicli_core.host import Host
 from aicli_core.jobs import Job
 from aicli_core.replies import Cleaned
+from aicli_core.store import lacks_room
 from aicli_core.supervision import lease_path
+
+_DOOMED = "cleanup.doomed"  # the jobs whose rows are gone, in case their folders are not
 
 
 def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -> Cleaned:
@@ -30,19 +34,61 @@ def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -
             kept[job.pid] = "Its result has not been read. Read it, or name its pid."
         elif reason := needed.get(job.pid) or _hold_on(host, job):
             kept[job.pid] = reason
-    with store.transaction():
-        needed = _needed(host)  # a job may have been queued since
-        kept |= {job.pid: needed[job.pid] for job in jobs if job.pid in needed}
-        removed = [job.pid for job in jobs if job.pid not in kept]
-        store.remove(removed)
-        store.drop_unused_sessions()
-    _remove_files(host, removed)
+    doomed = [job.pid for job in jobs if job.pid not in kept]
+    try:
+        spared = _remove(host, doomed, files_first=False)
+    except sqlite3.OperationalError as error:
+        if not lacks_room(error):
+            raise
+        spared = _remove(host, doomed, files_first=True)
+    kept |= spared
+    removed = [pid for pid in doomed if pid not in spared]
+    if pids is None:
+        _remove_unborn(host)
     return {
         "removed": len(removed),
         "removedPids": removed,
         "message": f"Removed {len(removed)} finished job(s); kept {len(kept)}.",
         "kept": [{"pid": pid, "reason": reason} for pid, reason in sorted(kept.items())],
     }
+
+
+def _remove(host: Host, pids: list[int], *, files_first: bool) -> dict[int, str]:
+    """Returns those that were spared. Files first makes room, but holds up every other writer."""
+    with host.transaction():
+        needed = _needed(host)  # a job may have been queued since
+        removed = [pid for pid in pids if pid not in needed]
+        left_over = [pid for pid in host.load(_DOOMED) or () if host.files(pid).folder.exists()]
+        folders = left_over + removed
+        if files_first:
+            _remove_files(host, folders)
+        host.store.remove(removed)
+        host.store.drop_unused_sessions()
+        host.save(_DOOMED, folders or None)
+    _remove_files(host, folders)
+    return {pid: needed[pid] for pid in pids if pid in needed}
+
+
+def _remove_unborn(host: Host) -> None:
+    """Remove the folders of clients that died inside `run`, which hold nothing but prompts.
+
+    Any other folder with no row is from a store that was moved aside, and stays.
+    """
+    names = os.listdir(host.jobs_dir) if host.jobs_dir.is_dir() else []
+    pids = {int(name) for name in names if name.isdecimal()}
+    strays = pids - host.store.statuses(pids).keys()
+    if unborn := [pid for pid in strays if _has_only_prompts(host, pid)]:
+        with host.transaction():  # `run` makes a folder and its row in one
+            unborn = [pid for pid in unborn if not host.job(pid) and _has_only_prompts(host, pid)]
+            _remove_files(host, unborn)
+
+
+def _has_only_prompts(host: Host, pid: int) -> bool:
+    files = host.files(pid)
+    try:
+        return {*files.folder.iterdir()} <= {files.prompt, files.system_prompt}
+    except OSError:
+        return False
 
 
 def _remove_files(host: Host, pids: Sequence[int]) -> None:

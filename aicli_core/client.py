@@ -2,6 +2,7 @@
 
 import math
 import os
+import sqlite3
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -20,6 +21,7 @@ from aicli_core.operations import (
     Operation,
     Option,
     convert_arguments,
+    explain,
     operation,
     operation_of,
 )
@@ -28,6 +30,7 @@ from aicli_core.text import iso_time
 
 MAX_WAITED_JOBS = 300
 KILL_TIMEOUT_SEC = 45
+_UNRECORDED_KILL_SEC = 4  # a little over the time between TERM and KILL
 _POLL_SEC = 0.008
 _RECOVERY_INTERVAL_SEC = 0.5
 
@@ -223,8 +226,7 @@ class Client:
         job = self.find(pid, exact=True)
         if self.inside and self.inside.pid not in job.ancestors:
             self.require_full_access("kill a job that it did not start")
-        if not self.await_jobs(self.host.store.ask_to_stop(job.pid), KILL_TIMEOUT_SEC):
-            message = "The job has not stopped yet, and will as soon as it can. Use wait."
+        if message := self._stop(job.pid):
             return {"pid": job.pid, "status": "running", "message": message}
         final = self.host.job(job.pid) or job
         if job.ended is None and final.error and final.error.kind == "killed":
@@ -244,8 +246,9 @@ class Client:
 
         self.require_full_access("clean up")
         _check_seconds("older_than_sec", older_than_sec or 0)
-        chosen = [self._pid(ref, exact=True) for ref in pids]
-        return clean_up(self.host, chosen or None, older_than_sec)
+        with self.host.store.even_without_room():
+            chosen = [self._pid(ref, exact=True) for ref in pids]
+            return clean_up(self.host, chosen or None, older_than_sec)
 
     @operation("models", read_only=True)
     def models(
@@ -360,6 +363,23 @@ class Client:
                 self.caller.on_wait(pids, unfinished)
             time.sleep(_POLL_SEC)
         return True
+
+    def _stop(self, pid: int) -> str | None:
+        """Stop a job and the jobs that it started, or say why they have not ended yet."""
+        store = self.host.store
+        reached_all = supervision.leave_stop_requests(self.host, pid)
+        try:
+            family = store.ask_to_stop(pid)  # this also catches any that are being started
+        except sqlite3.OperationalError as error:
+            if not reached_all:
+                raise
+            if self.await_jobs(store.unfinished_family(pid), _UNRECORDED_KILL_SEC):
+                return None
+            trouble = explain(error, store.path)
+            return f"The job is being stopped, but that cannot be recorded yet. {trouble}"
+        if self.await_jobs(family, KILL_TIMEOUT_SEC):
+            return None
+        return "The job has not stopped yet, and will as soon as it can. Use wait."
 
     def _pids(self, refs: Iterable[JobRef], most: int) -> list[int]:
         refs = [refs] if isinstance(refs, int | str) else list(refs)

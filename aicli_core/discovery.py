@@ -2,7 +2,6 @@
 
 import os
 import sys
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +26,8 @@ class _Index(msgspec.Struct):
 
 def discover(state_dir: Path) -> list[Installed]:
     """Scanning entry points is a third of a CLI call, so its result is kept between calls."""
+    import zlib  # supervisors import this module, and never scan
+
     cache = state_dir / f"plugins-{zlib.crc32(os.fsencode(sys.prefix)):08x}.json"
     stamp = _installation_stamp()
     with suppress(OSError, msgspec.DecodeError):

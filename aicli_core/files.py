@@ -80,3 +80,4 @@ class JobFiles:
     tools = _file("tools.json")
     history = _file("history.json")
     supervisor_log = _file("supervisor.log")
+    stop_request = _file("stop")  # empty, so that it can be made on a full disk

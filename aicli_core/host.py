@@ -34,6 +34,7 @@ class Host:
         chosen = folders.chosen_folder(state_dir, folders.STATE_VARIABLE)
         self.state_dir = chosen or folders.default_state_dir()
         self.chosen_config_dir = folders.chosen_folder(config_dir, folders.CONFIG_VARIABLE)
+        self.jobs_dir = self.state_dir / "jobs"
         self.store = Store(self.state_dir)
         self.fork_supervisor: Callable[..., bool] | None = None  # a server's quicker way
 
@@ -69,7 +70,7 @@ class Host:
         return folders.default_config_file(name)
 
     def files(self, pid: int) -> JobFiles:
-        return JobFiles(self.state_dir / "jobs" / str(pid))
+        return JobFiles(self.jobs_dir / str(pid))
 
     def job(self, pid: int) -> Job | None:
         return self.store.job(pid)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -12,6 +11,9 @@ from aicli_core.files import JobFiles
 from aicli_core.jobs import Job
 
 _SKIP_CHARS = 1 << 20
+
+# For each answer that is read in pages, where the last one began: in characters, and in the file.
+_bookmarks: dict[tuple[Path, float, int], tuple[int, int]] = {}
 
 
 def read_events(files: JobFiles, job: Job, offset: int = 0) -> Iterator[tuple[Event, int]]:
@@ -34,8 +36,10 @@ def read_answer(files: JobFiles, job: Job, offset: int = 0, limit: int | None = 
         return ""
     attempt = job.attempts[-1]
     remaining = attempt.answer_chars - offset
-    bookmark = _bookmark(files.answer, job.created, attempt.answer_start)
-    chars, position = latest if (latest := bookmark[0])[0] <= offset else (0, attempt.answer_start)
+    answer, start = (files.answer, job.created, attempt.answer_start), (0, attempt.answer_start)
+    chars, position = _bookmarks.get(answer, start)
+    if chars > offset:
+        chars, position = start
     with (
         suppress(OSError),
         files.answer.open(encoding="utf-8", errors="replace", newline="") as text,
@@ -43,15 +47,10 @@ def read_answer(files: JobFiles, job: Job, offset: int = 0, limit: int | None = 
         text.seek(position)
         for skipped in range(chars, offset, _SKIP_CHARS):
             text.read(min(_SKIP_CHARS, offset - skipped))
-        bookmark[0] = offset, text.tell()
+        if offset:
+            _bookmarks[answer] = offset, text.tell()
         return text.read(remaining if limit is None else min(limit, remaining))
     return ""
-
-
-@lru_cache(maxsize=64)
-def _bookmark(path: Path, job_created: float, start: int) -> list[tuple[int, int]]:
-    """Where an answer was last read, in characters and in the file, so that paging skips little."""
-    return [(0, start)]
 
 
 def read_tools(files: JobFiles) -> list[ToolStarted | ToolEnded]:

@@ -72,6 +72,23 @@ class Store:
         with db:
             yield
 
+    @contextmanager
+    def even_without_room(self) -> Iterator[None]:
+        """Sharing the store takes a file of 32 KiB. If there is no room for it, use it alone."""
+        try:
+            db, alone = self._db, False
+        except sqlite3.OperationalError as error:
+            if not lacks_room(error):
+                raise
+            db, alone = _connect(self.path, alone=True), True
+            self._thread.db = db
+        try:
+            yield
+        finally:
+            if alone:
+                del self._thread.db
+                db.close()
+
     def _column(self, query: str, *values: object) -> list[Any]:
         return [row[0] for row in self._db.execute(query, values)]
 
@@ -138,10 +155,14 @@ class Store:
     def pids_named(self, name: str) -> list[int]:
         return self._column("SELECT pid FROM jobs WHERE name = ? ORDER BY pid DESC", name)
 
+    def unfinished_family(self, pid: int) -> list[int]:
+        """Of a job and the jobs that it started, those that are unfinished."""
+        return [job.pid for job in self.unfinished() if pid in (job.pid, *job.ancestors)]
+
     def ask_to_stop(self, pid: int) -> list[int]:
         """Flag a job and the jobs that it started. Returns those that are unfinished."""
         with self.transaction():
-            pids = [job.pid for job in self.unfinished() if pid in (job.pid, *job.ancestors)]
+            pids = self.unfinished_family(pid)
             query = f"UPDATE jobs SET stopping = 1 WHERE pid {_IN_LIST}"
             self._db.execute(query, (_json_list([pid, *pids]),))
         return pids
@@ -192,6 +213,11 @@ class Store:
             self._db.execute("INSERT OR REPLACE INTO shared VALUES (?, ?)", (key, to_json(value)))
 
 
+def lacks_room(error: sqlite3.Error) -> bool:
+    """SQLite reports a quota, and some writes to a full disk, as plain I/O errors."""
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
 def _json_list(pids: Iterable[int]) -> str:
     return str(list(pids))
 
@@ -207,7 +233,7 @@ def _decode_job(pid: int, status: Status, ended: float | None, record: bytes) ->
     return Job(pid, request, "", ended, "failed", ended=ended, error=Failure("lost", problem))
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def _connect(path: Path, *, alone: bool = False) -> sqlite3.Connection:
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _creating:
@@ -216,8 +242,14 @@ def _connect(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(
         path, BUSY_TIMEOUT_SEC, isolation_level=None, check_same_thread=False, factory=_Connection
     )
-    if _version(db, path) < len(MIGRATIONS):
-        _migrate(db, path)
+    if alone:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    try:
+        if _version(db, path) < len(MIGRATIONS):
+            _migrate(db, path)
+    except Exception:
+        db.close()  # or it would keep its locks for as long as the traceback lives
+        raise
     db.execute("PRAGMA synchronous = NORMAL")
     db.execute("PRAGMA cache_size = -256")
     return db

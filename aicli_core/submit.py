@@ -218,6 +218,8 @@ def _placed(host: Host, config: Config, job: Job, inside: Mark | None) -> Job:
         if parent.ended is None and store.is_stopping(parent.pid):
             raise Refused(f"Job {parent.pid} is being stopped, so it cannot start another.")
         ancestors = (*parent.ancestors, parent.pid)
+    if gone := set(request.after) - store.statuses(request.after).keys():
+        raise Refused(f"Job {min(gone)} has just been cleaned up. Leave it out of `after`.")
     others = store.unfinished()
     writers = scheduling.writers_of(request.session_id, others) if request.session_id else []
     if not job.continues_in_place:

@@ -1,4 +1,4 @@
-"""Start supervisors, and replace those that died.
+"""Start supervisors, ask them to stop, and replace those that died.
 
 An unfinished job's lease is always held: by its submitter, then by its supervisor, who inherits
 it. So whoever can take the lease knows that the supervisor is dead, and is alone in knowing it.
@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from aicli_core import folders, system
-from aicli_core.files import open_private
+from aicli_core.files import open_private, write_private
 from aicli_core.host import Host
 from aicli_core.jobs import Job
 from aicli_core.nesting import VARIABLE, Mark
@@ -57,6 +57,17 @@ def start_supervisor(host: Host, job: Job, lease: system.Lease, *, successor: bo
             host.fork_supervisor and host.fork_supervisor(job.pid, env, log, lease)
         ):
             system.start_detached(argv, str(host.state_dir), {**os.environ, **env}, log, lease)
+
+
+def leave_stop_requests(host: Host, pid: int) -> bool:
+    """Stop a job and those that it started, with no write to the store. False if one is missed."""
+    reached_all = True
+    for member in host.store.unfinished_family(pid):
+        try:
+            write_private(host.files(member).stop_request, b"")
+        except OSError:
+            reached_all = False
+    return reached_all
 
 
 def recover(host: Host, pids: Iterable[int]) -> None:

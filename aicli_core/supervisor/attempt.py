@@ -42,7 +42,8 @@ def start_attempt(custody: Custody, turn: Turn) -> Child:
         options=job.request.options,
         earlier_attempts=len(job.attempts),
     )
-    command: Command = host.call_agent(turn.target.agent, "build_command", launch=launch)
+    owner = host.plugins.owner(turn.target.agent)
+    command: Command = custody.call(owner, "build_command", launch=launch, host=host)
     write_private(files.stdin, command.stdin.encode())
     write_private(files.history, msgspec.json.encode(turn.history))
     stdout_start = size_of(files.stdout)

@@ -1,5 +1,6 @@
 """A supervisor's hold on its job: the record, the reasons to stop, and the stopping."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -13,11 +14,12 @@ from aicli_core.errors import Failure
 from aicli_core.files import size_of
 from aicli_core.host import Host
 from aicli_core.jobs import Job
-from aicli_core.supervision import mark_of
+from aicli_core.supervision import leave_stop_requests, mark_of
 from aicli_core.supervisor.child import Orphan
 from aicli_core.updates import Update, add_warnings, apply_update
 
 KILLED = Failure("killed", "Process terminated by user")
+HOOK_GRACE_SEC = 15
 
 
 class Stopped(Exception):
@@ -25,6 +27,10 @@ class Stopped(Exception):
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
+
+
+class _HookOverdue(BaseException):
+    """Not an Exception, which the hook might catch."""
 
 
 def pauses() -> Iterator[float]:
@@ -73,21 +79,44 @@ class Custody:
     def plugins_with(self, hook: str) -> list[str]:
         return self.host.plugins.implementing(hook, self.job.target.agent)
 
+    def call(self, plugin: str, hook: str, /, **arguments: object) -> Any:
+        """Call a hook. Once the job has to stop, it gets one or two grace periods to return."""
+        reason = None
+
+        def check() -> None:
+            nonlocal reason
+            if reason:
+                raise _HookOverdue
+            reason = self.reason_to_stop()
+
+        try:
+            with system.interrupting(HOOK_GRACE_SEC, check):
+                return self.host.plugins.call(plugin, hook, **arguments)
+        except _HookOverdue:
+            self.warn(f"Plugin {plugin} did not return from {hook}, and was interrupted.")
+            self.stop_everything()
+            raise Stopped(reason or KILLED) from None
+
     def ask(self, plugin: str, hook: str, **arguments: object) -> Update:
         """Call one plugin's job hook and apply what it returns."""
-        update: Update = (
-            self.host.plugins.call(plugin, hook, job=self.job, host=self.host, **arguments)
-            or Update()
-        )
+        answer = self.call(plugin, hook, job=self.job, host=self.host, **arguments)
+        update: Update = answer or Update()
         self.job = apply_update(self.job, plugin, update)
         return update
 
     def log_size(self) -> int:
         return sum(map(size_of, (self.files.stdout, self.files.stderr, self.files.check_output)))
 
+    def is_asked_to_stop(self) -> bool:
+        return (
+            self.signalled
+            or os.path.exists(self.files.stop_request)
+            or self.host.store.is_stopping(self.job.pid)
+        )
+
     def reason_to_stop(self, log_size: int = 0) -> Failure | None:
         job = self.job
-        if self.signalled or self.host.store.is_stopping(job.pid):
+        if self.is_asked_to_stop():
             return KILLED
         timeout = job.request.timeout
         if timeout and job.started and time.time() > job.started + timeout:
@@ -105,8 +134,10 @@ class Custody:
     def stop_everything(self, child: Orphan | None = None) -> None:
         """End every process of the job, and have the jobs that it started do the same."""
         with suppress(sqlite3.Error):
-            self.host.store.ask_to_stop(self.job.pid)
+            leave_stop_requests(self.host, self.job.pid)
         self.stop_processes(child)
+        with suppress(sqlite3.Error):  # last, since a busy store would hold it up
+            self.host.store.ask_to_stop(self.job.pid)
 
     def stop_processes(self, child: Orphan | None) -> None:
         self._stop(child, group=None)

@@ -84,7 +84,7 @@ def _take_over(custody: Custody) -> Failure | None:
         watch_attempt(custody, Orphan(attempts[-1].process))
     attempt = custody.job.attempts[-1] if attempts else None
     if attempt and attempt.error:
-        if custody.host.store.is_stopping(custody.job.pid):  # a kill may be half done
+        if custody.is_asked_to_stop():  # a kill may be half done
             custody.stop_everything()
         return attempt.error
     if attempt and attempt.ended and plugins.agents and not plugins.errors:  # none may be skipped
@@ -192,7 +192,8 @@ def _finish(custody: Custody, error: Failure | None) -> None:
     custody.change(status="failed" if error else "completed", error=error, ended=time.time())
     for plugin in custody.plugins_with("finish_job"):
         try:
-            custody.ask(plugin, "finish_job")
+            with suppress(Stopped):  # the hook hung, but the outcome stands
+                custody.ask(plugin, "finish_job")
         except Exception as trouble:
             custody.warn(describe(trouble))
     custody.insist_on_saving(lambda: scheduling.admit(host.store))

@@ -72,9 +72,11 @@ class Recorder:
 
     def _trim_answer_file(self, job: Job) -> None:
         """A dead supervisor may have written more than it saved."""
-        if kept := joblog.read_answer(self._files, job):
+        offsets = range(0, self._answer_chars, BATCH_BYTES)
+        pages = (joblog.read_answer(self._files, job, offset, BATCH_BYTES) for offset in offsets)
+        if kept := sum(len(page.encode()) for page in pages):
             with open_private(self._files.answer, "ab") as file:
-                file.truncate(self._answer_start + len(kept.encode()))
+                file.truncate(self._answer_start + kept)
 
     def close(self) -> None:
         self._stdout.close()

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 if sys.platform == "win32":
     from aicli_core.system import windows as _platform
@@ -21,6 +23,22 @@ start = _platform.start
 start_detached = _platform.start_detached
 start_time = _platform.start_time
 wait_for_exit = _platform.wait_for_exit
+
+
+@contextmanager
+def interrupting(seconds: float, interruption: Callable[[], None]) -> Iterator[None]:
+    """Call a function this often in the main thread, even while that waits. Windows cannot."""
+    if sys.platform == "win32":
+        yield
+    else:
+        import signal
+
+        signal.signal(signal.SIGALRM, lambda *_: interruption())
+        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def python_command(module: str) -> list[str]:
