@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import click
 import pyte
@@ -24,7 +25,10 @@ def on_terminal(*arguments, interrupt_at=None, **env):
     screen_end, program_end = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "80", "LINES": "100", "NO_COLOR": "", **env}
     command = [*AI_CLI, *map(str, arguments)]
-    with subprocess.Popen(command, stdout=program_end, stderr=program_end, env=env) as process:
+    # A shell starts its background commands with SIGINT ignored, and children inherit that.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    streams = {"stdout": program_end, "stderr": program_end}
+    with subprocess.Popen(command, env=env, preexec_fn=heed_ctrl_c, **streams) as process:
         os.close(program_end)
         received = b""
         try:
