@@ -31,7 +31,7 @@ from aicli_core.text import iso_time
 MAX_WAITED_JOBS = 300
 KILL_TIMEOUT_SEC = 45
 _UNRECORDED_KILL_SEC = 4  # a little over the time between TERM and KILL
-_POLL_SEC = 0.008
+_POLL_SEC = 0.004
 _RECOVERY_INTERVAL_SEC = 0.5
 
 _Pid = Annotated[JobRef, Arg(positional=True)]

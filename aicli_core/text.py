@@ -3,14 +3,14 @@
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
 import msgspec
 
 T = TypeVar("T")
 
-_encode = msgspec.json.Encoder(enc_hook=repr).encode
+_encoder = msgspec.json.Encoder(enc_hook=repr)
 
 _LATEST_TIME = 32_503_680_000  # the year 3000, which every system can format
 _ESCAPES = (
@@ -74,12 +74,19 @@ def json_line_reader(shape: Any) -> Callable[[str], Any]:
 def to_json(value: object) -> bytes:
     """For what plugins give: `json.loads` lets half an emoji through, which UTF-8 cannot hold."""
     try:
-        return _encode(value)
+        return _encoder.encode(value)
     except UnicodeEncodeError:
         import json
 
         builtins = msgspec.to_builtins(value, enc_hook=repr)
         return json.dumps(builtins, ensure_ascii=False).encode(errors="replace")
+
+
+def to_json_lines(values: Sequence[object]) -> bytes:
+    try:
+        return _encoder.encode_lines(values)
+    except UnicodeEncodeError:
+        return b"".join(to_json(value) + b"\n" for value in values)
 
 
 def _replace_lone_surrogates(line: str) -> str:

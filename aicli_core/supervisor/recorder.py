@@ -24,7 +24,7 @@ from aicli_core.events import (
 from aicli_core.files import JobFiles, open_private, replace_file, size_of
 from aicli_core.jobs import Job, Reading
 from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
-from aicli_core.text import clip, one_line, to_json
+from aicli_core.text import clip, one_line, to_json, to_json_lines
 from aicli_core.updates import add_warnings
 
 MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
@@ -131,7 +131,7 @@ class Recorder:
         for event in self._events:
             if not event.at:
                 force_setattr(event, "at", self._now)
-        data = b"\n".join([*map(to_json, self._events), b""])
+        data = to_json_lines(self._events)
         self._events.clear()
         self._log.write(data)
         self._events_size += len(data)
