@@ -240,7 +240,11 @@ def _connect(path: Path, *, alone: bool = False) -> sqlite3.Connection:
             if not path.exists():  # closing a file drops this process's SQLite locks on it
                 open_private(path, "ab").close()
     db = sqlite3.connect(
-        path, BUSY_TIMEOUT_SEC, isolation_level=None, check_same_thread=False, factory=_Connection
+        path,
+        timeout=BUSY_TIMEOUT_SEC,
+        isolation_level=None,
+        check_same_thread=False,
+        factory=_Connection,
     )
     if alone:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
