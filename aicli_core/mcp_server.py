@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -145,7 +146,8 @@ def serve() -> None:
     """Serve on stdio until stdin closes."""
 
     async def run() -> None:
-        server = create_server(_host())
+        with redirect_stdout(sys.stderr):  # the SDK guards the wire only once it is serving
+            server = create_server(_host())
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 

@@ -3,8 +3,9 @@
 import os
 import sqlite3
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import reduce
 from importlib import import_module
 from typing import Any, cast
@@ -52,8 +53,10 @@ class Plugins:
 
     @contextmanager
     def _disabling_on_error(self, name: str) -> Iterator[None]:
+        # Stdout may carry JSON. It is shared, so with other threads about it is left alone.
+        alone = threading.active_count() == 1
         try:
-            with redirect_stdout(sys.stderr):  # stdout carries JSON or MCP
+            with redirect_stdout(sys.stderr) if alone else nullcontext():
                 yield
         except (Exception, SystemExit) as error:
             self.errors[name] = describe(error)

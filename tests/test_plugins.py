@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -110,3 +112,21 @@ def test_half_an_emoji_from_a_parser_loses_nothing(install):
         "cut ?",
         ["cut ?"],
     )
+
+
+def test_loading_plugins_in_a_thread_leaves_the_programs_stdout_alone(install):
+    install("import __main__\n__main__.loading.set(); __main__.printed.wait()")
+    program = """
+import threading
+from aicli_core.api import Client
+loading, printed = threading.Event(), threading.Event()
+threading.Thread(target=Client().plugins).start()
+loading.wait(); print("mine"); printed.set()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "mine\n"
+
+
+def test_a_plugin_that_prints_does_not_reach_the_mcp_wire(install):
+    install("print('noise', flush=True)")
+    done = ai_cli("mcp", input="")
+    assert (done.stdout, done.stderr) == ("", "noise\n")
