@@ -10,9 +10,6 @@ from contextlib import contextmanager
 
 import pytest
 
-if sys.platform != "win32":
-    pytest.skip("needs Windows; scripts/test-wine runs these on Linux", allow_module_level=True)
-
 from aicli_core import binaries, system
 from aicli_core.agents import Binary
 from aicli_core.errors import Refused
