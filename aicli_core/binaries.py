@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from aicli_core import system
-from aicli_core.agents import Binary
+from aicli_core.agents import Agent, Binary
 from aicli_core.errors import Refused
 
 _INSTALL_FOLDERS = (
@@ -67,6 +67,10 @@ def _locate_override(variable: str) -> Location:
         return Location(command, "env", path)
     error = f"{variable} is {command!r}, which is not a program that can be run. Fix or unset it."
     return Location(command, "env", error=error)
+
+
+def is_installed(agent: Agent) -> bool:
+    return agent.binary is None or locate(agent.binary).path is not None
 
 
 def program_of(binary: Binary | None) -> tuple[str, ...]:

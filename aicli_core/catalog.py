@@ -6,7 +6,7 @@ from typing import Any
 
 from aicli_core import routing
 from aicli_core.agents import Agent, Model
-from aicli_core.binaries import locate
+from aicli_core.binaries import is_installed
 from aicli_core.config import Config, Snapshot
 from aicli_core.errors import Refused
 from aicli_core.host import Host
@@ -115,7 +115,7 @@ def _names(agent: Agent, listing: dict[str, Any]) -> list[str]:
 
 def _abilities(agent: Agent) -> dict[str, Any]:
     return {
-        "installed": _is_installed(agent),
+        "installed": is_installed(agent),
         "efforts": list(agent.efforts),
         "access": list(agent.access),
     }
@@ -135,15 +135,11 @@ def _freshness(agent: Agent, listing: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _is_installed(agent: Agent) -> bool:
-    return agent.binary is None or locate(agent.binary).path is not None
-
-
 def _refresh(host: Host, config: Config) -> None:
     """An agent that fails to answer keeps its last list."""
     from aicli_core.health import check_agents
 
-    installed = list(filter(_is_installed, host.agents.values()))
+    installed = list(filter(is_installed, host.agents.values()))
     updates: dict[str, dict[str, Any]] = {}
     for agent, health in check_agents(host, installed, REFRESH_TIMEOUT_SEC, True).items():
         updates[agent] = {"error": " ".join(health.problems) or None}

@@ -93,8 +93,7 @@ def _health(agent: str, health: Health) -> dict[str, Any]:
 
 def _plugins(host: Host) -> dict[str, Any]:
     plugins = host.plugins
-    for hook in ("run_options", "register_commands", "register_tools"):
-        plugins.declared(hook)  # a plugin can also break here, after it has loaded
+    plugins.check_declarations()
     problems = [
         f"Plugin {name} is disabled until its package is upgraded or repaired. {error}"
         for name, error in plugins.errors.items()

@@ -115,6 +115,11 @@ class Plugins:
                 items += self.call(name, hook)
         return items
 
+    def check_declarations(self) -> None:
+        """A plugin that loaded can still break in these hooks. This puts it in `errors`."""
+        for hook in ("run_options", "register_commands", "register_tools"):
+            self.declared(hook)
+
     def line_parser(self, agent: str) -> Callable[[str, dict[str, Any]], Any]:
         """The agent's `parse_output` with no layer around it: it runs for every line."""
         name = self.owner(agent)
@@ -131,8 +136,7 @@ class Plugins:
 
 
 def describe_plugins(loaded: Plugins, installed: Iterable[Installed]) -> list[dict[str, Any]]:
-    for hook in ("run_options", "register_commands", "register_tools"):
-        loaded.declared(hook)  # so that one that raises shows as broken
+    loaded.check_declarations()
     rows = []
     for plugin in sorted(installed, key=lambda plugin: plugin.name):
         error = loaded.errors.get(plugin.name)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from aicli_core.agents import Agent, Alias, Claim, Rank
-from aicli_core.binaries import locate, program_of
+from aicli_core.binaries import is_installed, program_of
 from aicli_core.config import FILE_NAME, Config
 from aicli_core.errors import Refused
 from aicli_core.host import Host
@@ -187,8 +187,7 @@ def _default_agent(host: Host) -> str:
         raise Refused(
             "No model was given, and no agent's plugin is installed. See `ai-cli plugins`."
         )
-    installed = (agent for agent in agents if agent.binary and locate(agent.binary).path)
-    return next(installed, agents[0]).id
+    return next(filter(is_installed, agents), agents[0]).id
 
 
 def _suggestion(host: Host, config: Config, model: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from aicli_core.binaries import locate
+from aicli_core.binaries import is_installed
 from aicli_core.host import Host
 from aicli_core.operations import JobRef, Operation, Option
 
@@ -57,6 +57,6 @@ def _installed_agents(host: Host) -> str:
     agents = [
         f"{agent.id} ({', '.join(agent.models[:3])})" if agent.models else agent.id
         for agent in host.agents.values()
-        if agent.binary is None or locate(agent.binary).path
+        if is_installed(agent)
     ]
     return f"Installed agents: {'; '.join(agents) or 'none (see `doctor`)'}."
