@@ -72,6 +72,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     session: Session | None = None  # the record of `session_id`, if there is one
     options: dict[str, Any] = {}
     earlier_attempts: int = 0  # of this job
+    has_fallback: bool = False  # another model takes over after a rate_limit or auth error
 
 
 class Command(Struct, frozen=True):

@@ -15,7 +15,7 @@ from aicli_core.agents import (
     QuotaReport,
     Rank,
 )
-from aicli_core.errors import ErrorKind, Failure, Refused, kind_of_http_status
+from aicli_core.errors import ErrorKind, Failure, Refused
 from aicli_core.events import (
     Details,
     Event,
@@ -27,6 +27,7 @@ from aicli_core.events import (
     ToolEnded,
     ToolStarted,
     Usage,
+    Waiting,
     text_line,
     tool_summary,
 )
@@ -34,8 +35,10 @@ from aicli_core.files import replace_file, write_private
 from aicli_core.hookspecs import API_VERSION, hookimpl
 from aicli_core.host import Host
 from aicli_core.jobs import Access, Attempt, Job, Request, Session, Target
+from aicli_core.json_lines import json_line_reader
+from aicli_core.provider_errors import kind_of_error, kind_of_http_status, retry_time
 from aicli_core.system import python_command
-from aicli_core.text import clip, fits_in_argument, iso_time, json_line_reader, one_line, plain
+from aicli_core.text import clip, fits_in_argument, iso_time, one_line, plain
 from aicli_core.updates import Check, Quote, Retry, Update
 
 if TYPE_CHECKING:
@@ -120,6 +123,7 @@ __all__ = [
     "TranscriptLine",
     "Update",
     "Usage",
+    "Waiting",
     "clip",
     "command_for",
     "cost",
@@ -133,6 +137,7 @@ __all__ = [
     "json_line_reader",
     "json_option",
     "kill_tree",
+    "kind_of_error",
     "kind_of_http_status",
     "one_line",
     "operation",
@@ -141,6 +146,7 @@ __all__ = [
     "python_command",
     "read_json_object",
     "replace_file",
+    "retry_time",
     "text_line",
     "token_count",
     "tool_summary",

@@ -32,12 +32,6 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     retry_at: float | None = None
 
 
-def kind_of_http_status(status: int | None) -> ErrorKind:
-    if status in (401, 403):
-        return "auth"
-    return "rate_limit" if status in (402, 429) else "agent"
-
-
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, Refused) else f"{type(error).__name__}: {error}"
 

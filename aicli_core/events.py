@@ -95,8 +95,28 @@ class Outcome(_Event, frozen=True):
     abort: bool = False
 
 
+class Waiting(_Event, frozen=True):
+    """After a successful Outcome: the agent stays alive for work of its own, such as a build.
+
+    An agent that is silent for 5 seconds after its Outcome is ended. This one gets `limit`
+    seconds, or with None until the job's deadline. The next Outcome cancels it.
+    """
+
+    what: str
+    limit: float | None = None
+
+
 Event = (
-    SessionStarted | Message | ToolStarted | ToolEnded | Usage | Quota | Details | Notice | Outcome
+    SessionStarted
+    | Message
+    | ToolStarted
+    | ToolEnded
+    | Usage
+    | Quota
+    | Details
+    | Notice
+    | Outcome
+    | Waiting
 )
 
 

@@ -51,6 +51,11 @@ def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
 
 
 @hookspec
+def parse_stderr(line: str, state: dict[str, Any]) -> Iterable[Event]:
+    """Turn one line of stderr into events, as it is written. `state` is `parse_output`'s."""
+
+
+@hookspec
 def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
     """Give the last events, once the agent has ended by itself. `stderr` is its last 64 KiB."""
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from aicli_core.errors import Failure
-from aicli_core.events import Outcome, ToolStarted, Usage
+from aicli_core.events import Outcome, ToolStarted, Usage, Waiting
 
 Status = Literal["queued", "running", "completed", "failed"]
 Access = Literal["read-only", "workspace", "full"]
@@ -54,6 +54,8 @@ class Reading(Record, frozen=True):
     state: dict[str, Any] = {}
     open_tools: dict[str, ToolStarted] = {}
     in_message: bool = False
+    stderr_offset: int = 0
+    waiting: Waiting | None = None
 
 
 class Attempt(Record, frozen=True):
@@ -101,6 +103,7 @@ class Job(Record, frozen=True):
     waits_for: tuple[int, ...] = ()
     max_concurrent: int = 1
     max_log_bytes: int = 0
+    has_fallback: bool = False
     takeovers: int = 0  # how many successors have replaced a dead supervisor
 
     plugins: dict[str, str] = {}  # name to module, of those that its supervisor loads

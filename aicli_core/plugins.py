@@ -17,6 +17,8 @@ from aicli_core.agents import Agent
 from aicli_core.discovery import Installed
 from aicli_core.errors import Refused, describe
 
+Parser = Callable[[str, dict[str, Any]], Any]
+
 JOB_HOOKS = ("prepare_job", "review_attempt", "finish_job")
 
 
@@ -120,13 +122,13 @@ class Plugins:
         for hook in ("run_options", "register_commands", "register_tools"):
             self.declared(hook)
 
-    def line_parser(self, agent: str) -> Callable[[str, dict[str, Any]], Any]:
-        """The agent's `parse_output` with no layer around it: it runs for every line."""
+    def line_parser(self, agent: str, hook: str = "parse_output") -> Parser | None:
+        """The agent's hook with no layer around it, since it runs for every line."""
         name = self.owner(agent)
-        impl = self._implementations("parse_output").get(name)
-        if impl and impl.argnames == ("line", "state"):
-            return impl.function
-        return lambda line, state: self.call(name, "parse_output", line=line, state=state)
+        impl = self._implementations(hook).get(name)
+        if impl is None or impl.argnames == ("line", "state"):
+            return impl and impl.function
+        return lambda line, state: self.call(name, hook, line=line, state=state)
 
     def needed_by(self, agent: str) -> dict[str, str]:
         """The modules, by plugin name, that a supervisor of this agent has to load."""

@@ -17,7 +17,8 @@ from aicli_core.agents import Agent
 from aicli_core.binaries import child_environment, program_of
 from aicli_core.errors import Refused
 from aicli_core.host import Host
-from aicli_core.text import json_line_reader, one_line, plain
+from aicli_core.json_lines import json_line_reader
+from aicli_core.text import one_line, plain
 
 _TIDY_UP_SEC = 3
 _read_object = json_line_reader(dict[str, Any])

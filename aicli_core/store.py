@@ -13,7 +13,7 @@ import msgspec
 from aicli_core.errors import Failure, Refused
 from aicli_core.files import open_private
 from aicli_core.jobs import Job, Request, Session, Status, Target
-from aicli_core.text import to_json
+from aicli_core.json_lines import to_json
 
 FIRST_PID = 5_000_001  # above every pid that Linux or macOS can give
 BUSY_TIMEOUT_SEC = 15

@@ -1,5 +1,6 @@
 """For an agent plugin's tests: run its hooks as the engine does, with no agent process."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from copy import deepcopy
@@ -21,16 +22,18 @@ from aicli_core.events import Event, ToolEnded, ToolStarted, Usage
 from aicli_core.files import JobFiles
 from aicli_core.host import Host
 from aicli_core.jobs import Attempt, Job, Reading, Request, Target
+from aicli_core.json_lines import json_line_reader
 from aicli_core.peek import visible_events
 from aicli_core.plugins import Plugins
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.verdict import STDERR_BYTES, judge
-from aicli_core.text import fits_in_argument, json_line_reader, plain
+from aicli_core.text import fits_in_argument, plain
 
 __all__ = ["Replay", "build", "check_plugin", "replay"]
 
 _JUNK = ["", " ", "text", "{", "{}", "[]", "null", "7", '"a"', "\0\ufffd\x1b[0m", '{"type":"?"}']
 _STRANGE_VALUES: list[Any] = [None, 7, "text", [None], {"?": None}]
+_ODD_FIGURES: list[Any] = [None, "0.1", {"total": 3}, {"input_tokens": None, "input": None}]
 _MAX_LINES_VARIED = 200
 _read_json = json_line_reader(Any)
 
@@ -79,15 +82,16 @@ def replay(
             reading=Reading(0, deepcopy(command.state if state is None else dict(state))),
         )
         job = Job(1, Request(str(folder), attempt.target), str(folder), 0, attempts=(attempt,))
-        files, parse = JobFiles(folder), host.plugins.line_parser(agent.id)
+        files = JobFiles(folder)
         edges = [0, *sorted({cut for cut in cuts if 0 < cut < len(data)}), len(data)]
         for start, end in pairwise(edges):
             with files.stdout.open("ab") as log:
                 log.write(data[start:end])
-            with closing(_StrictRecorder(files, job, parse, agent.joins_messages)) as recorder:
-                while recorder.read(end):
+            with closing(_StrictRecorder(files, job, host.plugins)) as recorder:
+                while recorder.read():
                     pass
                 if end == len(data):
+                    files.stderr.write_bytes(stderr.encode())
                     recorder.finish(host, exit_code, stderr)
                 job = _as_stored(recorder.checkpoint(job))
         attempt = replace(job.attempts[-1], exit_code=exit_code)
@@ -137,6 +141,8 @@ def check_plugin(
             data = stream.encode() if isinstance(stream, str) else stream
             _check_odd_lines(empty, agent, data, deepcopy(command.state))
             whole = replay(plugin, data, **start)
+            if not whole.error:
+                _check_odd_figures(partial(replay, plugin, **start), data)
             in_pieces = replay(plugin, data, cuts=_middles_of_lines(data), **start)
             assert _without_running_totals(in_pieces) == _without_running_totals(whole), (
                 "The result changes when another supervisor takes over. "
@@ -233,6 +239,7 @@ def _check_prompts(command_for: Callable[..., Command], agent: Agent, folder: Pa
 
 def _check_odd_lines(host: Host, agent: Agent, data: bytes, state: dict[str, Any]) -> None:
     parse = host.plugins.line_parser(agent.id)
+    assert parse, "The plugin has no parse_output hook."
     for raw in data.splitlines()[:_MAX_LINES_VARIED]:
         line = raw.decode(errors="replace")
         variants = (msgspec.json.encode(value).decode() for value in _variants(_read_json(line)))
@@ -244,6 +251,35 @@ def _check_odd_lines(host: Host, agent: Agent, data: bytes, state: dict[str, Any
                 problem = f"parse_output raises, or gives an ill-typed event, for {odd[:1000]!r}"
                 raise AssertionError(problem) from error
         list(parse(line, state) or ())
+
+
+def _check_odd_figures(run: Callable[[str], Replay], data: bytes) -> None:
+    documents = [(line, _read_json(line)) for line in data.decode(errors="replace").split("\n")]
+    for odd in _ODD_FIGURES:
+        lines = (
+            line if value is None else msgspec.json.encode(_with_figures(value, odd)).decode()
+            for line, value in documents
+        )
+        assert not run("\n".join(lines)).error, (
+            f"A good run fails when its tokens or cost are {odd!r}. Leave such a figure out."
+        )
+
+
+def _with_figures(value: Any, odd: Any) -> Any:
+    """The value with each cost, and each object of token counts, replaced."""
+    if isinstance(value, list):
+        return [_with_figures(item, odd) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: odd if _holds_figures(key, item) else _with_figures(item, odd)
+        for key, item in value.items()
+    }
+
+
+def _holds_figures(key: str, value: Any) -> bool:
+    names = "cost|usage|tokens|stats" if isinstance(value, dict) else "cost"
+    return bool(re.search(names, key, re.IGNORECASE))
 
 
 def _variants(value: Any, depth: int = 5) -> Iterator[Any]:

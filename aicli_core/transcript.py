@@ -13,6 +13,7 @@ from aicli_core.events import (
     SessionStarted,
     ToolEnded,
     ToolStarted,
+    Waiting,
     tool_summary,
 )
 from aicli_core.text import one_line, plain
@@ -91,6 +92,8 @@ def _describe(event: Event) -> Iterator[tuple[Kind, str]]:
                 yield "warning", f"  {event.status}{code}"
         case Notice():
             yield "warning", f"warning: {one_line(event.text, 500)}"
+        case Waiting():
+            yield "note", f"waiting for {event.what}"
         case Outcome(error=error) if error:
             yield "error", f"{error.kind} error: {one_line(error.message, 500)}"
 

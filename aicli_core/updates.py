@@ -42,6 +42,7 @@ class Update(Struct, frozen=True, kw_only=True):
     output: dict[str, Any] = {}  # keys for its `agentOutput`
     note: Any = None  # private JSON data, found again in `job.notes[plugin name]`
     hold: bool | None = None  # while True, `cleanup` asks this plugin's `release_job`
+    has_fallback: bool | None = None  # what later attempts get as `Launch.has_fallback`
     workdir: str | None = None  # from `prepare_job` only
     quotes: tuple[Quote, ...] = ()  # from `prepare_job` only
     verdict: Failure | Retry | Check | None = None  # from `review_attempt` only
@@ -58,6 +59,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         output=job.output | update.output,
         notes=job.notes if update.note is None else job.notes | {plugin: update.note},
         holds=holds,
+        has_fallback=job.has_fallback if update.has_fallback is None else update.has_fallback,
         workdir=update.workdir or job.workdir,
     )
 

@@ -68,6 +68,30 @@ def test_agents_that_linger_after_their_outcome_are_ended(start, client):
     assert not is_alive(good["osPid"]) and not is_alive(bad["osPid"])
 
 
+def test_an_agent_that_awaits_its_own_work_is_waited_for(start, client, folder):
+    awaiting = 'say("Waiting for it."); succeed(); emit("Waiting", what="the build"'
+    builds = start(f'{awaiting}); until("go"); say("Built.")')
+    serves = start(f"{awaiting}, limit=6); time.sleep(600)")
+    [stopped] = client.wait([serves])
+    assert "waiting for the build after 6 s" in stopped["warnings"][-1]
+    assert client.get_result(builds)["lastActivity"] == "waiting for the build"
+    (folder / "go").touch()
+    [built] = client.wait([builds])
+    assert (built["exitCode"], answer(built), built.get("warnings")) == (0, "Built.", None)
+
+
+def test_trouble_on_stderr_is_seen_while_the_agent_runs(run):
+    limit = {"type": "Outcome", "error": {"kind": "rate_limit", "message": "no"}, "abort": True}
+    result = run(f"print(json.dumps({limit}), file=sys.stderr, flush=True); time.sleep(600)")
+    assert result["error"]["kind"] == "rate_limit"
+
+
+def test_an_agent_knows_whether_another_model_would_take_over(run):
+    script = 'fail("rate_limit") if launch["has_fallback"] else say(model)'
+    result = run(script, fallback=["standin-small", "standin-large"])
+    assert (answer(result), len(result["attempts"])) == ("standin-large", 3)
+
+
 def test_a_deadline_stops_the_job(run):
     result = run("time.sleep(600)", timeout=0.5)
     assert (result["status"], result["error"]["kind"]) == ("failed", "timeout")

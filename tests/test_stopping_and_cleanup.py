@@ -149,7 +149,7 @@ def test_a_successor_trims_a_long_answer_in_little_memory(run, client):
     with files.answer.open("ab") as file:
         file.write(b"written, and never saved")
     tracemalloc.start()
-    Recorder(files, job, lambda *_: None, joins_messages=False).close()
+    Recorder(files, job, client.host.plugins).close()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert files.answer.stat().st_size == size and peak < size / 2

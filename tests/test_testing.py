@@ -8,7 +8,7 @@ import pytest
 from aicli_core.api import Agent, Claim, Command, Message, Outcome, hookimpl, json_line_reader
 from aicli_core.testing import check_plugin, replay
 
-STREAM = '{"say": "Héllo"}\n{"say": " there"}\n{"done": true}\n'
+STREAM = '{"say": "Héllo"}\n{"say": " there"}\n{"done": true, "usage": {"input": 1}}\n'
 read = json_line_reader(dict)
 
 
@@ -54,12 +54,19 @@ def remembers_by_identity(line, state, seen=[]):  # noqa: B006
         yield Message("first line", continues=True)
 
 
+def needs_its_usage(line):
+    match read(line):
+        case {"done": True, "usage": {"input": int()}}:
+            yield Outcome()
+
+
 MISTAKES = {
     "does not load": {"parse_outptu": lambda line: ()},
     "raises": {"parse_output": lambda line, state: [Message((read(line) or {}).get("say", ""))]},
     "JSON data": {"parse_output": lambda line, state: state.update(seen={1})},
     "takes over": {"parse_output": lambda line, state: remembers_by_identity(line, state)},
     "prints nothing": {"parse_exit": lambda: [Outcome()]},
+    "tokens or cost": {"parse_output": lambda line, state: needs_its_usage(line)},
     "become a flag": {"build_command": lambda launch: Command(["toy", launch.prompt])},
     "does not fit": {"build_command": lambda launch: Command(["toy", "--", launch.prompt])},
     "whole prompt": {"build_command": lambda launch: Command(["toy"], launch.prompt[:9999])},

@@ -41,6 +41,7 @@ def start_attempt(custody: Custody, turn: Turn) -> Child:
         session=host.session(turn.resume),
         options=job.request.options,
         earlier_attempts=len(job.attempts),
+        has_fallback=job.has_fallback,
     )
     owner = host.plugins.owner(turn.target.agent)
     command: Command = custody.call(owner, "build_command", launch=launch, host=host)
@@ -75,22 +76,21 @@ def start_attempt(custody: Custody, turn: Turn) -> Child:
 def watch_attempt(custody: Custody, child: Orphan) -> None:
     """Leaves the verdict in the job's last attempt. Raises Stopped if the job was stopped."""
     host, agent = custody.host, custody.job.target.agent
-    parse = host.plugins.line_parser(agent)
-    joins_messages = host.agents[agent].joins_messages
-    with closing(Recorder(custody.files, custody.job, parse, joins_messages)) as recorder:
+    with closing(Recorder(custody.files, custody.job, host.plugins)) as recorder:
         stopped = _follow(custody, child, recorder)
         lingered = not stopped and not child.has_ended()
+        awaited = recorder.waiting
         aborted = recorder.outcome is not None and recorder.outcome.abort
         if stopped:
             custody.stop_everything(child)
-        elif aborted:  # only this attempt is over: another may follow
+        elif aborted or (lingered and awaited):  # only this attempt is over: another may follow
             custody.stop_processes(child)
         else:
             custody.stop_group(child)
         recorder.read_to_end()
         if not (stopped or recorder.outcome) and child.may_have_been_killed:
             custody.stop_processes(child)  # it had no chance to end its shell commands
-        if not custody.files.stdout.exists() or size_of(custody.files.stdout) < recorder.position:
+        if recorder.log_was_cut:
             stopped = stopped or LOG_DAMAGED
         stderr = read_tail(custody.files.stderr, STDERR_BYTES, recorder.attempt.stderr_start)
         if not (stopped or lingered or child.exit_code is None):
@@ -100,7 +100,12 @@ def watch_attempt(custody: Custody, child: Orphan) -> None:
     custody.change_attempt(exit_code=child.exit_code, ended=time.time(), reading=Reading())
     error = stopped or judge(custody.job.attempts[-1], stderr, lingered=lingered)
     custody.change_attempt(error=error)
-    if lingered and not error:
+    if lingered and not error and awaited:
+        custody.warn(
+            f"{agent} was still waiting for {awaited.what} after {awaited.limit:g} s, so both "
+            "were stopped. That work is unfinished, and the answer was given without it."
+        )
+    elif lingered and not error:
         custody.warn(f"{agent} kept running after it had reported success, and was ended.")
     custody.insist_on_saving(lambda: record_session(host, custody.job))
     if stopped:
@@ -119,13 +124,15 @@ def _follow(custody: Custody, child: Orphan, recorder: Recorder) -> Failure | No
             heard_at, log_size, pause = now, size, pauses()
         if failure := custody.reason_to_stop(log_size):
             return None if child.has_ended() else failure
-        busy = recorder.read(size_of(custody.files.stdout))
+        busy = recorder.read()
         if recorder.position != saved_position and now - saved_at >= SAVE_INTERVAL_SEC:
             _save_progress(custody, recorder)
             saved_at, saved_position = now, recorder.position
         outcome = recorder.outcome
         failed_at = (failed_at or now) if outcome and outcome.error else None
-        if outcome and (outcome.abort or (not busy and now - (failed_at or heard_at) > LINGER_SEC)):
+        allowed = recorder.waiting.limit if recorder.waiting and not failed_at else LINGER_SEC
+        lingers = not busy and allowed is not None and now - (failed_at or heard_at) > allowed
+        if outcome and (outcome.abort or lingers):
             return None
         if not busy:
             child.has_ended(next(pause))

@@ -21,8 +21,9 @@ class LineReader:
     def position(self) -> int:
         return self.offset + self._held
 
-    def read(self, until: int) -> Iterator[str]:
-        """The lines that end before the file does, stopping soon after position `until`."""
+    def read(self, size: int) -> Iterator[str]:
+        """The next whole lines, about a megabyte of them, of a file that has `size` bytes."""
+        until = min(size, self.position + _PIECE_BYTES)
         self._file.seek(self.position)  # in Wine's C runtime an end of file lasts until a seek
         readline = self._file.readline
         while self.offset + self._held < until and (piece := readline(_PIECE_BYTES)):

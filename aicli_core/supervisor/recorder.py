@@ -19,12 +19,15 @@ from aicli_core.events import (
     ToolEnded,
     ToolStarted,
     Usage,
+    Waiting,
     tool_summary,
 )
 from aicli_core.files import JobFiles, open_private, replace_file, size_of
 from aicli_core.jobs import Job, Reading
+from aicli_core.json_lines import to_json, to_json_lines
+from aicli_core.plugins import Parser, Plugins
 from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
-from aicli_core.text import clip, one_line, to_json, to_json_lines
+from aicli_core.text import clip, one_line, plain
 from aicli_core.updates import add_warnings
 
 MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
@@ -32,22 +35,26 @@ MAX_TOOLS_KEPT = 100
 MESSAGE_PIECE_CHARS = 3000  # so that any one event fits in a `peek` reply
 BATCH_BYTES = 1024**2
 
-Parser = Callable[[str, dict[str, Any]], Iterable[Event] | None]
-
 
 class Recorder:
     """Goes on from wherever the job's last attempt says that its reading stopped."""
 
-    def __init__(self, files: JobFiles, job: Job, parse: Parser, joins_messages: bool) -> None:
+    def __init__(self, files: JobFiles, job: Job, plugins: Plugins) -> None:
         attempt = job.attempts[-1]
         self.attempt = attempt
         self.state = dict(attempt.reading.state)
         self.outcome = attempt.outcome
+        self.waiting = attempt.reading.waiting
         self._files = files
-        self._parse = parse
-        self._joins_messages = joins_messages
+        agent = attempt.target.agent
+        self._parse = plugins.line_parser(agent)
+        self._parse_stderr = plugins.line_parser(agent, "parse_stderr")
+        self._joins_messages = plugins.agents[agent].joins_messages
         self._stdout = files.stdout.open("rb", buffering=1 << 16)
         self._lines = LineReader(self._stdout, attempt.reading.stdout_offset)
+        self._stderr = open_private(files.stderr, "a+b")
+        stderr_offset = max(attempt.reading.stderr_offset, attempt.stderr_start)
+        self._stderr_lines = LineReader(self._stderr, stderr_offset)
         self._log = open_private(files.events, "ab")
         self._log.truncate(job.events_size)
         self._events_size = job.events_size
@@ -80,27 +87,42 @@ class Recorder:
 
     def close(self) -> None:
         self._stdout.close()
+        self._stderr.close()
         self._log.close()
 
     @property
     def position(self) -> int:
-        return self._lines.position
+        """Grows as output is read."""
+        return self._lines.position + self._stderr_lines.position
 
-    def read(self, size: int) -> bool:
-        """Parse a batch of stdout, which has `size` bytes. False if there was nothing new."""
-        before = self.position
-        self._parse_lines(self._lines.read(min(size, before + BATCH_BYTES)))
-        return self.position > before
+    @property
+    def log_was_cut(self) -> bool:
+        stdout = self._files.stdout
+        return not stdout.exists() or size_of(stdout) < self._lines.position
+
+    def read(self) -> bool:
+        """Parse a batch of each stream. False if there was nothing new."""
+        return self._read(size_of(self._files.stdout), size_of(self._files.stderr))
 
     def read_to_end(self) -> None:
-        size = size_of(self._files.stdout)
-        while self.read(size):
+        """Parse all that is there now, though a process that the agent left may go on writing."""
+        sizes = size_of(self._files.stdout), size_of(self._files.stderr)
+        while self._read(*sizes):
             pass
-        self._parse_lines(self._lines.rest())
+        self._parse_lines(self._parse, self._lines.rest())
+        self._parse_lines(self._parse_stderr, map(plain, self._stderr_lines.rest()))
 
-    def _parse_lines(self, lines: Iterable[str]) -> None:
+    def _read(self, stdout_size: int, stderr_size: int) -> bool:
+        before = self.position
+        self._parse_lines(self._parse, self._lines.read(stdout_size))
+        self._parse_lines(self._parse_stderr, map(plain, self._stderr_lines.read(stderr_size)))
+        return self.position > before
+
+    def _parse_lines(self, parse: Parser | None, lines: Iterable[str]) -> None:
+        if parse is None:
+            return
         self._now = time.time()
-        parse, state, handlers = self._parse, self.state, _HANDLERS
+        state, handlers = self.state, _HANDLERS
         for line in lines:
             try:
                 for event in parse(line, state) or ():
@@ -152,7 +174,14 @@ class Recorder:
             self._warn(f"An output line over {MAX_LINE_BYTES >> 20} MiB was skipped.")
         attempt = replace(
             self.attempt,
-            reading=Reading(self._lines.offset, self.state, self._open_tools, self._in_message),
+            reading=Reading(
+                self._lines.offset,
+                self.state,
+                self._open_tools,
+                self._in_message,
+                self._stderr_lines.offset,
+                self.waiting,
+            ),
             answer_start=self._answer_start,
             answer_chars=self._answer_chars,
             tool_calls=self._tool_calls,
@@ -167,6 +196,8 @@ class Recorder:
         )
 
     def _activity(self) -> str:
+        if self.waiting and self.outcome:
+            return one_line(f"waiting for {self.waiting.what}", 120)
         if isinstance(self._latest, Message):
             return "writing" if self._latest.continues else one_line(self._latest.text, 120)
         return one_line(tool_summary(self._latest), 120) if self._latest else ""
@@ -278,8 +309,12 @@ class Recorder:
                 self._on_message(Message(outcome.answer))
             self._replace_answer(outcome.answer)
         error = outcome.error and replace(outcome.error, message=clip(outcome.error.message, 4000))
-        self.outcome = Outcome(error, abort=outcome.abort)
+        self.outcome, self.waiting = Outcome(error, abort=outcome.abort), None
         self._events.append(self.outcome)
+
+    def _on_waiting(self, waiting: Waiting) -> None:
+        self.waiting = Waiting(one_line(waiting.what), waiting.limit)
+        self._events.append(self.waiting)
 
 
 _HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
@@ -292,6 +327,7 @@ _HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
     Details: Recorder._on_details,
     Notice: Recorder._on_notice,
     Outcome: Recorder._on_outcome,
+    Waiting: Recorder._on_waiting,
 }
 
 

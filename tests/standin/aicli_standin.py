@@ -43,6 +43,11 @@ def parse_output(line, state):
     return [event] if event else []
 
 
+@hookimpl
+def parse_stderr(line, state):
+    return parse_output(line, state)
+
+
 class understudy:
     build_command = staticmethod(build_command)
     parse_output = staticmethod(parse_output)

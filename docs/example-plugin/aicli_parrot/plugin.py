@@ -46,5 +46,7 @@ def parse_output(line: str, state: dict[str, Any]) -> Iterator[api.Event]:
         case {"type": "end", "tokens": int(tokens)}:
             yield api.Usage(output_tokens=tokens)
             yield api.Outcome()
+        case {"type": "end"}:  # an odd figure must not fail the job
+            yield api.Outcome()
         case {"type": "error", "status": int(status), "reason": str(reason)}:
             yield api.Outcome(api.Failure(api.kind_of_http_status(status), reason))

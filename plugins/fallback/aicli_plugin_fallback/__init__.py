@@ -27,7 +27,7 @@ def run_options() -> list[Option]:
 
 
 @hookimpl
-def check_run(job: Job, host: Host) -> None:
+def check_run(job: Job, host: Host) -> Update:
     models = job.request.options.get(NAME, ())
     if len(models) > MAX_MODELS:
         raise Refused(f"fallback has {len(models)} models. Give at most {MAX_MODELS}.")
@@ -36,6 +36,7 @@ def check_run(job: Job, host: Host) -> None:
             host.route(model, job.request)
         except Refused as error:
             raise Refused(f"fallback {model!r} cannot be used. {error}") from None
+    return Update(has_fallback=bool(models))
 
 
 @hookimpl
@@ -50,5 +51,10 @@ def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
         except Refused as error:  # the config or the installed agents changed since `run`
             warnings.append(f"Skipped fallback {models[position]!r}. {error}")
         else:
-            return Update(verdict=Retry(target=target), note=position + 1, warnings=tuple(warnings))
+            return Update(
+                verdict=Retry(target=target),
+                note=position + 1,
+                has_fallback=position + 1 < len(models),
+                warnings=tuple(warnings),
+            )
     return Update(warnings=tuple(warnings))
