@@ -11,26 +11,17 @@ from aicli_core.api import (
     Binary,
     Command,
     Event,
-    Failure,
     Health,
     Launch,
     Message,
-    Outcome,
     Refused,
-    SessionStarted,
-    ToolEnded,
-    ToolStarted,
     fits_in_argument,
     hookimpl,
     one_line,
-    plain,
-    text_line,
 )
 
 if TYPE_CHECKING:
     from aicli_core.api import Probe
-
-_TRACE = r"● \[[^\]]*\] (.*)"
 
 
 @hookimpl
@@ -46,55 +37,25 @@ def build_command(launch: Launch) -> Command:
     argv = [*launch.program, "-C", launch.workdir]
     if launch.session_id:
         argv.append(f"--conversation-id={launch.session_id}")
+    state = {"resumed": launch.session_id, "has_fallback": launch.has_fallback}
     if fits_in_argument(launch.prompt):
-        return Command([*argv, f"--prompt={launch.prompt}"], text_only=True)
+        return Command([*argv, f"--prompt={launch.prompt}"], text_only=True, state=state)
     # Only for long prompts, as Forge trims what it reads there.
-    return Command(argv, stdin=launch.prompt, text_only=True)
+    return Command(argv, stdin=launch.prompt, text_only=True, state=state)
 
 
 @hookimpl
 def parse_output(line: str, state: dict[str, Any]) -> Iterator[Event]:
-    line = plain(line)
-    if line.startswith("●") and (trace := re.match(_TRACE, line)):
-        yield from _read_trace(trace[1].strip(), state)
-    elif not state.get("finished"):
-        if line.strip():
-            state.pop("silent_since", None)
-        yield from text_line(line, state)
+    import aicli_plugin_forge.output as output
 
-
-def _read_trace(trace: str, state: dict[str, Any]) -> Iterator[Event]:
-    """Forge's record of its own steps is no part of the answer."""
-    if opening := re.fullmatch(r"(Initialize|Continue) (\S+)", trace):
-        state.clear()
-        state.update(session=opening[2], silent_since=trace)
-        yield SessionStarted(opening[2])
-    elif trace == f"Finished {state.get('session')}":
-        state["finished"] = True
-        yield from _end_call(state)
-    elif call := re.fullmatch(r"Execute \[([^\]]*)\] ?(.*)", trace):
-        yield from _end_call(state)
-        state["calls"] = state.get("calls", 0) + 1
-        state["call"] = f"forge_{state['calls']}"
-        tool = call[1] if re.fullmatch(r"\S+", call[1]) else "shell"
-        yield ToolStarted(state["call"], tool, {"command": call[2]})
-    elif trace.startswith("ERROR"):
-        state["silent_since"] = trace
-
-
-def _end_call(state: dict[str, Any]) -> Iterator[Event]:
-    if call := state.pop("call", None):
-        yield ToolEnded(call, "unknown")
+    return output.read_line(line, state)
 
 
 @hookimpl
-def parse_exit(exit_code: int, state: dict[str, Any]) -> Iterator[Event]:
-    yield from _end_call(state)
-    trace = state.get("silent_since", "")
-    if trace.startswith("ERROR"):
-        yield Outcome(Failure("agent", trace))
-    elif trace and exit_code == 0:  # or a start-up banner would pass for the answer
-        yield Outcome(Failure("agent", "Forge ended without an answer."))
+def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterator[Event]:
+    from aicli_plugin_forge.output import read_exit
+
+    return read_exit(exit_code, stderr, state)
 
 
 @hookimpl

@@ -1,18 +1,37 @@
-"""Behaves as Forge is reported to. It repeats its prompt, and names its folder in a command."""
+"""Behaves as Forge's source says. It repeats its prompt, and names its folder in a command."""
 
 import argparse
 import sys
+import time
+
+SESSION = "5c1e-77"
 
 parser = argparse.ArgumentParser("forge", allow_abbrev=False)
-parser.add_argument("--version", action="version", version="forge 2.5.1")
+parser.add_argument("--version", action="version", version="forge 2.13.21")
 parser.add_argument("-C", "--directory")
 parser.add_argument("-p", "--prompt")
 parser.add_argument("--conversation-id")
 arguments = parser.parse_args()
-session = arguments.conversation_id or "5c1e-77"
-
+prompt = arguments.prompt or sys.stdin.buffer.read().decode().strip()
+session = arguments.conversation_id or SESSION
 sys.stdout.reconfigure(encoding="utf-8")
-print(f"● [09:14:02] {'Continue' if arguments.conversation_id else 'Initialize'} {session}")
-print(f"● [09:14:05] Execute [/bin/sh] ls {arguments.directory}")
-print(arguments.prompt or sys.stdin.buffer.read().decode().strip())
-print(f"● [09:14:09] Finished {session}")
+sys.stderr.reconfigure(encoding="utf-8")
+
+
+def trace(text, file=sys.stdout):
+    print(f"● [09:14:02] {text}", file=file, flush=True)
+
+
+# An unknown id names a new conversation.
+trace(f"{'Continue' if arguments.conversation_id == SESSION else 'Initialize'} {session}")
+trace(f"Execute [/bin/sh] ls {arguments.directory}")
+if prompt == "say('throttled')":
+    for retry in range(8):
+        trace("ERROR: Invalid Status Code: 429")
+        time.sleep(2**retry)
+print(prompt)
+if prompt == "say('broke')":  # the exit code stays 0
+    causes = ["402 Payment Required Reason: {}", "Invalid Status Code: 402"]
+    trace("\n    Caused by: ".join(["ERROR: POST /v1/chat/completions", *causes]), sys.stderr)
+else:
+    trace(f"Finished {session}")

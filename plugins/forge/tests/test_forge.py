@@ -56,21 +56,63 @@ def test_the_answer_is_the_text_between_the_markers(line_end):
     assert [event.text for event in run.peek if isinstance(event, Message)] == ["all green"]
 
 
-def test_output_with_no_markers_is_the_answer():
-    assert replay(forge, "\nJust this\n").answer == "Just this"
+BEGUN = "Welcome\n● [1] Initialize a\n"
+FINISHED = "● [3] Finished a\n"
+INTERRUPTED = f"● [2] Maximum request (100) per turn achieved\n{FINISHED}"
 
 
 @pytest.mark.parametrize(
-    ("middle", "reason"),
-    [("", "without an answer"), ("Trying\n● [2] ERROR: No provider\n", "No provider")],
+    ("rest", "kind", "reason"),
+    [
+        (FINISHED, "agent", "without an answer"),
+        ("I will start.\n", "agent", "before it had finished"),
+        ("● [2] Initialize b\nA nested Forge.\n● [2] Finished b\n", "agent", "before it had"),
+        (f"I will start.\n{INTERRUPTED}", "limit", "Maximum request (100)"),
+        (
+            f"Trying.\n● [2] Maximum tool failure limit (3) reached for this turn\n{FINISHED}",
+            "limit",
+            "tool failure limit (3)",
+        ),
+        ("Trying.\n● [2] ERROR: Invalid path\n", "agent", "Invalid path"),
+    ],
 )
-def test_exit_code_0_is_not_enough(middle, reason):
-    run = replay(forge, f"Welcome\n● [1] Initialize a\n{middle}● [3] Finished a\n")
-    assert reason in run.error.message
+def test_exit_code_0_is_not_enough(rest, kind, reason):
+    error = replay(forge, BEGUN + rest).error
+    assert (error.kind, reason in error.message) == (kind, True)
 
 
-def test_a_new_conversation_in_place_of_the_old_is_an_error():
-    assert replay(forge, STREAM, resumed="other").error.kind == "session_not_found"
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ("POST /v1\n    Caused by: 401 Unauthorized Reason: {}", "auth"),
+        ("POST /v1\n    Caused by: Invalid Status Code: 429", "rate_limit"),
+        ("400 Bad Request Reason: Your credit balance is too low", "rate_limit"),
+        ("400 Bad Request Reason: prompt is too long", "limit"),
+        ("Provider OpenAI is not available. Login again to configure it.", "auth"),
+        ("No default provider and model configured.", "auth"),
+        ("Empty completion received", "agent"),
+    ],
+)
+def test_an_error_on_stderr_has_its_kind_and_reason(error, kind):
+    stderr = f"a command's output\n\x1b[31m●\x1b[0m [2] ERROR: {error}\n"
+    run = replay(forge, f"{BEGUN}I will start.\n", stderr=stderr)
+    assert (run.error.kind, run.error.message, run.answer) == (kind, error, "I will start.")
+
+
+@pytest.mark.parametrize("trouble", ["● [2] ERROR: Invalid Status Code: 429\n" * 5, INTERRUPTED])
+def test_trouble_that_forge_gets_over_is_no_failure(trouble):
+    run = replay(forge, f"{BEGUN}{trouble}Done.\n{FINISHED}")
+    assert (run.error, run.answer) == (None, "Done.")
+
+
+def test_an_unknown_conversation_is_an_error(ask):
+    assert ask("Hi", session_id="gone")["error"]["kind"] == "session_not_found"
+
+
+@pytest.mark.parametrize("prompt", ["say('broke')", "say('throttled')"])
+def test_a_limit_falls_back_without_sitting_out_the_retries(ask, prompt):
+    result = ask(prompt, fallback=["standin"])
+    assert (result["status"], result["agent"]) == ("completed", "standin"), result
 
 
 def test_a_model_is_refused_not_ignored(tmp_path):
@@ -90,4 +132,4 @@ def test_a_job_and_its_long_follow_up(ask, folder):
 
 @pytest.mark.usefixtures("ask")
 def test_doctor_gets_the_version():
-    assert forge.check_agent(Probe(forge.describe_agent())).version == "2.5.1"
+    assert forge.check_agent(Probe(forge.describe_agent())).version == "2.13.21"

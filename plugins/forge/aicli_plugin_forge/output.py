@@ -1,0 +1,113 @@
+"""From Forge's text to events. Its exit code is 0 after most failures, so the text decides."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from aicli_core.api import (
+    Event,
+    Failure,
+    Notice,
+    Outcome,
+    SessionStarted,
+    ToolEnded,
+    ToolStarted,
+    kind_of_error,
+    one_line,
+    plain,
+    retry_time,
+    text_line,
+)
+
+State = dict[str, Any]
+
+_TRACE = r"● \[[^\]]*\] "
+_STATUS = r"(?:Invalid Status Code|Http Status): (\d{3})|\b(\d{3}) [A-Z][A-Za-z ]* Reason: "
+_NO_LOGIN = r"Login again|not found for provider|No (active|default) provider"
+# Forge makes eight retries, which take four minutes. The third comes after a few seconds.
+_RETRIES_BEFORE_FALLBACK = 3
+
+
+def read_line(line: str, state: State) -> Iterator[Event]:
+    line = plain(line)
+    if line.startswith("●") and (trace := re.match(f"{_TRACE}(.*)", line)):
+        yield from _read_trace(trace[1].strip(), state)
+    elif not state.get("finished"):
+        if line.strip():
+            state.update(answered=True, retries=0)
+        yield from text_line(line, state)
+
+
+def read_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+    yield from _end_call(state)
+    if failure := _failure(exit_code, stderr, state):
+        yield Outcome(failure)
+
+
+def _read_trace(trace: str, state: State) -> Iterator[Event]:
+    """Forge's record of its own steps is no part of the answer."""
+    if trace.startswith("ERROR"):
+        yield from _read_retry(trace.removeprefix("ERROR").lstrip(": "), state)
+        return
+    state["retries"] = 0
+    if "session" not in state and (opening := re.fullmatch(r"(Initialize|Continue) (\S+)", trace)):
+        # What came before is a banner.
+        state.update(session=opening[2], answered=False, line_breaks=0)
+        if opening[1] == "Initialize" and state.get("resumed"):  # it starts afresh under that id
+            reason = f"Forge has no conversation {state['resumed']}. Start a new session."
+            yield Outcome(Failure("session_not_found", reason), abort=True)
+        else:
+            yield SessionStarted(opening[2])
+    elif re.match(r"Maximum (request|tool failure limit) \(", trace):
+        state.update(limit=trace, interrupted=True)
+    elif trace == f"Finished {state.get('session')}":
+        # It prints this after an interruption too, and may then carry on.
+        state["finished"] = not state.pop("interrupted", False)
+        yield from _end_call(state)
+    elif call := re.fullmatch(r"Execute \[([^\]]*)\] ?(.*)", trace):
+        yield from _end_call(state)
+        state["calls"] = state.get("calls", 0) + 1
+        state["call"] = f"forge_{state['calls']}"
+        tool = call[1] if re.fullmatch(r"\S+", call[1]) else "shell"
+        yield ToolStarted(state["call"], tool, {"command": call[2]})
+
+
+def _read_retry(cause: str, state: State) -> Iterator[Event]:
+    """An error on stdout is a request that Forge will make again, or else a crash."""
+    state.update(error=cause, retries=state.get("retries", 0) + 1)
+    failure = _explain(cause)
+    persists = failure.kind == "rate_limit" and state["retries"] >= _RETRIES_BEFORE_FALLBACK
+    if persists and state.get("has_fallback"):
+        yield Outcome(failure, abort=True)
+    else:
+        yield Notice(f"Forge reported an error: {one_line(cause)}")
+
+
+def _end_call(state: State) -> Iterator[Event]:
+    if call := state.pop("call", None):
+        yield ToolEnded(call, "unknown")
+
+
+def _failure(exit_code: int, stderr: str, state: State) -> Failure | None:
+    if state.get("finished"):
+        silent = not state.get("answered")
+        return Failure("agent", "Forge ended without an answer.") if silent else None
+    _, *errors = re.split(f"{_TRACE}ERROR:? ", stderr)
+    if errors:
+        return _explain(errors[-1].strip())
+    if limit := state.get("limit"):
+        fix = "Resume the session, or raise that limit in Forge's settings."
+        return Failure("limit", f"Forge stopped early: {limit}. {fix}")
+    if state.get("retries"):
+        return _explain(state["error"])
+    if exit_code == 0:
+        return Failure("agent", "Forge stopped before it had finished, perhaps to ask a question.")
+    return None
+
+
+def _explain(message: str) -> Failure:
+    if re.search(_NO_LOGIN, message):
+        return Failure("auth", message)
+    status = re.search(_STATUS, message)
+    kind = kind_of_error(message, int(status[1] or status[2]) if status else None)
+    return Failure(kind, message, retry_time(message) if kind == "rate_limit" else None)
