@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from aicli_core.api import Command, Event, Health, Host, Launch, Probe, QuotaReport
 
-_STRONGEST = "Gemini 3.1 Pro (High)"
+_STRONGEST = "agy-gemini-4-neon-xhigh"
 
 AGENT = Agent(
     id="antigravity",
@@ -21,7 +21,13 @@ AGENT = Agent(
         overrides=("AGY_CLI_NAME", "ANTIGRAVITY_CLI_NAME"),
         locations=("~/.agy/bin/agy", "~/.local/bin/agy", "$LOCALAPPDATA/agy/bin/agy.exe"),
     ),
-    models=("agy", "agy-default", "Gemini 3.5 Flash (High)", _STRONGEST),
+    models=(
+        "agy",
+        "agy-default",
+        _STRONGEST,
+        "agy-gemini-4-argon-high",
+        "agy-gemini-3.8-flash-high",
+    ),
     aliases={"agy-ultra": Alias(_STRONGEST), "antigravity-ultra": Alias(_STRONGEST)},
     efforts=("low", "medium", "high"),
     dynamic_models={
@@ -69,6 +75,13 @@ def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
     import aicli_plugin_antigravity.output as output
 
     return output.read_line(line, state)
+
+
+@hookimpl
+def parse_stderr(line: str, state: dict[str, Any]) -> Iterable[Event]:
+    from aicli_plugin_antigravity.output import read_stderr
+
+    return read_stderr(line, state)
 
 
 @hookimpl

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from aicli_core.api import (
     Details,
-    ErrorKind,
     Event,
     Failure,
     Message,
@@ -19,6 +18,9 @@ from aicli_core.api import (
     ToolStarted,
     Usage,
     json_line_reader,
+    kind_of_error,
+    one_line,
+    retry_time,
     text_line,
 )
 
@@ -49,11 +51,17 @@ class _Tokens(Struct):
     output_tokens: int | None = None  # with thinking
 
 
+class _Denial(Struct):
+    action: str = "unknown"
+
+
 class _Result(Struct):
     status: str
     conversation_id: str | None = None
     response: str | None = None
     error: Any = None
+    finished_reason: str | None = None  # given when a turn ends early
+    denied_actions: tuple[_Denial, ...] = ()
     num_turns: int | None = None
     usage: _Tokens | None = None
 
@@ -67,26 +75,22 @@ class _Line(Struct):
 
 _read_json = json_line_reader(_Line)
 
-_STATUS = r"(?<![\w:./-]){}(?![\w/-]|\.\d)"  # not the line number in a crash's `main.go:429`
-_KINDS: dict[ErrorKind, str] = {
-    "rate_limit": _STATUS.format(429)
-    + r"|RESOURCE_EXHAUSTED|(?i:quota (exceeded|exhausted|reached))",
-    "auth": _STATUS.format(401)
-    + r"|UNAUTHENTICATED|(?i:not (logged|signed) in|authentication (required|failed))",
-}
+# Not the line number in a crash's `main.go:429`.
+_STATUS = r"(?<![\w:./-])(401|429)(?![\w/-]|\.\d)"
+# agy's own wording. It passes on its provider's too, which `kind_of_error` knows.
+_NO_CREDIT = "credits balance is too low"
+_TIMEOUT_FIX = "Raise or unset ANTIGRAVITY_PRINT_TIMEOUT."
 
 
 def read_line(line: str, state: State) -> Iterator[Event]:
     parsed = None if state.get("text_only") else _read_json(line)
     if parsed is None:
-        # Windows' terminal puts stderr here too.
-        if failure := _hidden_failure(line, state):
-            state["failed"] = True
-            yield Outcome(failure, abort=True)
+        # A terminal puts stderr here too.
+        if remarks := _read_remark(line, state):
+            yield from remarks
         elif state.get("text_only"):
             yield from text_line(line, state)
-        return
-    if parsed.step_update:
+    elif parsed.step_update:
         yield from _read_step(parsed.step_update, state)
     elif parsed.result:
         yield from _read_result(parsed.result, state)
@@ -94,32 +98,46 @@ def read_line(line: str, state: State) -> Iterator[Event]:
         yield from _enter(parsed.conversation_id, state)
 
 
+def read_stderr(line: str, state: State) -> list[Event]:
+    if remarks := _read_remark(line, state):
+        return remarks
+    return [Notice(line.strip())] if line.startswith("warning:") else []
+
+
 def read_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     yield from map(Notice, state.get("notices", ()))
-    if state.get("failed"):
+    if state.get("failed") not in (None, "agent"):
         return
-    lines = stderr.splitlines()
-    if failure := next(filter(None, (_hidden_failure(line, state) for line in lines)), None):
+    # Where the result gives no telling reason, stderr may have the provider's status.
+    failure = _explain(stderr.strip()[-2000:])
+    if (exit_code or state.get("failed")) and failure.kind != "agent":
         yield Outcome(failure)
-    elif exit_code and (kind := _kind_of(stderr)) != "agent":
-        yield Outcome(Failure(kind, stderr.strip()[-2000:]))
-    else:
-        yield from (Notice(line) for line in lines if line.startswith("warning:"))
-        if state.get("text_only") and state.get("resumed"):
-            yield SessionStarted(state["resumed"])
+    elif state.get("text_only") and state.get("resumed"):
+        yield SessionStarted(state["resumed"])
 
 
-def _hidden_failure(line: str, state: State) -> Failure | None:
+def _read_remark(line: str, state: State) -> list[Event]:
     """agy only remarks on these, and then reports success."""
+    line = line.strip()
     if state.get("resumed") and line.startswith(f'warning: conversation "{state["resumed"]}" not'):
-        return Failure("session_not_found", line.removeprefix("warning: ").strip())
-    if line.startswith("[agy] print timeout after"):
-        return Failure("timeout", f"{line.strip()}. Raise or unset ANTIGRAVITY_PRINT_TIMEOUT.")
-    return None
+        failure = Failure("session_not_found", line.removeprefix("warning: "))
+    elif line.startswith("[agy] print timeout after"):
+        failure = Failure("timeout", f"{line}. {_TIMEOUT_FIX}")
+    elif tasks := re.fullmatch(r"(?:\[agy\] )?terminating (\d+) background task.* on exit", line):
+        return [Notice(f"agy ended its turn and stopped {tasks[1]} unfinished background task(s).")]
+    else:
+        return []
+    state["failed"] = failure.kind
+    # After a timeout agy ends by itself, with the partial answer and the usage.
+    return [Outcome(failure, abort=failure.kind == "session_not_found")]
 
 
-def _kind_of(message: str) -> ErrorKind:
-    return next((kind for kind, sign in _KINDS.items() if re.search(sign, message)), "agent")
+def _explain(message: str) -> Failure:
+    status = re.search(_STATUS, message)
+    kind = kind_of_error(message, int(status[0]) if status else None)
+    if _NO_CREDIT in message:
+        kind = "rate_limit"
+    return Failure(kind, message, retry_time(message) if kind == "rate_limit" else None)
 
 
 def _enter(conversation: str | None, state: State) -> Iterator[Event]:
@@ -134,8 +152,8 @@ def _read_step(step: _Step, state: State) -> Iterator[Event]:
         return  # a sub-agent's
     if step.step_type == "agent_response" and step.text_delta:
         yield Message(step.text_delta, continues=state.get("speaking") == step.step_index)
-        state["speaking"] = step.step_index
-    elif step.step_type == "tool":
+        state.update(speaking=step.step_index, last="message")
+    elif step.step_type in ("tool", "subagent"):  # a delegation starts as one and ends as the other
         yield from _read_tool(step, state)
 
 
@@ -148,6 +166,7 @@ def _read_tool(step: _Step, state: State) -> Iterator[Event]:
         if len(phases) >= 64:
             del phases[next(iter(phases))]
         phases[call] = "started"
+        state["last"] = "call"
         arguments = dict(tool.parameters or {})
         if "CommandLine" in arguments:
             arguments["command"] = arguments.pop("CommandLine")
@@ -169,14 +188,30 @@ def _read_result(result: _Result, state: State) -> Iterator[Event]:
         yield usage
     if result.num_turns is not None:
         yield Details({"num_turns": result.num_turns})
+    for denial in result.denied_actions:
+        yield Notice(f"agy denied an action: {one_line(denial.action)}")
     if state.get("failed"):
         return
-    failure = None
+    answer = result.response if (result.response or "").strip() else None
+    if failure := _failure(result, answer, state):
+        state["failed"] = failure.kind
+    elif result.finished_reason:
+        yield Notice(f"agy's answer may be incomplete: it ended with {result.finished_reason!r}.")
+    elif not answer and state["last"] == "call":
+        yield Notice("The model gave no answer after its last tool call.")
+    yield Outcome(failure, answer=answer)
+
+
+def _failure(result: _Result, answer: str | None, state: State) -> Failure | None:
+    if result.finished_reason == "print_timeout":  # its status varies by release
+        return Failure("timeout", f"agy reached its own deadline. {_TIMEOUT_FIX}")
     if result.status != "SUCCESS":
-        state["failed"] = True
-        reason = _text(result.error) or f"agy ended with status {result.status}."
-        failure = Failure(_kind_of(reason), reason)
-    yield Outcome(failure, answer=result.response or None)
+        return _explain(_text(result.error) or f"agy ended with status {result.status}.")
+    if not answer and result.denied_actions:
+        return Failure("agent", "agy ended without an answer, because an action was denied.")
+    if not answer and "last" not in state:
+        return Failure("agent", "agy ended without an answer.")
+    return None
 
 
 def _own_usage(tokens: _Tokens, turns: int, state: State) -> Usage | None:

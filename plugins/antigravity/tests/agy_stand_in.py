@@ -31,6 +31,14 @@ def emit(event, **fields):
     print(json.dumps({"event": event, event: fields}), flush=True)
 
 
+def fail_on_quota():
+    reason = "Individual quota reached. Please upgrade your subscription. Resets in 4h53m54s."
+    details = {"short_error": f"RESOURCE_EXHAUSTED (code 429): {reason}", "error_code": 429}
+    print(f"error: {reason}\nAGY_ERROR: {json.dumps(details)}", file=sys.stderr)
+    emit("result", status="ERROR", response="", error=reason, finished_reason="error")
+    sys.exit(3)
+
+
 def answer(arguments):
     prompt = arguments.print
     if arguments.add_dir:
@@ -50,6 +58,13 @@ def answer(arguments):
     suffix = re.search(r"-(low|medium|high)$", arguments.model or "")
     if suffix and arguments.effort not in (None, suffix[1]):
         sys.exit(f"error: --model {arguments.model} conflicts with --effort={arguments.effort}")
+    if arguments.model and arguments.model.startswith("gemini-3.1") and VERSION == "1.5.13":
+        sys.exit(f"error: invalid model selection: model {arguments.model} is not recognized")
+    if arguments.model == "spent-high":
+        fail_on_quota()
+    if prompt == "build":
+        print("root agent idle; waiting up to 30m0s for 1 background task(s)", file=sys.stderr)
+        print("terminating 1 background task(s) on exit", file=sys.stderr)
     if prompt == "who are you":
         prompt = f"{arguments.model} {arguments.effort}"
     turns = 2 if known else 1

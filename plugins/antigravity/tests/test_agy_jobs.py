@@ -1,5 +1,6 @@
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -57,9 +58,26 @@ def test_a_follow_up_counts_only_its_own_tokens(install, ask):
 
 
 @pytest.mark.parametrize("version", [OLD, NEW])
-def test_an_unknown_session_fails(install, ask, version):
+def test_an_unknown_session_is_stopped_before_it_goes_on_afresh(install, ask, version):
     install(version)
-    assert ask("Hi", session_id="gone")["error"]["kind"] == "session_not_found"
+    result = ask("hang", session_id="gone", timeout=60)
+    assert result["error"]["kind"] == "session_not_found"
+
+
+def test_a_spent_quota_says_when_to_retry_and_falls_back(install, ask):
+    install(NEW)
+    started = time.time()
+    error = ask("Hi", "agy-spent-high")["error"]
+    retry_at = datetime.fromisoformat(error["retryAt"]).timestamp()
+    assert error["kind"] == "rate_limit"
+    assert started - 1 <= retry_at - (4 * 3600 + 53 * 60 + 54) <= time.time()
+    assert ask("Hi", "agy-spent-high", fallback=["agy"])["agentOutput"]["message"] == "Hi"
+
+
+def test_a_task_that_agy_stops_on_exit_is_reported(install, ask):
+    install(NEW)
+    [warning] = ask("build")["warnings"]
+    assert "stopped 1 unfinished background task" in warning
 
 
 def test_silence_is_no_success(install, ask):
@@ -72,10 +90,10 @@ def test_a_model_needs_a_newer_release_and_an_update_is_noticed(install, ask):
     assert "agy update" in ask("who are you", "agy-ultra")["error"]["message"]
     install(NEW)
     result = ask("who are you", "agy-ultra", reasoning_effort="low")
-    assert result["agentOutput"]["message"] == "gemini-3.1-pro-high None"
+    assert result["agentOutput"]["message"] == "gemini-4-neon-xhigh None"
     assert "low was not used" in result["warnings"][0]
-    result = ask("who are you", "agy-gemini-3.1-pro", reasoning_effort="low")
-    assert result["agentOutput"]["message"] == "gemini-3.1-pro low"
+    result = ask("who are you", "agy-gemini-3.8-flash", reasoning_effort="low")
+    assert result["agentOutput"]["message"] == "gemini-3.8-flash low"
 
 
 def test_kill_reaches_an_agent_on_a_terminal(install, client, folder, tmp_path):

@@ -69,6 +69,9 @@ def test_usage_is_unknown_after_turns_that_were_not_recorded():
         ("RESOURCE_EXHAUSTED (429)", "rate_limit"),
         ("Not signed in", "auth"),
         ("HTTP 401.", "auth"),
+        ("Your AI credits balance is too low to continue.", "rate_limit"),
+        ("INVALID_ARGUMENT (code 400): API key not valid.", "auth"),
+        ("The input token count exceeds the maximum number of tokens allowed", "limit"),
         ("panic at main.go:429 in /tmp/401/a", "agent"),
     ],
 )
@@ -82,6 +85,42 @@ def test_a_failure_keeps_its_reason_and_the_partial_answer(reason, kind):
 def test_agys_own_deadline_is_no_success():
     stderr = "[agy] print timeout after 5s with turn in progress; returning partial output\n"
     assert replay(agy, SUCCESS, stderr=stderr).error.kind == "timeout"
+
+
+def test_the_status_on_stderr_explains_a_vague_result():
+    stderr = 'AGY_ERROR: {"status": "RESOURCE_EXHAUSTED", "error_code": 429}\n'
+    result = line("result", status="ERROR", error="Agent execution terminated due to error.")
+    assert replay(agy, WORK + result, stderr=stderr, exit_code=3).error.kind == "rate_limit"
+
+
+@pytest.mark.parametrize(
+    ("steps", "fields", "kind", "warning"),
+    [
+        (WORK, {"response": "One", "finished_reason": "print_timeout"}, "timeout", None),
+        (WORK, {"response": "One", "finished_reason": "max_steps"}, None, "max_steps"),
+        (INIT, {"response": "\n"}, "agent", None),
+        (INIT + LISTED, {"response": ""}, None, "no answer"),
+        (INIT + LISTED, {"denied_actions": [{"action": "command"}]}, "agent", "denied"),
+        (WORK, {"response": "One", "denied_actions": [{"action": "command"}]}, None, "denied"),
+        (WORK, {"response": "", "denied_actions": None, "num_turns": "1"}, None, None),
+    ],
+    ids=["deadline", "early", "empty", "silent", "blocked", "denied", "odd"],
+)
+def test_success_is_not_taken_at_its_word(steps, fields, kind, warning):
+    run = replay(agy, steps + line("result", status="SUCCESS", **fields))
+    assert (run.error and run.error.kind) == kind
+    assert [warning in text for text in run.warnings] == ([True] if warning else [])
+
+
+def test_stopped_tasks_are_seen_where_a_terminal_merges_the_streams():
+    remark = "terminating 2 background task(s) and 1 daemon task(s) on exit\n"
+    assert "stopped 2 unfinished" in replay(agy, SUCCESS + remark).warnings[0]
+
+
+def test_a_delegation_is_a_call_that_ends():
+    started = step(5, "tool", "ACTIVE", tool_name="invoke_subagent")
+    [call] = replay(agy, INIT + started + step(5, "subagent")).tools
+    assert (call.tool, call.status) == ("invoke_subagent", "success")
 
 
 def test_an_unknown_conversation_is_seen_where_a_terminal_merges_the_streams():
