@@ -13,7 +13,9 @@ from aicli_core.api import Client
 from tests.support import processes_using
 
 pytest_plugins = ["tests.rig.fixtures"]
-collect_ignore = [] if os.name == "nt" else ["tests/test_windows.py"]  # see scripts/test-wine
+collect_ignore = (
+    [] if os.name == "nt" else ["tests/system/test_windows.py"]
+)  # see scripts/test-wine
 
 STANDIN = Path(__file__).parent / "tests" / "standin"
 _USERS_SETTINGS = ("AI_CLI_", "XDG_", "GIT_", "MCP_", "NVM_", "CLAUDE", "CODEX", "GEMINI")

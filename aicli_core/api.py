@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from aicli_core.agents import (
+from aicli_core.engine.host import Host
+from aicli_core.hookspecs import API_VERSION, hookimpl
+from aicli_core.model.agents import (
     Agent,
     Alias,
     Binary,
@@ -15,8 +17,8 @@ from aicli_core.agents import (
     QuotaReport,
     Rank,
 )
-from aicli_core.errors import ErrorKind, Failure, Refused
-from aicli_core.events import (
+from aicli_core.model.errors import ErrorKind, Failure, Refused
+from aicli_core.model.events import (
     Details,
     Event,
     Message,
@@ -31,42 +33,47 @@ from aicli_core.events import (
     text_line,
     tool_summary,
 )
-from aicli_core.files import replace_file, write_private
-from aicli_core.hookspecs import API_VERSION, hookimpl
-from aicli_core.host import Host
-from aicli_core.jobs import Access, Attempt, Job, Request, Session, Target
-from aicli_core.json_lines import json_line_reader
-from aicli_core.provider_errors import kind_of_error, kind_of_http_status, retry_time
+from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
+from aicli_core.model.json_lines import json_line_reader
+from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
+from aicli_core.model.text import clip, fits_in_argument, iso_time, one_line, plain
+from aicli_core.model.updates import Check, Quote, Retry, Update
 from aicli_core.system import python_command
-from aicli_core.text import clip, fits_in_argument, iso_time, one_line, plain
-from aicli_core.updates import Check, Quote, Retry, Update
+from aicli_core.system.files import replace_file, write_private
 
 if TYPE_CHECKING:
-    from aicli_core.binaries import find_program
     from aicli_core.cli.commands import command_for, emit, job_argument, json_option
-    from aicli_core.cli.display import STATUS_STYLES, cost, duration, token_count
-    from aicli_core.client import Client
-    from aicli_core.config import read_json_object
-    from aicli_core.operations import Arg, JobRef, Operation, Option, operation, operation_of
-    from aicli_core.probes import Probe
-    from aicli_core.process_tree import kill_tree
-    from aicli_core.replies import Result, Row
-    from aicli_core.terminal import Terminal
-    from aicli_core.transcript import TranscriptLine, transcript_lines
+    from aicli_core.cli.views.display import STATUS_STYLES, cost, duration, token_count
+    from aicli_core.engine.probes import Probe
+    from aicli_core.model.replies import Result, Row
+    from aicli_core.plugin.declarations import (
+        Arg,
+        JobRef,
+        Operation,
+        Option,
+        operation,
+        operation_of,
+    )
+    from aicli_core.service.client import Client
+    from aicli_core.service.transcript import TranscriptLine, transcript_lines
+    from aicli_core.storage.config import read_json_object
+    from aicli_core.system.binaries import find_program
+    from aicli_core.system.process_tree import kill_tree
+    from aicli_core.system.terminal import Terminal
 else:
     # Every supervisor imports this module, and needs none of these.
     _LATE = {
-        "binaries": "find_program",
+        "system.binaries": "find_program",
         "cli.commands": "command_for emit job_argument json_option",
-        "cli.display": "STATUS_STYLES cost duration token_count",
-        "client": "Client",
-        "config": "read_json_object",
-        "operations": "Arg JobRef Operation Option operation operation_of",
-        "probes": "Probe",
-        "process_tree": "kill_tree",
-        "replies": "Result Row",
-        "transcript": "TranscriptLine transcript_lines",
-        "terminal": "Terminal",
+        "cli.views.display": "STATUS_STYLES cost duration token_count",
+        "service.client": "Client",
+        "storage.config": "read_json_object",
+        "plugin.declarations": "Arg JobRef Operation Option operation operation_of",
+        "engine.probes": "Probe",
+        "system.process_tree": "kill_tree",
+        "model.replies": "Result Row",
+        "service.transcript": "TranscriptLine transcript_lines",
+        "system.terminal": "Terminal",
     }
 
     def __getattr__(name: str) -> object:

@@ -11,13 +11,13 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
-    from aicli_core.agents import Agent, Claim, Command, Health, Launch, QuotaReport
-    from aicli_core.events import Event
-    from aicli_core.host import Host
-    from aicli_core.jobs import Attempt, Job
-    from aicli_core.operations import Operation, Option
-    from aicli_core.probes import Probe
-    from aicli_core.updates import Update
+    from aicli_core.engine.host import Host
+    from aicli_core.engine.probes import Probe
+    from aicli_core.model.agents import Agent, Claim, Command, Health, Launch, QuotaReport
+    from aicli_core.model.events import Event
+    from aicli_core.model.jobs import Attempt, Job
+    from aicli_core.model.updates import Update
+    from aicli_core.plugin.declarations import Operation, Option
 
 API_VERSION = 1
 

@@ -14,20 +14,21 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from aicli_core import joblog, routing
-from aicli_core.agents import Agent, Command, Launch
-from aicli_core.discovery import Installed
-from aicli_core.errors import Failure, Refused
-from aicli_core.events import Event, ToolEnded, ToolStarted, Usage
-from aicli_core.files import JobFiles
-from aicli_core.host import Host
-from aicli_core.jobs import Attempt, Job, Reading, Request, Target
-from aicli_core.json_lines import json_line_reader
-from aicli_core.peek import visible_events
-from aicli_core.plugins import Plugins
+from aicli_core.engine import routing
+from aicli_core.engine.host import Host
+from aicli_core.model.agents import Agent, Command, Launch
+from aicli_core.model.errors import Failure, Refused
+from aicli_core.model.events import Event, ToolEnded, ToolStarted, Usage
+from aicli_core.model.jobs import Attempt, Job, Reading, Request, Target
+from aicli_core.model.json_lines import json_line_reader
+from aicli_core.model.text import fits_in_argument, plain
+from aicli_core.plugin.discovery import Installed
+from aicli_core.plugin.manager import Plugins
+from aicli_core.service.peek import visible_events
+from aicli_core.storage import joblog
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.verdict import STDERR_BYTES, judge
-from aicli_core.text import fits_in_argument, plain
+from aicli_core.system.files import JobFiles
 
 __all__ = ["Replay", "build", "check_plugin", "replay"]
 

@@ -28,7 +28,7 @@ from typing import Any
 import psutil
 
 from aicli_core.api import Client, Job, Message
-from aicli_core.nesting import VARIABLE, Mark
+from aicli_core.system.job_marker import VARIABLE, Mark
 
 STANDIN = Path(__file__).resolve().parent.parent / "tests" / "standin"
 MAX_CONCURRENT = 8
@@ -41,13 +41,14 @@ ENDINGS = {"succeed": 76, "fail": 8, "crash": 4, "hang": 12}
 SABOTAGE = {
     "assume-success": "attempt.judge = lambda *_, **__: None",
     "run-again": "lifecycle._take_over = lifecycle._conduct",
-    "no-recovery": "supervision.recover = lambda *_: None",
+    "no-recovery": "leases.recover = lambda *_: None",
     "drop-output": "attempt.Recorder.read_to_end = lambda _: None",
     "spare-children": "attempt.Custody.stop_processes = attempt.Custody.stop_group",
-    "ignore-queue": "scheduling.startable = lambda _, all: (j for j in all if not j.started)",
+    "ignore-queue": "queue.startable = lambda _, all: (j for j in all if not j.started)",
 }
 SABOTEUR = """
-from aicli_core import scheduling, supervision
+from aicli_core.engine import queue
+from aicli_core.engine import leases
 from aicli_core.supervisor import attempt, lifecycle
 """
 

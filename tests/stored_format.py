@@ -2,9 +2,9 @@
 
 import msgspec
 
-from aicli_core.events import Event
-from aicli_core.jobs import Job, Session
-from aicli_core.nesting import Mark
+from aicli_core.model.events import Event
+from aicli_core.model.jobs import Job, Session
+from aicli_core.system.job_marker import Mark
 
 
 def stored_fields() -> dict[str, str]:

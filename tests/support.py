@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 import psutil
 
-from aicli_core.supervision import take_lease
+from aicli_core.engine.leases import take_lease
 
 AI_CLI = [sys.executable, "-P", "-m", "aicli_core"]
 

@@ -175,12 +175,12 @@ def _code_of(page):
     return "\n".join(token.content for token in tokens(page) if token.type in kinds)
 
 
-def test_the_module_map_is_complete():
-    listed = re.findall(r"`([\w/]+)`", str(rows(section("docs/architecture.md", "Modules"))))
+def test_the_tree_is_shown_whole():
+    tree = section("docs/architecture.md", "The core's folders").split("```")[1]
     core = ROOT / "aicli_core"
-    modules = {path.stem for path in core.glob("[a-z]*.py")}
+    modules = {path.name for path in core.glob("[a-z]*.py")}
     packages = {f"{path.parent.name}/" for path in core.glob("*/__init__.py")}
-    assert set(listed) == modules | packages
+    assert set(re.findall(r"\w+(?:/|\.py)", tree)) == modules | packages
 
 
 def tokens(page):

@@ -15,11 +15,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from aicli_core import scheduling, submit
 from aicli_core.api import Failure, Host, Job, Refused
-from aicli_core.config import Config
-from aicli_core.events import Event, Outcome
-from aicli_core.jobs import Attempt, Request, Target
+from aicli_core.engine import queue, submit
+from aicli_core.model.events import Event, Outcome
+from aicli_core.model.jobs import Attempt, Request, Target
+from aicli_core.storage.config import Config
 from aicli_core.supervisor.lines import LineReader
 from aicli_core.supervisor.verdict import judge
 from aicli_core.testing import _without_running_totals, replay
@@ -153,7 +153,7 @@ class Queue(RuleBasedStateMachine):
         status = "completed" if succeeds and job.status == "running" else "failed"
         self.store.save(msgspec.structs.replace(job, status=status, ended=1))
         before = {job.pid for job in self.jobs("running")}
-        scheduling.admit(self.store)
+        queue.admit(self.store)
         for admitted in self.jobs("running"):
             passed = [job for job in self.ready() if job.depth == admitted.depth]
             assert admitted.pid in before or all(job.pid > admitted.pid for job in passed)

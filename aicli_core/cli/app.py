@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from aicli_core.cli.commands import command_for, example_text, view
-from aicli_core.client import Client
-from aicli_core.errors import Refused, debugging, describe
-from aicli_core.host import Host
-from aicli_core.operations import operation_of
-from aicli_core.text import plain
+from aicli_core.engine.host import Host
+from aicli_core.model.errors import Refused, debugging, describe
+from aicli_core.model.text import plain
+from aicli_core.plugin.declarations import operation_of
+from aicli_core.service.client import Client
 
 
 def _derived(method: Callable[..., Any], views: str, example: str) -> Callable[[], click.Command]:
@@ -26,7 +26,7 @@ def _derived(method: Callable[..., Any], views: str, example: str) -> Callable[[
 @click.command("mcp", epilog=example_text("ai-cli mcp"))
 def _mcp() -> None:
     """Serve MCP on stdin and stdout."""
-    from aicli_core.mcp_server import serve
+    from aicli_core.mcp.server import serve
 
     serve()
 
@@ -38,20 +38,20 @@ def _help(command: tuple[str, ...]) -> None:
 
 
 _COMMANDS: dict[str, Callable[[], click.Command]] = {
-    "run": lambda: import_module("aicli_core.cli.jobs").run_command(),
-    "wait": lambda: import_module("aicli_core.cli.jobs").wait_command(),
-    "result": _derived(Client.get_result, "job_views", "ai-cli result 5000001 --verbose"),
+    "run": lambda: import_module("aicli_core.cli.run").run_command(),
+    "wait": lambda: import_module("aicli_core.cli.run").wait_command(),
+    "result": _derived(Client.get_result, "views.jobs", "ai-cli result 5000001 --verbose"),
     "logs": lambda: import_module("aicli_core.cli.logs").logs,
-    "peek": _derived(Client.peek, "job_views", "ai-cli peek 5000001 --time 5 --since start"),
-    "ps": _derived(Client.list_processes, "job_views", "ai-cli ps --status running --cwd ."),
-    "kill": _derived(Client.kill_process, "job_views", "ai-cli kill 5000001"),
+    "peek": _derived(Client.peek, "views.jobs", "ai-cli peek 5000001 --time 5 --since start"),
+    "ps": _derived(Client.list_processes, "views.jobs", "ai-cli ps --status running --cwd ."),
+    "kill": _derived(Client.kill_process, "views.jobs", "ai-cli kill 5000001"),
     "cleanup": _derived(
-        Client.cleanup_processes, "job_views", "ai-cli cleanup --older-than-sec 86400"
+        Client.cleanup_processes, "views.jobs", "ai-cli cleanup --older-than-sec 86400"
     ),
-    "models": _derived(Client.models, "setup_views", "ai-cli models --refresh"),
-    "doctor": _derived(Client.doctor, "setup_views", "ai-cli doctor"),
+    "models": _derived(Client.models, "views.installation", "ai-cli models --refresh"),
+    "doctor": _derived(Client.doctor, "views.installation", "ai-cli doctor"),
     "config": lambda: import_module("aicli_core.cli.config").config,
-    "plugins": _derived(Client.plugins, "setup_views", "ai-cli plugins"),
+    "plugins": _derived(Client.plugins, "views.installation", "ai-cli plugins"),
     "completion": lambda: import_module("aicli_core.cli.completion").completion,
     "mcp": lambda: _mcp,
     "help": lambda: _help,

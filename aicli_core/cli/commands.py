@@ -10,8 +10,8 @@ from typing import Any
 import click
 import msgspec
 
-from aicli_core.client import Client
-from aicli_core.operations import JobRef, Operation, Option
+from aicli_core.plugin.declarations import JobRef, Operation, Option
+from aicli_core.service.client import Client
 
 Render = Callable[[Any], None]
 
@@ -135,7 +135,7 @@ def _metavar(option: Option) -> str | None:
 
 
 def _json_file(context: click.Context, parameter: click.Parameter, path: str | None) -> object:
-    from aicli_core.config import read_json_object
+    from aicli_core.storage.config import read_json_object
 
     try:
         return read_json_object(Path(path)) if path else None

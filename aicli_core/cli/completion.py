@@ -5,9 +5,9 @@ from contextlib import suppress
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from aicli_core.client import Client
-from aicli_core.errors import Refused
-from aicli_core.text import one_line, plain
+from aicli_core.model.errors import Refused
+from aicli_core.model.text import one_line, plain
+from aicli_core.service.client import Client
 
 
 def jobs(incomplete: str) -> list[CompletionItem]:

@@ -6,12 +6,12 @@ import click
 import msgspec
 
 from aicli_core.cli.commands import emit, example_text, json_option
-from aicli_core.client import Client
-from aicli_core.config import ALIAS_KEYS, FILE_NAME, KEYS, Config, known_key
-from aicli_core.config_edit import Change, alias_removal, edit
-from aicli_core.errors import Refused
-from aicli_core.routing import find_ignoring_case
-from aicli_core.text import plain
+from aicli_core.engine.routing import find_ignoring_case
+from aicli_core.model.errors import Refused
+from aicli_core.model.text import plain
+from aicli_core.service.client import Client
+from aicli_core.service.config_edit import Change, alias_removal, edit
+from aicli_core.storage.config import ALIAS_KEYS, FILE_NAME, KEYS, Config, known_key
 
 _KEY_FORMS = [f"{key}.NAME" if key in ALIAS_KEYS else key for key in KEYS]
 _EXAMPLE = example_text("ai-cli config set aliasModel.fast haiku")

@@ -13,11 +13,11 @@ from pathlib import Path
 import click
 
 from aicli_core.cli.commands import complete
-from aicli_core.client import Client
-from aicli_core.host import Host
-from aicli_core.jobs import Job
-from aicli_core.text import one_line, plain
-from aicli_core.transcript import Transcriber, TranscriptLine
+from aicli_core.engine.host import Host
+from aicli_core.model.jobs import Job
+from aicli_core.model.text import one_line, plain
+from aicli_core.service.client import Client
+from aicli_core.service.transcript import Transcriber, TranscriptLine
 
 _REFRESH_SEC = 0.1
 _BLOCK_BYTES = 64 * 1024

@@ -6,17 +6,17 @@ from contextlib import closing
 import msgspec
 
 from aicli_core import system
-from aicli_core.agents import Command, Launch
-from aicli_core.binaries import program_of
-from aicli_core.conversation import Turn, record_session
-from aicli_core.errors import Failure, Refused
-from aicli_core.files import read_tail, size_of, write_private
-from aicli_core.jobs import Attempt, Reading
-from aicli_core.supervision import job_environment
+from aicli_core.engine.leases import job_environment
+from aicli_core.engine.sessions import Turn, record_session
+from aicli_core.model.agents import Command, Launch
+from aicli_core.model.errors import Failure, Refused
+from aicli_core.model.jobs import Attempt, Reading
 from aicli_core.supervisor.child import Child, Orphan, require_folder
 from aicli_core.supervisor.custody import Custody, Stopped, pauses
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.verdict import LOG_DAMAGED, STDERR_BYTES, judge
+from aicli_core.system.binaries import program_of
+from aicli_core.system.files import read_tail, size_of, write_private
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
@@ -61,7 +61,7 @@ def start_attempt(custody: Custody, turn: Turn) -> Child:
     # Saved first, so that a successor reads the output of an agent whose pid was never saved.
     custody.change(attempts=(*job.attempts, attempt), last_activity="starting")
     custody.insist_on_saving()
-    relay = system.python_command("aicli_core.terminal") if command.terminal else []
+    relay = system.python_command("aicli_core.system.terminal") if command.terminal else []
     env = {**command.env, **job_environment(host, job)}
     cwd = command.cwd or job.workdir
     try:

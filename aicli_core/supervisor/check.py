@@ -1,13 +1,13 @@
 """Run the shell command that a plugin made a condition of success."""
 
 from aicli_core import system
-from aicli_core.errors import Failure
-from aicli_core.files import read_tail, size_of, write_private
-from aicli_core.supervision import job_environment
+from aicli_core.engine.leases import job_environment
+from aicli_core.model.errors import Failure
+from aicli_core.model.text import one_line
+from aicli_core.model.updates import Check
 from aicli_core.supervisor.child import Child, require_folder
 from aicli_core.supervisor.custody import Custody, Stopped, pauses
-from aicli_core.text import one_line
-from aicli_core.updates import Check
+from aicli_core.system.files import read_tail, size_of, write_private
 
 OUTPUT_BYTES = 4000
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from aicli_core import system
-from aicli_core.binaries import child_environment
-from aicli_core.errors import Refused
-from aicli_core.files import open_private
-from aicli_core.jobs import ProcessId
+from aicli_core.model.errors import Refused
+from aicli_core.model.jobs import ProcessId
+from aicli_core.system.binaries import child_environment
+from aicli_core.system.files import open_private
 
 
 def require_folder(path: str) -> None:

@@ -10,13 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from aicli_core import system
-from aicli_core.errors import Failure
-from aicli_core.files import size_of
-from aicli_core.host import Host
-from aicli_core.jobs import Job
-from aicli_core.supervision import leave_stop_requests, mark_of
+from aicli_core.engine.host import Host
+from aicli_core.engine.leases import leave_stop_requests, mark_of
+from aicli_core.model.errors import Failure
+from aicli_core.model.jobs import Job
+from aicli_core.model.updates import Update, add_warnings, apply_update
 from aicli_core.supervisor.child import Orphan
-from aicli_core.updates import Update, add_warnings, apply_update
+from aicli_core.system.files import size_of
 
 KILLED = Failure("killed", "Process terminated by user")
 HOOK_GRACE_SEC = 15
@@ -148,7 +148,7 @@ class Custody:
             self._stop(child, group=child.identity.pid)
 
     def _stop(self, child: Orphan | None, group: int | None) -> None:
-        from aicli_core import process_tree
+        from aicli_core.system import process_tree
 
         mark = mark_of(self.host, self.job)
         identity = child.identity if child else None

@@ -7,19 +7,20 @@ import sys
 import time
 from contextlib import suppress
 
-from aicli_core import conversation, scheduling, supervision, system
-from aicli_core.conversation import Turn
-from aicli_core.discovery import Installed
-from aicli_core.errors import Failure, Refused, describe
-from aicli_core.files import open_private
-from aicli_core.host import Host
-from aicli_core.jobs import Job
-from aicli_core.plugins import Plugins
+from aicli_core import system
+from aicli_core.engine import leases, queue, sessions
+from aicli_core.engine.host import Host
+from aicli_core.engine.sessions import Turn
+from aicli_core.model.errors import Failure, Refused, describe
+from aicli_core.model.jobs import Job
+from aicli_core.model.updates import Check, Quote, Retry
+from aicli_core.plugin.discovery import Installed
+from aicli_core.plugin.manager import Plugins
 from aicli_core.supervisor.attempt import start_attempt, watch_attempt
 from aicli_core.supervisor.child import Orphan
 from aicli_core.supervisor.custody import Custody, Stopped, pauses
 from aicli_core.supervisor.verdict import LOST
-from aicli_core.updates import Check, Quote, Retry
+from aicli_core.system.files import open_private
 
 MAX_ATTEMPTS = 32
 MAX_TAKEOVERS = 5
@@ -102,14 +103,14 @@ def _wait_in_queue(custody: Custody) -> None:
     pause, recovered_at = pauses(), -math.inf
     while custody.job.status == "queued":
         custody.check_not_stopped()
-        if failed := scheduling.failed_dependencies(host.store, custody.job):
+        if failed := queue.failed_dependencies(host.store, custody.job):
             reason = f"Not started, because job {failed[0]} failed. See its result."
             raise Stopped(Failure("dependency", reason))
         if time.monotonic() - recovered_at > RECOVERY_INTERVAL_SEC:
             # Each looks after the one in front of it, and the first after all that are running.
             ahead = host.store.queued_before(pid, FAR_BACK)
             in_the_way = ahead[:1] or host.store.unfinished_pids("running")
-            supervision.recover(host, set(in_the_way) - {pid})
+            leases.recover(host, set(in_the_way) - {pid})
             recovered_at = time.monotonic()
         time.sleep(RECOVERY_INTERVAL_SEC if len(ahead) == FAR_BACK else next(pause))
         custody.job = _intact(host.job(pid))
@@ -123,7 +124,7 @@ def _intact(job: Job | None) -> Job:
 
 def _prepare(custody: Custody) -> list[Quote]:
     custody.check_not_stopped()
-    quotes = conversation.answers_of(custody.host, custody.job.request.after)
+    quotes = sessions.answers_of(custody.host, custody.job.request.after)
     movers = []
     for plugin in custody.plugins_with("prepare_job"):
         update = custody.ask(plugin, "prepare_job")
@@ -142,7 +143,7 @@ def _plan(custody: Custody, retry: Retry, quotes: list[Quote]) -> Turn:
         host.load_every_plugin()
     if retry.target:
         custody.change(plugins=custody.job.plugins | host.plugins.needed_by(retry.target.agent))
-    turn = conversation.plan_turn(host, custody.job, retry, quotes)
+    turn = sessions.plan_turn(host, custody.job, retry, quotes)
     if turn.warning:
         custody.warn(turn.warning)
     return turn
@@ -196,6 +197,6 @@ def _finish(custody: Custody, error: Failure | None) -> None:
                 custody.ask(plugin, "finish_job")
         except Exception as trouble:
             custody.warn(describe(trouble))
-    custody.insist_on_saving(lambda: scheduling.admit(host.store))
+    custody.insist_on_saving(lambda: queue.admit(host.store))
     with suppress(OSError):
-        os.unlink(supervision.lease_path(host, custody.job.pid))
+        os.unlink(leases.lease_path(host, custody.job.pid))

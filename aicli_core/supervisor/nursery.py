@@ -15,7 +15,7 @@ from subprocess import DEVNULL
 from typing import IO, Any
 
 from aicli_core import system
-from aicli_core.nesting import VARIABLE
+from aicli_core.system.job_marker import VARIABLE
 
 assert sys.platform == "linux"
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec.structs import force_setattr, replace
 
-from aicli_core import joblog
-from aicli_core.errors import Failure, describe
-from aicli_core.events import (
+from aicli_core.model.errors import Failure, describe
+from aicli_core.model.events import (
     Details,
     Event,
     Message,
@@ -22,13 +21,14 @@ from aicli_core.events import (
     Waiting,
     tool_summary,
 )
-from aicli_core.files import JobFiles, open_private, replace_file, size_of
-from aicli_core.jobs import Job, Reading
-from aicli_core.json_lines import to_json, to_json_lines
-from aicli_core.plugins import Parser, Plugins
+from aicli_core.model.jobs import Job, Reading
+from aicli_core.model.json_lines import to_json, to_json_lines
+from aicli_core.model.text import clip, one_line, plain
+from aicli_core.model.updates import add_warnings
+from aicli_core.plugin.manager import Parser, Plugins
+from aicli_core.storage import joblog
 from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
-from aicli_core.text import clip, one_line, plain
-from aicli_core.updates import add_warnings
+from aicli_core.system.files import JobFiles, open_private, replace_file, size_of
 
 MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
 MAX_TOOLS_KEPT = 100

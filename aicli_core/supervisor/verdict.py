@@ -1,7 +1,7 @@
 """Decide whether an attempt succeeded. Success is never assumed."""
 
-from aicli_core.errors import Failure
-from aicli_core.jobs import Attempt
+from aicli_core.model.errors import Failure
+from aicli_core.model.jobs import Attempt
 
 STDERR_BYTES = 64 * 1024
 LOST = Failure(

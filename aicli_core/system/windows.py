@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 assert sys.platform == "win32"
 
-from aicli_core.errors import Refused  # noqa: E402
+from aicli_core.model.errors import Refused  # noqa: E402
 from aicli_core.system import portable  # noqa: E402
 from aicli_core.system import windows_api as api  # noqa: E402
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 
-from aicli_core.errors import Refused
+from aicli_core.model.errors import Refused
 
 BATCH_SUFFIXES = (".bat", ".cmd")
 _MAX_BYTES = 64 * 1024

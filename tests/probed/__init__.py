@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from aicli_core.discovery import discover
+from aicli_core.plugin.discovery import discover
 
 _KEPT = {"standin", "understudy", "metered", "gauged", "usage", "breaker"}
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from aicli_core.store import FIRST_PID
+from aicli_core.storage.store import FIRST_PID
 from aicli_plugin_demo.scripted import call, say, shell
 from tests.rig import direct
 from tests.rig.clis import AGENTS

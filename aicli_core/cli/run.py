@@ -1,0 +1,126 @@
+"""`run` and `wait`, which have more to do than print an operation's reply."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from aicli_core.cli.commands import (
+    emit,
+    example_text,
+    given_arguments,
+    json_option,
+    parameters_for,
+    view,
+)
+from aicli_core.engine.host import Host
+from aicli_core.model.errors import Refused
+from aicli_core.model.replies import Result
+from aicli_core.plugin.declarations import operation_of
+from aicli_core.service.client import Caller, Client
+
+INTERRUPTED = 130
+
+
+def run_command() -> click.Command:
+    client = Client()
+    operation = operation_of(Client.run)
+    options = [option for option in operation.options if option.name != "wait"]
+
+    def run(text: str | None, wait: bool, as_json: bool, **given: Any) -> None:
+        if text is not None:
+            if given["prompt"] is not None:
+                raise Refused("The prompt was given twice. Use the argument or --prompt.")
+            given["prompt"] = _read_stdin() if text == "-" else text
+        if given["prompt"] is None and given["prompt_file"] is None:
+            raise Refused(
+                "There is no prompt. Give it as an argument, as - for stdin, or with --prompt-file."
+            )
+        reply = client.run(**given_arguments(given))
+        if wait:
+            with _watching(client.host, as_json, [reply["pid"]]) as watcher:
+                [reply] = watcher.wait([reply["pid"]], timeout=math.inf)
+        emit(reply, as_json, view("views.jobs", "run"))
+        sys.exit(_exit_code([reply]))
+
+    return click.Command(
+        "run",
+        callback=run,
+        params=[
+            click.Argument(["text"], required=False, metavar="[PROMPT|-]"),
+            *parameters_for([*options, *client.run_options]),
+            click.Option(["--wait"], is_flag=True, help="Wait for the result."),
+            json_option(),
+        ],
+        help=operation.description,
+        epilog=example_text('ai-cli run --name review --wait "Review the last commit"'),
+    )
+
+
+def wait_command() -> click.Command:
+    operation = operation_of(Client.wait)
+
+    def wait(as_json: bool, **given: Any) -> None:
+        with _watching(Host(), as_json, []) as watcher:
+            results = watcher.wait(**given_arguments(given))
+        emit(results, as_json, view("views.jobs", "wait"))
+        sys.exit(_exit_code(results))
+
+    return click.Command(
+        "wait",
+        callback=wait,
+        params=[*parameters_for(operation.options), json_option()],
+        help="Wait for jobs and print their results. The default timeout is "
+        f"{Caller().default_wait:g} seconds.\n\n"
+        "Exits with 1 if a job failed or was not found, and with 3 at the timeout.",
+        epilog=example_text("ai-cli wait 5000001 review --timeout 600"),
+    )
+
+
+def way_back(pids: Sequence[int]) -> str:
+    jobs = " ".join(map(str, pids))
+    return f"For the result: ai-cli wait {jobs}\nTo watch:       ai-cli logs -f {jobs}"
+
+
+@contextmanager
+def _watching(host: Host, as_json: bool, awaited: list[int]) -> Iterator[Client]:
+    """A client whose waits show live lines on a terminal, and that Ctrl-C leaves harmlessly."""
+    lines = None
+    if sys.stdout.isatty() and not as_json:
+        from aicli_core.cli.views.jobs import LiveLines
+
+        lines = LiveLines(host)
+
+    def on_wait(pids: Sequence[int], unfinished: set[int]) -> None:
+        awaited[:] = sorted(unfinished)
+        if lines:
+            lines.draw(pids)
+
+    try:
+        try:
+            yield Client(host, Caller(on_wait=on_wait))
+        finally:
+            if lines:
+                lines.close()
+    except KeyboardInterrupt:
+        click.echo(f"\nStopped waiting; the work goes on.\n{way_back(awaited)}", err=True)
+        sys.exit(INTERRUPTED)
+
+
+def _exit_code(results: Sequence[Result]) -> int:
+    if any(result.get("timedOut") for result in results):
+        return 3
+    return int(any(result["status"] in ("failed", "not_found") for result in results))
+
+
+def _read_stdin() -> str:
+    from aicli_core.engine.submit import MAX_PROMPT_BYTES
+
+    data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 4)
+    try:  # one that is too long may be cut inside a character, and is refused for its length
+        return data.decode("utf-8-sig", "replace" if len(data) > MAX_PROMPT_BYTES else "strict")
+    except UnicodeDecodeError:
+        raise Refused("The prompt on stdin is not UTF-8 text. Send it as UTF-8.") from None

@@ -1,0 +1,1 @@
+"""Replies as a person sees them on a terminal."""

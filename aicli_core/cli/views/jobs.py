@@ -1,0 +1,211 @@
+"""Jobs and their results on a terminal."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from aicli_core.cli.run import way_back
+from aicli_core.cli.views import display
+from aicli_core.cli.views.display import console, text
+from aicli_core.engine.host import Host
+from aicli_core.model.events import ToolStarted
+from aicli_core.model.jobs import Job
+from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Row
+from aicli_core.model.text import one_line, plain
+from aicli_core.service.transcript import transcript_lines
+
+_MARKDOWN_CHARS = 50_000  # a longer answer would take seconds to lay out
+_MOST_KEPT_SHOWN = 20
+_SHORT_KINDS = {"session_not_found": "no_session"}  # the status column is 10 wide
+
+
+def ps(rows: list[Row]) -> None:
+    if not rows:
+        console().print('No jobs. Start one with: ai-cli run "your task"')
+        return
+    screen = console()
+    headings = ("PID", "STATUS", "MODEL", "AGE", "TOKENS", "COST", "NAME OR FOLDER")
+    listing = display.table(headings, [_row(row, screen.width - 62) for row in rows])
+    screen.print(listing)
+
+
+def _row(row: Row, room: int) -> list[object]:
+    usage = row.get("usage", {})
+    kind = row.get("errorKind", "agent")
+    folder = display.short_path(row["workFolder"])
+    room = max(room, 12)
+    return [
+        row["pid"],
+        display.status(row["status"])
+        if kind == "agent"
+        else text(_SHORT_KINDS.get(kind, kind), "red"),
+        one_line(row["model"] or row["agent"], 16),
+        display.duration(row["ageSec"]),
+        display.token_count(usage),
+        display.cost(usage),
+        one_line(row["name"], room)
+        if "name" in row
+        else text(folder if len(folder) <= room else "..." + folder[3 - room :], "dim"),
+    ]
+
+
+def run(reply: Result) -> None:
+    if reply["status"] != "started":
+        return result(reply)
+    screen = console()
+    screen.print(text(f"{reply['pid']}: {reply['message']}."))
+    for warning in reply.get("warnings", ()):
+        screen.print(text(f"warning: {warning}", "yellow"))
+    return screen.print(text(way_back([reply["pid"]]), "dim"))
+
+
+def wait(results: list[Result]) -> None:
+    for index, each in enumerate(results):
+        if index:
+            console().print()
+        result(each)
+    if going := [each["pid"] for each in results if each.get("timedOut")]:
+        console().print(text(f"\nStopped waiting; the work goes on.\n{way_back(going)}", "dim"))
+
+
+def result(result: Result) -> None:
+    screen = console()
+    output = result.get("agentOutput", {})
+    if "prompt" in result:
+        screen.print(text(f"prompt: {one_line(result['prompt'], 2000)}", "dim"))
+    calls = [ToolStarted("", call["tool"], call["input"]) for call in output.get("tools", ())]
+    for call in transcript_lines(calls):
+        screen.print(text(one_line(call.text, screen.width), "cyan"))
+    if "data" in output:
+        screen.print_json(data=output["data"], ensure_ascii=True)
+    elif (message := output.get("message")) and len(message) > _MARKDOWN_CHARS:
+        screen.file.write(plain(message) + "\n")
+    elif message:
+        screen.print(_markdown(message))
+    if output.get("message"):
+        screen.print()
+    for line in _remarks(result):
+        screen.print(line)
+    screen.print(_footer(result))
+
+
+def _markdown(source: str) -> RenderableType:
+    from markdown_it import MarkdownIt
+    from rich.markdown import Markdown
+
+    rendered = Markdown("", hyperlinks=False)
+    # Rich drops whatever looks like HTML, such as the `<T>` of `List<T>`.
+    parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+    rendered.parsed = parser.parse(plain(source))
+    return rendered
+
+
+def _remarks(result: Result) -> Iterator[Text]:
+    for attempt in result.get("attempts", [])[:-1]:
+        reason = attempt.get("error", {}).get("kind", "tried again")
+        yield text(f"earlier attempt: {attempt['model'] or attempt['agent']} ({reason})", "dim")
+    for warning in result.get("warnings", ()):
+        yield text(f"warning: {warning}", "yellow")
+    for key, value in result.items():
+        if key not in Result.__annotations__:  # added by a plugin
+            yield text(one_line(f"{key}: {_in_words(value)}", 300), "dim")
+    if error := result.get("error"):
+        retry = f" Retry at {error['retryAt']}." if "retryAt" in error else ""
+        yield text(f"error ({error['kind']}): {error['message']}{retry}", "red")
+    if "logDir" in result:
+        yield text(f"logs: {result['logDir']}", "dim")
+    if "session_id" in result:
+        yield text(f"session: {result['session_id']}", "dim")
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        return " · ".join(
+            f"{key} {_in_words(item)}" for key, item in value.items() if item not in ("", [])
+        )
+    return ", ".join(map(_in_words, value)) if isinstance(value, list) else str(value)
+
+
+def _footer(result: Result) -> Text:
+    usage = result.get("usage", {})
+    tokens = display.token_count(usage)
+    facts = [
+        result.get("model") or result.get("agent"),
+        "durationSec" in result and display.duration(result["durationSec"]),
+        tokens and f"{tokens} tokens",
+        display.cost(usage),
+        one_line(result.get("lastActivity", ""), 30),
+    ]
+    label = " ".join(filter(None, [str(result["pid"]), result.get("name")]))
+    return Text.assemble(
+        text(f"{label} ", "bold"),
+        display.status(result["status"]),
+        text("".join(f" · {fact}" for fact in facts if fact), "dim"),
+    )
+
+
+def peek(reply: Peek) -> None:
+    screen = console()
+    for process in reply["processes"]:
+        screen.print(text(f"{process['pid']} ", "bold") + display.status(process["status"]))
+        for event in process["events"]:
+            if event["kind"] == "message":
+                screen.print(text(event["text"]))
+            else:
+                status = event.get("status", "started")
+                style = {"started": "cyan", "failed": "red"}.get(status, "dim")
+                screen.print(text(one_line(f"{status}: {event['summary']}", screen.width), style))
+    screen.print(text(f"To go on from here: --since {reply['cursor']}", "dim"))
+
+
+def kill(reply: Killed) -> None:
+    console().print(text(f"{reply['pid']}: {reply['message']}"))
+
+
+def cleanup(reply: Cleaned) -> None:
+    screen = console()
+    screen.print(reply["message"])
+    for kept in reply["kept"][:_MOST_KEPT_SHOWN]:
+        screen.print(text(f"{kept['pid']}: {kept['reason']}", "dim"))
+    if len(reply["kept"]) > _MOST_KEPT_SHOWN:
+        screen.print(text("For the rest, add --json.", "dim"))
+
+
+class LiveLines:
+    """One line a job while a command waits. The lines are gone when the results are printed."""
+
+    def __init__(self, host: Host) -> None:
+        from rich.live import Live
+
+        self._host = host
+        self._live = Live(console=console(), auto_refresh=False, transient=True)
+        self._drawn_at = 0.0
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def draw(self, pids: Sequence[int]) -> None:
+        if time.monotonic() - self._drawn_at > 0.2:
+            self._drawn_at = time.monotonic()
+            grid = Table.grid(padding=(0, 2), expand=True)
+            for _ in range(4):
+                grid.add_column(no_wrap=True)
+            grid.add_column(no_wrap=True, ratio=1)
+            for job in self._host.store.jobs(pids):
+                grid.add_row(*_live_line(job))
+            self._live.start()
+            self._live.update(grid, refresh=True)
+
+
+def _live_line(job: Job) -> list[Text]:
+    elapsed = (job.ended or time.time()) - (job.started or job.created)
+    return [
+        text(one_line(job.request.name or str(job.pid), 20), "bold"),
+        display.status(job.status),
+        text(one_line(job.target.name or job.target.agent, 20)),
+        text(display.duration(elapsed)),
+        text(job.last_activity if job.status == "running" else "", "dim"),
+    ]

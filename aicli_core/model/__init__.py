@@ -1,0 +1,1 @@
+"""Plain data: jobs, events, agents, errors and replies, and the job's state machine."""

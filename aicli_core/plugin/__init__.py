@@ -1,0 +1,1 @@
+"""Find and load plugins, call their hooks, and check what they answer."""

@@ -1,0 +1,1 @@
+"""The operations that MCP, the CLI and Python all offer."""

@@ -1,0 +1,129 @@
+"""Remove finished jobs that nothing needs any more."""
+
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from aicli_core.engine.host import Host
+from aicli_core.engine.leases import lease_path
+from aicli_core.model.errors import Refused
+from aicli_core.model.jobs import Job
+from aicli_core.model.replies import Cleaned
+from aicli_core.storage.store import lacks_room
+
+_DOOMED = "cleanup.doomed"  # the jobs whose rows are gone, in case their folders are not
+
+
+def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -> Cleaned:
+    store = host.store
+    cutoff = time.time() - (older_than or 0)
+    jobs = store.ended_before(cutoff) if pids is None else store.jobs(pids)
+    kept = dict.fromkeys(set(pids or ()) - {job.pid for job in jobs}, "There is no such job.")
+    sweeping = pids is None and older_than is None
+    unread = set(store.unread(job.pid for job in jobs) if sweeping else ())
+    needed = _needed(host)
+    for job in jobs:
+        if job.ended is None:
+            kept[job.pid] = f"It is still {job.status}."
+        elif job.ended > cutoff:
+            kept[job.pid] = "It ended too recently."
+        elif job.pid in unread:
+            kept[job.pid] = "Its result has not been read. Read it, or name its pid."
+        elif reason := needed.get(job.pid) or _hold_on(host, job):
+            kept[job.pid] = reason
+    doomed = [job.pid for job in jobs if job.pid not in kept]
+    try:
+        spared = _remove(host, doomed, files_first=False)
+    except sqlite3.OperationalError as error:
+        if not lacks_room(error):
+            raise
+        spared = _remove(host, doomed, files_first=True)
+    kept |= spared
+    removed = [pid for pid in doomed if pid not in spared]
+    if pids is None:
+        _remove_unborn(host)
+    return {
+        "removed": len(removed),
+        "removedPids": removed,
+        "message": f"Removed {len(removed)} finished job(s); kept {len(kept)}.",
+        "kept": [{"pid": pid, "reason": reason} for pid, reason in sorted(kept.items())],
+    }
+
+
+def _remove(host: Host, pids: list[int], *, files_first: bool) -> dict[int, str]:
+    """Returns those that were spared. Files first makes room, but holds up every other writer."""
+    with host.transaction():
+        needed = _needed(host)  # a job may have been queued since
+        removed = [pid for pid in pids if pid not in needed]
+        left_over = [pid for pid in host.load(_DOOMED) or () if host.files(pid).folder.exists()]
+        folders = left_over + removed
+        if files_first:
+            _remove_files(host, folders)
+        host.store.remove(removed)
+        host.store.drop_unused_sessions()
+        host.save(_DOOMED, folders or None)
+    _remove_files(host, folders)
+    return {pid: needed[pid] for pid in pids if pid in needed}
+
+
+def _remove_unborn(host: Host) -> None:
+    """Remove the folders of clients that died inside `run`, which hold nothing but prompts.
+
+    Any other folder with no row is from a store that was moved aside, and stays.
+    """
+    names = os.listdir(host.jobs_dir) if host.jobs_dir.is_dir() else []
+    pids = {int(name) for name in names if name.isdecimal()}
+    strays = pids - host.store.statuses(pids).keys()
+    if unborn := [pid for pid in strays if _has_only_prompts(host, pid)]:
+        with host.transaction():  # `run` makes a folder and its row in one
+            unborn = [pid for pid in unborn if not host.job(pid) and _has_only_prompts(host, pid)]
+            _remove_files(host, unborn)
+
+
+def _has_only_prompts(host: Host, pid: int) -> bool:
+    files = host.files(pid)
+    try:
+        return {*files.folder.iterdir()} <= {files.prompt, files.system_prompt}
+    except OSError:
+        return False
+
+
+def _remove_files(host: Host, pids: Sequence[int]) -> None:
+    """Windows cannot delete the log of a supervisor that is still exiting, so wait a little."""
+    pauses = iter([0.05] * 40)
+    for pid in pids:
+        folder = host.files(pid).folder
+        shutil.rmtree(folder, ignore_errors=True)
+        while os.path.exists(folder) and (pause := next(pauses, 0)):
+            time.sleep(pause)
+            shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            lease_path(host, pid).unlink()
+
+
+def _needed(host: Host) -> dict[int, str]:
+    return {
+        pid: f"Job {job.pid} needs it."
+        for job in host.unfinished_jobs()
+        for pid in (*job.waits_for, *_last_writer(host, job))
+    }
+
+
+def _last_writer(host: Host, job: Job) -> list[int]:
+    session = host.session(job.request.session_id)
+    return [session.pid] if session and session.pid != job.pid else []
+
+
+def _hold_on(host: Host, job: Job) -> str | None:
+    for plugin in job.holds:
+        if plugin not in host.plugins.implementing("release_job"):
+            return f"The {plugin} plugin holds it, and is not loaded. Install or enable it."
+        try:
+            if reason := host.plugins.call(plugin, "release_job", job=job, host=host):
+                return str(reason)
+        except Refused as error:
+            return str(error)
+    return None

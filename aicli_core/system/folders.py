@@ -1,0 +1,34 @@
+"""Where configuration and state live."""
+
+import os
+from pathlib import Path
+
+from aicli_core.model.errors import Refused
+
+APP = "ai-cli"
+STATE_VARIABLE = "AI_CLI_STATE_DIR"
+CONFIG_VARIABLE = "AI_CLI_CONFIG_DIR"
+
+
+def chosen_folder(given: str | os.PathLike[str] | None, variable: str) -> Path | None:
+    chosen = given or os.environ.get(variable)
+    return Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else None
+
+
+def default_state_dir() -> Path:
+    from platformdirs import user_state_path
+
+    return user_state_path(APP, appauthor=False)
+
+
+def default_config_file(name: str) -> Path:
+    """A file in the Node tools' folder is used where it is, on every platform."""
+    from platformdirs import user_data_path
+
+    native = user_data_path(APP, appauthor=False) / name
+    inherited = Path.home() / ".local/share" / APP / name
+    if not os.path.exists(inherited):
+        return native
+    if os.path.exists(native) and not native.samefile(inherited):
+        raise Refused(f"Both {native} and {inherited} exist. Merge them and delete one.")
+    return inherited
