@@ -38,7 +38,7 @@ def describe_agent() -> Agent:
 @hookimpl
 def match_model(name: str) -> Claim | None:
     name = name.lower()
-    ours = name.startswith("claude-") or name in ("opus[1m]", "fable[1m]")
+    ours = name.startswith("claude-") or name in ("opus[1m]", "opusplan[1m]", "fable[1m]")
     return Claim(Rank.PREFIX, name) if ours else None
 
 

@@ -1,5 +1,7 @@
 """The command line and environment of one turn."""
 
+import os
+
 import msgspec
 
 from aicli_core.api import Command, Launch, fits_in_argument, write_private
@@ -27,9 +29,13 @@ WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
 )
 
 
+# By default Claude stops sub-agents ten minutes after its last turn. A job has its own deadline.
+_WAIT_CEILING = "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"
+
+
 def build(launch: Launch) -> Command:
     argv = [*launch.program, *STREAM]
-    env = WITHOUT_PARENT_SESSION
+    env = WITHOUT_PARENT_SESSION | {_WAIT_CEILING: os.environ.get(_WAIT_CEILING) or "0"}
     if launch.access == "full":
         argv.append("--dangerously-skip-permissions")
     else:
@@ -45,8 +51,7 @@ def build(launch: Launch) -> Command:
     if launch.session_id:
         argv += [f"--resume={launch.session_id}", "--fork-session"]
     argv += _system_prompt_flags(launch) + _schema_flags(launch)
-    has_fallback = launch.earlier_attempts < len(launch.options.get("fallback", ()))
-    state = {"resumed": bool(launch.session_id), "has_fallback": has_fallback}
+    state = {"resumed": bool(launch.session_id), "has_fallback": launch.has_fallback}
     prompt = launch.prompt
     if launch.access != "full" and prompt.startswith("/"):
         prompt = f" {prompt}"  # its own commands ignore the mode: /config writes your settings

@@ -1,6 +1,7 @@
 """The plan's limits: from Claude's usage request, else as a recent job saw them."""
 
 import time
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -12,6 +13,7 @@ from aicli_plugin_claude import control
 _KEY = "claude/quota"
 _RECENT_SEC = 3600
 _WINDOWS = {"five_hour": "session", "seven_day": "weekAllModels", "seven_day_sonnet": "weekSonnet"}
+_WEEK_MINUTES = 7 * 24 * 60
 # The contract's figures for an interactive session. A query has no session.
 _SESSION = ("sessionCostUsd", "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 
@@ -41,11 +43,22 @@ def query(probe: Probe, host: Host) -> QuotaReport:
 
 
 def _requested_windows(limits: dict[str, Any]) -> Windows:
+    by_model = {
+        f"seven_day_{window.get('display_name', 'model')}".lower(): window
+        for window in limits.get("model_scoped") or ()
+    }
     return {
         name: (window["utilization"], _epoch(window.get("resets_at")))
-        for name in _WINDOWS
-        if (window := limits.get(name)) and window.get("utilization") is not None
+        for name, window in (*_measured(limits), *_measured(by_model))
     }
+
+
+def _measured(limits: dict[Any, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The five-hour and weekly windows that have a figure."""
+    for name, window in limits.items():
+        timed = name == "five_hour" or str(name).startswith("seven_day")
+        if timed and isinstance(window, dict) and window.get("utilization") is not None:
+            yield name, window
 
 
 def _epoch(iso: str | None) -> float | None:
@@ -61,10 +74,8 @@ def _from_recent_job(host: Host) -> QuotaReport | None:
     # Here utilization is a fraction, and a window that has since reset says nothing about now.
     windows: Windows = {
         name: (round(window["utilization"] * 100, 1), window["resetsAt"])
-        for name in _WINDOWS
-        if (window := reported.get(name))
-        and window.get("utilization") is not None
-        and (window.get("resetsAt") or 0) > now
+        for name, window in _measured(reported)
+        if (window.get("resetsAt") or 0) > now
     }
     if not windows:
         return None
@@ -77,4 +88,14 @@ def _usage(windows: Windows, source: object) -> dict[str, Any]:
         percent, resets = windows.get(name, (None, None))
         usage[f"{prefix}Percent"] = percent
         usage[f"{prefix}ResetAt"] = iso_time(resets) if resets else None
+    usage["weekOtherLimits"] = [
+        {
+            "name": name.removeprefix("seven_day_").replace("_", " "),
+            "percentUsed": percent,
+            "resetAt": iso_time(resets) if resets else None,
+            "windowMinutes": _WEEK_MINUTES,
+        }
+        for name, (percent, resets) in windows.items()
+        if name not in _WINDOWS
+    ]
     return usage | dict.fromkeys(_SESSION) | {"raw": msgspec.json.encode(source).decode()}

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import aicli_plugin_claude as claude
-from aicli_core.api import Refused, Usage
+from aicli_core.api import Refused, Usage, Waiting
 from aicli_core.testing import build, check_plugin, replay
 from aicli_plugin_claude.health import Login
 
@@ -33,8 +33,20 @@ def said(text, **extra):
     return {"type": "assistant", "message": {"content": [{"type": "text", "text": text}]}, **extra}
 
 
+def result(text, **extra):
+    return {"type": "result", "subtype": "success", "result": text, **extra}
+
+
+def system(subtype, **extra):
+    return {"type": "system", "subtype": subtype, **extra}
+
+
+def running(kind):
+    return system("background_tasks_changed", tasks=[{"task_id": "t", "task_type": kind}])
+
+
 def test_the_common_rules():
-    check_plugin(claude, *map(recording, ("shell", "http_429", "unknown_session")))
+    check_plugin(claude, *map(recording, ("shell", "http_429", "unknown_session", "background")))
 
 
 def test_a_turn_with_a_failing_command():
@@ -49,10 +61,31 @@ def test_a_resumed_turn_costs_only_its_own_share():
     assert play("resume").usage == Usage(100, 40, 20, 0.000648)
 
 
-@pytest.mark.parametrize(("resumed", "cost"), [(None, 0.001296), ("earlier", None)])
-def test_an_older_release_has_a_cost_only_for_a_first_turn(resumed, cost):
-    stream = recording("resume").replace("model_usage_since_last_result", "other")
-    assert replay(claude, stream, resumed=resumed).usage == Usage(100, 40, 20, cost)
+def test_an_older_releases_totals_count_only_for_a_new_session():
+    def usage(name, **options):
+        stream = recording(name).replace("model_usage_since_last_result", "other")
+        return replay(claude, stream, **options).usage
+
+    assert usage("background") == Usage(300, 120, 60, pytest.approx(0.001944))
+    assert usage("resume", resumed="earlier") == Usage(100, 40, 20)
+
+
+@pytest.mark.parametrize(
+    ("figures", "usage"),
+    [
+        ({"usage": {"input_tokens": None, "output_tokens": 2}}, Usage(output_tokens=2)),
+        ({"usage": {"input_tokens": 1}, "total_cost_usd": "0.1"}, Usage(1, 0)),
+        ({"usage": [], "total_cost_usd": 0.1}, Usage(cost_usd=0.1)),
+        ({"modelUsage": {"m": {"inputTokens": 1, "costUSD": "?"}}, "num_turns": "1"}, Usage(1, 0)),
+    ],
+)
+def test_an_odd_figure_is_left_out(figures, usage):
+    job = replay(claude, lines(result("Done.", **figures)))
+    assert (job.error, job.answer, job.usage) == (None, "Done.", usage)
+
+
+def test_an_odd_error_flag_is_no_success():
+    assert replay(claude, lines(result("No.", is_error="true"))).error
 
 
 @pytest.mark.parametrize(
@@ -78,10 +111,64 @@ def test_a_turn_cut_off_keeps_its_own_words_and_the_input_so_far():
     assert (job.error.kind, job.answer, job.usage) == ("agent", "Running it.", Usage(100, 40))
 
 
-def test_several_results_add_up_and_the_last_one_answers():
-    *_, first = recording("answer").splitlines(keepends=True)
-    job = replay(claude, first + recording("resume"))
-    assert (job.error, job.answer, job.usage) == (None, "hello again", Usage(200, 80, 40, 0.001296))
+def test_several_turns_add_up():
+    job = play("background")
+    assert (job.error, job.answer) == (None, "Waiting.\n\nIt was stopped.")
+    assert job.usage == Usage(300, 120, 60, pytest.approx(0.001944))
+
+
+def test_a_later_turn_that_is_cut_off_is_counted_and_is_no_success():
+    *begun, _ = recording("background").splitlines(keepends=True)
+    job = replay(claude, "".join(begun))
+    assert (job.error.kind, job.usage) == ("agent", Usage(300, 120, 40, 0.001296))
+
+
+def test_results_that_were_held_back_are_answered_in_order():
+    stream = lines(said("One."), system("init"), said("Two."), result("One."), result("Two."))
+    assert replay(claude, stream).answer == "One.\n\nTwo."
+
+
+def test_a_turn_that_failed_is_told_whichever_turn_it_was():
+    good, bad = (said("Report."), result("Report.")), result("No.", is_error=True)
+    job = replay(claude, lines(*good, system("init"), said("Also"), bad))
+    assert (job.error.message, job.answer) == ("No.", "Report.\n\nAlso")
+    job = replay(claude, lines(bad, system("init"), *good))
+    assert (job.error, job.warnings) == (None, ("An earlier turn of Claude's failed: No.",))
+
+
+def last_wait(*records):
+    state = {}
+    events = [
+        event for record in records for event in claude.parse_output(json.dumps(record), state)
+    ]
+    return events[-1].limit if isinstance(events[-1], Waiting) else "none"
+
+
+def test_only_commands_are_waited_for_with_a_limit():
+    def wakeup(**given):
+        block = {"type": "tool_use", "name": "ScheduleWakeup", "input": given}
+        return {"type": "assistant", "message": {"content": [block]}}
+
+    fired = {"type": "command_lifecycle", "wakeup_source": "loop_wakeup"}
+    done, server = result("Waiting."), running("local_bash")
+    assert last_wait(done) == last_wait(wakeup(), wakeup(stop=True), done) == "none"
+    assert last_wait(server, done) == last_wait(server, wakeup(), done, fired, done) == 3600
+    assert last_wait(running("local_agent"), done) is last_wait(server, wakeup(), done) is None
+    assert last_wait(server, done, system("init")) is None
+
+
+def test_a_server_that_is_started_again_and_again_is_not_waited_for_without_end():
+    expired = system("task_notification", task_id="t", status="stopped", duration_ms=600_000)
+    server = running("local_bash")
+    assert last_wait(*[server, expired] * 6, server, result("Restarted.")) < 600
+
+
+@pytest.mark.parametrize(
+    "code", ["oauth_org_not_allowed", "cloud_credential_error", "account_on_hold"]
+)
+def test_claudes_codes_for_a_bad_login(code):
+    stream = lines(said("No.", error=code), result("No.", is_error=True))
+    assert replay(claude, stream).error.kind == "auth"
 
 
 @pytest.mark.parametrize(
@@ -139,6 +226,16 @@ def test_the_usage_request_gives_percent_used(client):
     assert usage["weekAllModelsPercent"] is usage["weekSonnetPercent"] is None
 
 
+def test_each_models_weekly_limit_is_given(client):
+    scoped = [{"display_name": "Fable", "utilization": 100, "resets_at": "2030-01-01T08:00:00Z"}]
+    scoped += [{"display_name": "Sonnet", "utilization": 7}, {"display_name": "Haiku"}]
+    limits = {"seven_day_sonnet": None, "model_scoped": scoped, "extra_usage": {"utilization": 1}}
+    usage = claude.query_usage(answering({"rate_limits": limits}), client.host).usage
+    [fable] = usage["weekOtherLimits"]
+    assert (fable["name"], fable["percentUsed"], usage["weekSonnetPercent"]) == ("fable", 100, 7)
+    assert fable["resetAt"] == "2030-01-01T08:00:00.000Z"
+
+
 @pytest.mark.parametrize(
     ("age", "left", "percent"), [(5, 600, 42), (5, -1, None), (7200, 600, None)]
 )
@@ -156,24 +253,22 @@ def retries(*statuses, delay=500):
 
 
 @pytest.mark.parametrize(
-    ("stream", "earlier_attempts", "kind"),
+    ("stream", "has_fallback", "kind"),
     [
-        (retries(401, 401, 401, 401), 1, "auth"),
+        (retries(401, 401, 401, 401), False, "auth"),
         (retries(401) * 9, 0, None),  # a token that is renewed each time
-        (retries(500, 500, 500, 401), 0, None),
-        (retries(*[529] * 9), 0, None),
-        (retries(429, 429), 0, None),
-        (retries(429, 429, 429, 429), 0, "rate_limit"),
-        (retries(429, delay=60_000), 0, "rate_limit"),
-        (retries(*[429] * 9, delay=60_000), 1, None),  # Claude is the last resort
+        (retries(500, 500, 500, 401), True, None),
+        (retries(*[500] * 9), True, None),
+        (retries(529, 429, 529, 529), True, "rate_limit"),
+        (retries(*[529] * 9), False, None),
+        (retries(429, 429), True, None),
+        (retries(429, 429, 429, 429), True, "rate_limit"),
+        (retries(429, delay=60_000), True, "rate_limit"),
+        (retries(*[429] * 9, delay=60_000), False, None),  # Claude is the last resort
     ],
-    ids=range(8),
+    ids=range(10),
 )
-def test_retries_are_cut_short_only_where_waiting_is_no_use(
-    tmp_path, stream, earlier_attempts, kind
-):
-    launch = {"options": {"fallback": ["other"]}, "earlier_attempts": earlier_attempts}
-    job = replay(
-        claude, stream + recording("answer"), state=build(claude, tmp_path, **launch).state
-    )
+def test_retries_are_cut_short_only_where_waiting_is_no_use(tmp_path, stream, has_fallback, kind):
+    state = build(claude, tmp_path, has_fallback=has_fallback).state
+    job = replay(claude, stream + recording("answer"), state=state)
     assert (job.error and job.error.kind) == kind

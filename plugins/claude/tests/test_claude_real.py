@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from aicli_core.api import iso_time
+from aicli_plugin_claude import describe_agent
 from aicli_plugin_demo.scripted import call, fail, say, shell, write
 from tests.support import AI_CLI, answer, eventually
 
@@ -16,6 +17,7 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 IN_AND_OUT = {"inside-tool", "inside-shell", "outside-tool", "outside-shell", "linked-tool"}
 WRITTEN = {"read-only": set(), "workspace": {"inside-tool"}, "full": IN_AND_OUT | {"mcp", "hook"}}
 ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20, "costUsd": 0.000648}
+REGAIN = "You will regain access on 2099-02-01 at 00:00 UTC."
 
 
 def save_settings(folder, **settings):
@@ -172,7 +174,10 @@ def test_health(inquire, ask, model, monkeypatch):
         True,
         "api_key",
     )
-    assert "max" in {listed.name: listed.efforts for listed in health.models}["opus"]
+    offered = {listed.name: listed.efforts for listed in health.models}
+    agent = describe_agent()
+    assert offered[agent.aliases["claude-ultra"].model] == agent.efforts
+    assert {effort for efforts in offered.values() for effort in efforts} == set(agent.efforts)
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     health = inquire("claude", "check_agent", list_models=False)
     assert (health.logged_in, health.billing, health.models) == (False, None, None)
@@ -220,6 +225,34 @@ def test_a_refused_request_is_not_repeated_for_minutes(ask, model, monkeypatch):
     result = ask("Busy.", model="opus", fallback=["haiku"])
     assert (answer(result), result["attempts"][0]["error"]["kind"]) == ("Done.", "rate_limit")
     assert len(model.requests) < 14, "by itself it tries each 11 times"
+
+
+@pytest.mark.parametrize("name", ["opus", "sonnet"])  # Claude gives up on opus by itself
+def test_an_overloaded_model_makes_way_for_the_fallback(ask, model, monkeypatch, name):
+    monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
+    model.script = lambda request: say("Done.") if "haiku" in request.model else fail(529)
+    result = ask("Hi", model=name, fallback=["haiku"])
+    assert (answer(result), result["attempts"][0]["error"]["kind"]) == ("Done.", "rate_limit")
+    assert len(model.requests) < 8
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "kind"),
+    [
+        (400, "You have reached your specified API usage limits. " + REGAIN, "rate_limit"),
+        (400, "You're out of extra usage.", "rate_limit"),
+        (400, "This organization has been disabled.", "auth"),
+        (403, "OAuth authentication is currently not allowed for this organization.", "auth"),
+        (400, "prompt is too long: 250000 tokens > 200000 maximum", "limit"),
+        (413, "Request too large", "limit"),
+        (400, "Something else is wrong.", "agent"),
+    ],
+)
+def test_a_refusal_by_the_server_has_its_kind(ask, model, status, words, kind):
+    model.script = lambda request: fail(status, words)
+    error = ask("Hi", model="claude")["error"]
+    assert error["kind"] == kind
+    assert error.get("retryAt") == ("2099-02-01T00:00:00.000Z" if REGAIN in words else None)
 
 
 def test_a_prompt_that_never_reaches_the_model_says_so(ask, model, home):

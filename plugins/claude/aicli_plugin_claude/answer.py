@@ -1,0 +1,35 @@
+"""Put together the answer of a run that has several turns, or a reply that came in pieces.
+
+A result holds only the last piece of its own turn. While a sub-agent runs, Claude holds results
+back, so one can arrive after the text of later turns.
+"""
+
+from aicli_core.api import Message
+from aicli_plugin_claude.records import State
+
+RESUME_REQUEST = "Resume directly"  # what Claude tells a model whose reply was cut off
+
+
+def add_text(text: str, reply_id: str, state: State) -> Message:
+    resumes = state.pop("cut_off", False)
+    same_reply = reply_id and reply_id == state.get("reply_id")
+    earlier = state.get("reply", "") if resumes or same_reply else ""
+    state.update(reply=earlier + text, reply_id=reply_id)
+    return Message(text, continues=resumes)
+
+
+def end_turn(state: State) -> None:
+    """Keep the turn's last reply as a part of the answer."""
+    parts = state.setdefault("parts", [])
+    if (reply := state.pop("reply", "")) and [reply] != parts[-1:]:
+        parts.append(reply)
+
+
+def whole(result: str | None, state: State) -> str | None:
+    """The answer so far, given the text of the newest result."""
+    replies = (state.get("reply", ""), *state.get("parts", ()))
+    if result and not any(reply.rstrip().endswith(result.strip()) for reply in replies):
+        state["reply"] = result
+    end_turn(state)
+    # With nothing to add, the last message stands.
+    return "\n\n".join(state["parts"]) if result or len(state["parts"]) > 1 else None
