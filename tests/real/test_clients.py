@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -32,6 +33,19 @@ ADD_WITH_DEFAULTS = {
     "gemini": "gemini mcp add --scope user ai-cli env --",
     "opencode": "opencode mcp add ai-cli --",
 }
+SLOW_SERVER = """
+import json, sys, time
+time.sleep(3.5)
+for request in map(json.loads, sys.stdin):
+    reply = {"error": {"code": -32601, "message": "No such method"}}
+    if request["method"] == "initialize":
+        reply = {"result": {"protocolVersion": request["params"]["protocolVersion"],
+            "capabilities": {"tools": {}}, "serverInfo": {"name": "slow", "version": "1"}}}
+    elif request["method"] == "tools/list":
+        reply = {"result": {"tools": [{"name": "run", "inputSchema": {"type": "object"}}]}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+"""
 
 
 @pytest.fixture
@@ -45,8 +59,15 @@ def setup(env, *arguments):
     return {name: row["status"] for name, row in done.json["clients"].items()}
 
 
+def approve_tools(agent, home):
+    if agent == "codex":  # `codex exec` cannot ask, so its user approves the tools beforehand
+        config, header = home / SETTINGS[agent], "[mcp_servers.ai-cli]\n"
+        approval = 'default_tools_approval_mode = "approve"\n'
+        config.write_text(config.read_text().replace(header, header + approval))
+
+
 def call_and_relay(tool, arguments):
-    """Claude and Codex begin their turn while the server is still starting, so wait for it."""
+    """By default Claude and Codex begin their turn while the server is starting, so wait for it."""
     function = f"tools.mcp__ai_cli__{tool}"
     javascript = f"""// @exec: {{"yield_time_ms": 600000}}
         if ({function}) text(await {function}({json.dumps(arguments)}));
@@ -72,10 +93,7 @@ def test_a_client_gets_an_answer_from_another_vendor(agent, model, env, folder, 
     model.on("please delegate", *call_and_relay("run", order))
     model.on("please wait", *call_and_relay("wait", {"pids": [FIRST_PID]}))
     assert setup(env, agent) == {agent: "added"}
-    if agent == "codex":  # `codex exec` cannot ask, so its user approves the tools beforehand
-        config, header = home / SETTINGS[agent], "[mcp_servers.ai-cli]\n"
-        approval = 'default_tools_approval_mode = "approve"\n'
-        config.write_text(config.read_text().replace(header, header + approval))
+    approve_tools(agent, home)
 
     # A client that a desktop starts does not have the variables of the user's shell.
     bare = {name: value for name, value in env.items() if name != "AI_CLI_STATE_DIR"}
@@ -86,6 +104,65 @@ def test_a_client_gets_an_answer_from_another_vendor(agent, model, env, folder, 
     assert model.requests[-1].results[-1].count("forty-two") == 1
     [job] = ai_cli("ps", env=env).json
     assert (job["agent"], job["status"]) == (other, "completed")
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_client_waits_for_a_slow_server_before_its_first_step(agent, model, env, folder, home):
+    def has_tools_at_once():
+        model.requests.clear()
+        direct.run(agent, "look", folder, env)
+        if agent == "codex":
+            return "function" in model.requests[-1].results[0]
+        return any("ai-cli" in name for name in model.requests[0].tools)
+
+    if agent == "codex":
+        model.on("look", call("exec", "text(typeof tools.mcp__ai_cli__run)"))
+    # A server that only sleeps and lists one tool is as slow on a busy machine as on an idle one.
+    slow = home / "slow"
+    slow.write_text(f"#!{sys.executable}\n{SLOW_SERVER}")
+    slow.chmod(0o755)
+    setup(env, agent)
+    config = home / SETTINGS[agent]
+    config.write_text(config.read_text().replace(sys.executable, str(slow)))
+    assert has_tools_at_once()
+
+    if agent in ("claude", "codex"):  # the others wait by themselves
+        config.write_text(re.sub(r"((alwaysLoad|required)\W+)true", r"\1false", config.read_text()))
+        assert not has_tools_at_once()
+
+
+@pytest.mark.parametrize("agent", ["codex", "gemini"])
+def test_a_job_has_the_logins_that_a_client_withholds(agent, model, env, folder, home):
+    logins = {
+        "AWS_REGION": "made-up-1",
+        "AWS_ACCESS_KEY_ID": "AKIA" + "X" * 16,
+        "AWS_BEARER_TOKEN_BEDROCK": "made-up",
+        "CLOUD_ML_REGION": "made-up",
+        "HF_TOKEN": "made-up",
+    }
+    providers = home / "providers.json"
+    providers.write_text(json.dumps({"providers": {"hf": {"api_key_env": "HF_TOKEN"}}}))
+    env |= logins | {"AI_CLI_PROVIDERS_PATH": str(providers)}
+    order = {"prompt": "show the keys", "workFolder": str(folder), "model": "claude", "wait": 90}
+    model.on("show the keys", shell("env > seen"), say("done"))
+    model.on("please delegate", *call_and_relay("run", order))
+    setup(env, agent)
+    approve_tools(agent, home)
+    direct.run(agent, "please delegate", folder, env)
+    seen = (folder / "seen").read_text().splitlines()
+    assert {f"{name}={value}" for name, value in logins.items()} <= set(seen)
+
+
+def test_jobs_run_under_a_client_that_has_a_python_of_its_own(model, env, folder, home):
+    (home / "theirs").mkdir()
+    theirs = {"PYTHONHOME": str(home / "theirs")}
+    order = {"prompt": "use Python", "workFolder": str(folder), "model": "claude", "wait": 90}
+    model.on("use Python", shell("python3 -c 'print(6 * 7)' > seen"), say("done"))
+    model.on("please delegate", *call_and_relay("run", order))
+    setup(env, "claude")
+    direct.run("claude", "please delegate", folder, env | theirs)
+    assert [job["status"] for job in ai_cli("ps", env=env).json] == ["completed"]
+    assert (folder / "seen").read_text() == "42\n"
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -2,14 +2,19 @@
 
 import json
 import os
+import re
 import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from aicli_plugin_setup.server import FOLDER_VARIABLES, NAME, TOOL_TIMEOUT_SEC, Server
+from aicli_plugin_setup.server import NAME, TOOL_TIMEOUT_SEC, Server
+from aicli_plugin_setup.variables import FOLDER_VARIABLES
 
 Entry = dict[str, Any]
+
+_STARTUP_TIMEOUT_SEC = 60
+_WITHHELD_BY_GEMINI = re.compile(r"KEY|TOKEN|SECRET|PASSW|AUTH|CRED|PRIVATE|CERT|PROXY", re.I)
 
 
 class McpClient(ABC):
@@ -26,7 +31,7 @@ class McpClient(ABC):
     def entry(self, server: Server, old: Entry) -> Entry:
         """The server's entry, with all that the user has added to the `old` one."""
         command, *args = server.argv
-        return self._with_env({**old, "command": command, "args": args}, server.folders)
+        return self._with_env({**old, "command": command, "args": args}, server.env)
 
     def add_command(self, server: Server, entry: Entry) -> list[str] | None:
         return None
@@ -47,6 +52,10 @@ class Claude(McpClient):
     def files(self) -> list[Path]:
         return [_folder("CLAUDE_CONFIG_DIR", "") / ".claude.json"]
 
+    def entry(self, server: Server, old: Entry) -> Entry:
+        # Otherwise `claude -p` takes its first step without the tools of a slow server.
+        return super().entry(server, old) | {"alwaysLoad": old.get("alwaysLoad", True)}
+
     def add_command(self, server: Server, entry: Entry) -> list[str]:
         return ["mcp", "add-json", "--scope", "user", NAME, json.dumps(entry)]
 
@@ -60,7 +69,8 @@ class Codex(McpClient):
     note = (
         "`codex exec` cannot ask for approval, so it cancels `run`. To allow that, add\n"
         '  default_tools_approval_mode = "approve"\n'
-        f"under [{table}.{NAME}]. Jobs then start unasked, outside Codex's sandbox."
+        f"under [{table}.{NAME}]. Jobs then start unasked, outside Codex's sandbox.\n"
+        "Codex will not start without the server: run `ai-cli setup --remove` before you uninstall."
     )
 
     def files(self) -> list[Path]:
@@ -68,9 +78,12 @@ class Codex(McpClient):
 
     def entry(self, server: Server, old: Entry) -> Entry:
         entry = super().entry(server, old) | _at_least(old, "tool_timeout_sec", TOOL_TIMEOUT_SEC)
+        # Codex waits only for a server that is required.
+        entry["required"] = old.get("required", True)
+        entry |= _at_least(old, "startup_timeout_sec", _STARTUP_TIMEOUT_SEC)
         # Codex gives a server almost none of its environment unless it is asked by name.
         passed = old.get("env_vars", [])
-        if new := [name for name in server.agent_variables if name not in passed]:
+        if new := [name for name in server.variables if name not in passed]:
             entry["env_vars"] = [*passed, *new]
         return entry
 
@@ -90,8 +103,9 @@ class Gemini(McpClient):
 
     def entry(self, server: Server, old: Entry) -> Entry:
         # Gemini withholds keys from a server unless its entry refers to them.
-        keys = [name for name in server.agent_variables if name.endswith(("_KEY", "_TOKEN"))]
-        variables = server.folders | {name: f"${{{name}}}" for name in keys}
+        # It knows them by their name or by their value, such as a proxy's URL with a password.
+        keys = sorted({*server.named_keys, *filter(_WITHHELD_BY_GEMINI.search, server.variables)})
+        variables = server.env | {name: f"${{{name}}}" for name in keys}
         entry = self._with_env(super().entry(server, old), variables)
         return entry | _at_least(old, "timeout", TOOL_TIMEOUT_SEC * 1000)
 
@@ -113,7 +127,7 @@ class OpenCode(McpClient):
         return [folder / "opencode.json", folder / "opencode.jsonc"]
 
     def entry(self, server: Server, old: Entry) -> Entry:
-        entry = self._with_env({**old, "type": "local", "command": server.argv}, server.folders)
+        entry = self._with_env({**old, "type": "local", "command": server.argv}, server.env)
         return entry | _at_least(old, "timeout", TOOL_TIMEOUT_SEC * 1000)
 
     def add_command(self, server: Server, entry: Entry) -> list[str]:

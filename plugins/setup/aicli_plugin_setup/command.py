@@ -14,6 +14,7 @@ import click
 from aicli_core.api import Host, Refused, emit, json_option, plain
 from aicli_plugin_setup.clients import CLIENTS
 from aicli_plugin_setup.server import NAME, Server
+from aicli_plugin_setup.variables import named_by_providers
 
 # Every plugin command loads this module, so the slower `plan` is imported late.
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def setup(clients: tuple[str, ...], yes: bool, remove: bool, as_json: bool) -> N
     that is installed. The changes are shown first, and the rest of each file is kept.
     """
     report: Report = {}
-    plans = list(_plans(clients, None if remove else Server.here(), report))
+    plans = list(_plans(clients, remove, report))
     if not (report or remove):
         raise Refused(f"No MCP client was found. Install one of: {', '.join(CLIENTS)}.")
     if plans:
@@ -50,10 +51,12 @@ def setup(clients: tuple[str, ...], yes: bool, remove: bool, as_json: bool) -> N
         raise click.exceptions.Exit(1)
 
 
-def _plans(named: tuple[str, ...], server: Server | None, report: Report) -> Iterator["Plan"]:
+def _plans(named: tuple[str, ...], remove: bool, report: Report) -> Iterator["Plan"]:
     from aicli_plugin_setup.plan import make_plan
 
     host = Host()
+    client_files = [*CLIENTS["codex"].files(), *CLIENTS["opencode"].files()]
+    server = None if remove else Server.here(named_by_providers(host, client_files))
     for name in dict.fromkeys(named or CLIENTS):
         with _reporting(report, name):
             if plan := make_plan(CLIENTS[name], server, host):

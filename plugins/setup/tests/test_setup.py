@@ -2,16 +2,18 @@ import codecs
 import json
 import os
 import stat
+import subprocess
 import sys
 import tomllib
 
 import pytest
+import tomlkit
 from click.testing import CliRunner
 
 from aicli_core.api import Refused
 from aicli_plugin_setup import command, jsonc, plan
 from aicli_plugin_setup.clients import CLIENTS
-from aicli_plugin_setup.server import FOLDER_VARIABLES
+from aicli_plugin_setup.variables import FOLDER_VARIABLES
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs links, modes and scripts")
 find_cli = plan._probe
@@ -85,18 +87,58 @@ def test_an_older_entry_keeps_what_the_user_added(monkeypatch):
 
     entry = servers("gemini")["ai-cli"]
     assert report["gemini"]["status"] == "updated"
-    assert (entry["args"], entry["trust"], entry["timeout"]) == (["mcp"], True, 10**9)
+    assert (entry["args"][-1], entry["trust"], entry["timeout"]) == ("mcp", True, 10**9)
     assert entry["env"]["MINE"] == "s3cret" and "XDG_STATE_HOME" not in entry["env"]
     assert "s3cret" not in result.output
 
 
+@pytest.mark.parametrize(("client", "key"), [("claude", "alwaysLoad"), ("codex", "required")])
+@pytest.mark.parametrize("chosen", [None, False])
+def test_an_entry_of_the_first_release_is_made_to_wait_unless_the_user_said_no(client, key, chosen):
+    old = {"command": "/bin/ai-cli", "args": ["mcp"]} | ({} if chosen is None else {key: chosen})
+    write = tomlkit.dumps if client == "codex" else json.dumps
+    settings(client, write({CLIENTS[client].table: {"ai-cli": old}}))
+    assert setup("--yes")[1][client]["status"] == "updated"
+    entry = servers(client)["ai-cli"]
+    assert (entry["command"], entry[key]) == (sys.executable, chosen is None)
+
+
+@pytest.mark.parametrize("variable", ["PYTHONHOME", "PYTHONPATH"])
+def test_the_registered_program_ignores_a_clients_python(variable, tmp_path):
+    for module in ("click", "aicli_core"):
+        (tmp_path / f"{module}.py").write_text("raise SystemExit('of the client')")
+    settings("cursor", "{}")
+    setup("--yes")
+    entry = servers("cursor")["ai-cli"]
+    env = {**os.environ, variable: str(tmp_path)}
+    argv = [entry["command"], *entry["args"], "--help"]
+    done = subprocess.run(argv, env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("client", ["codex", "gemini"])
 def test_keys_are_passed_by_name_only(client, monkeypatch):
-    monkeypatch.setenv("ANTHROPIC_API_KEY", "s3cret")
+    keys = ("ANTHROPIC_API_KEY", "AWS_ACCESS_KEY_ID", "GOOGLE_APPLICATION_CREDENTIALS")
+    for name in keys:
+        monkeypatch.setenv(name, "s3cret")
     path = settings(client, "")
     result, _ = setup("--yes")
-    assert "ANTHROPIC_API_KEY" in path.read_text()
+    assert all(name in path.read_text() for name in keys)
     assert "s3cret" not in path.read_text() + result.output
+
+
+def test_the_variables_that_providers_name_are_passed_even_while_unset(tmp_path, monkeypatch):
+    providers = {"a": {"api_key_env": "HF_TOKEN"}, "b": {"apiKeyEnv": " lab "}}
+    (tmp_path / "p.json").write_text(json.dumps({"providers": providers}), "utf-8-sig")
+    monkeypatch.setenv("AI_CLI_PROVIDERS_PATH", str(tmp_path / "p.json"))
+    settings("codex", "[model_providers.c]\nenv_key = 'GATE'\n")
+    settings("opencode", '{"provider": {"d": {"options": {"apiKey": "{env:PASS}"}}}}')
+    settings("gemini", "")
+    setup("--yes")
+    names = {"HF_TOKEN", "lab", "GATE", "PASS"}
+    assert names <= set(servers("codex")["ai-cli"]["env_vars"])
+    assert names <= set(servers("gemini")["ai-cli"]["env"])
+    assert {row["status"] for row in setup()[1].values()} == {"unchanged"}
 
 
 @pytest.mark.parametrize(
