@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from aicli_core.api import Command, Launch, Refused, fits_in_argument, write_private
-from aicli_plugin_codex import access, config, rollout
+from aicli_plugin_codex import access, config, rollout, turn
 from aicli_plugin_codex.schema import is_strict
 
 # Set by a Codex session that started us. The job is not a part of that session.
@@ -32,7 +32,10 @@ def build(launch: Launch) -> Command:
     argv += _system_prompt_flags(launch, earlier) + _schema_flags(launch)
     if launch.session_id:
         argv += ["fork" if launch.fork else "resume", launch.session_id]
-    state = rollout.start(launch, earlier)
+    state = turn.start(launch, earlier) | {
+        "has_fallback": launch.has_fallback,
+        "system_prompt_dropped": bool(launch.system_prompt and launch.session_id and not earlier),
+    }
     return Command([*argv, "-"], stdin=launch.prompt, env=env, state=state)
 
 

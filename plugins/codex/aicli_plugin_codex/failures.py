@@ -1,34 +1,37 @@
 """Codex reports a failure as prose alone. Find the kind and the time to retry in it."""
 
 import re
-import time
 from contextlib import suppress
 from datetime import date, datetime
 
-from aicli_core.api import ErrorKind, Failure, kind_of_http_status
+from aicli_core.api import ErrorKind, Failure, kind_of_error, retry_time
 
+# What Codex words in its own way, beyond the common wording that `kind_of_error` knows.
 _PHRASES: dict[ErrorKind, str] = {
     "session_not_found": r"no rollout found|(thread|session) not found|no saved session found",
-    "rate_limit": r"usage limit|quota exceeded|rate limit reached|out of credits|spend cap",
-    "auth": r"missing environment variable|(access|refresh) token|sign in again|not logged in",
+    "rate_limit": r"upgrade to plus",
+    "auth": r"missing environment variable|(access|refresh) token|sign in again",
+    "limit": r"reason: max_output_tokens|token budget exhausted|input_too_large",
 }
 
 
 def explain(message: str) -> Failure:
     kind = _kind(message)
-    return Failure(kind, message, _retry_at(message) if kind == "rate_limit" else None)
+    if kind == "rate_limit":
+        return Failure(kind, message, retry_time(message) or _clock_time(message))
+    return Failure(kind, message)
 
 
 def _kind(message: str) -> ErrorKind:
     if status := re.search(r"(?:unexpected|last) status:? (\d{3})\b", message):
-        return kind_of_http_status(int(status[1]))
+        return kind_of_error(message, int(status[1]))
+    if (common := kind_of_error(message)) != "agent":
+        return common
     kinds = (kind for kind, phrase in _PHRASES.items() if re.search(phrase, message, re.I))
     return next(kinds, "agent")
 
 
-def _retry_at(message: str) -> float | None:
-    if delay := re.search(r"(?i)try again in (\d+(?:\.\d+)?) ?(ms|s)", message):
-        return time.time() + float(delay[1]) / (1000 if delay[2] == "ms" else 1)
+def _clock_time(message: str) -> float | None:
     at = re.search(r"(?i)try again at (?:(\w+ \d+)\w\w, (\d+) )?(\d+):(\d\d) ([AP]M)", message)
     with suppress(ValueError):
         if at:

@@ -1,6 +1,7 @@
 """From the lines of `codex exec --json` to events."""
 
 import re
+import time
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -15,16 +16,15 @@ from aicli_core.api import (
     SessionStarted,
     ToolEnded,
     ToolStarted,
-    Usage,
     json_line_reader,
     one_line,
 )
-from aicli_plugin_codex import rollout
-from aicli_plugin_codex.rollout import State, Text, Tokens
+from aicli_plugin_codex import turn
+from aicli_plugin_codex.failures import explain
+from aicli_plugin_codex.rollout import Reason, Text, Tokens
+from aicli_plugin_codex.turn import State
 
-
-class Reason(Struct, gc=False):
-    message: str = ""
+_SHORT_WAIT_SEC = 30
 
 
 class McpResult(Struct, gc=False):
@@ -46,6 +46,7 @@ class Item(Struct, gc=False):
     tool: str = ""
     arguments: Any = None
     prompt: str | None = None
+    receiver_thread_ids: tuple[str, ...] = ()
     result: McpResult | None = None
     error: Reason | None = None
 
@@ -76,58 +77,81 @@ def parse_line(line: str, state: State) -> Iterator[Event]:
         if record.type == "item.completed":
             yield from _item_completed(record.item, state)
         elif record.type == "item.started" and (call := _call(record.item)):
-            state.setdefault("open", []).append(call.id)
+            state.setdefault("running", {})[call.id] = record.item.command[:200] or call.tool
+            state["last"] = "call"
             yield call
-            yield from rollout.catch_up(state)
+            yield from turn.catch_up(state)
     elif record.type == "thread.started":
         state["thread"] = record.thread_id
         yield SessionStarted(record.thread_id)
+        if state.get("system_prompt_dropped"):
+            yield Notice("system_prompt was not used: Codex's file of this session was not found.")
     elif record.type == "turn.completed":
-        yield from rollout.catch_up(state)
-        yield from _turn_usage(record.usage, state)
+        yield from turn.catch_up(state)
+        yield from turn.usage_from_totals(record.usage, state)
         state["ended"] = True
-        yield Outcome()
+        yield from _turn_completed(state)
     elif record.type == "turn.failed":
-        yield from rollout.catch_up(state)
+        yield from turn.catch_up(state)
         state["ended"] = True
-        yield Outcome(_explain(record.error.message if record.error else "The turn failed."))
+        yield Outcome(explain(record.error.message if record.error else "The turn failed."))
     elif record.type == "error":
         state["error"] = record.message
         if record.message.startswith("Reconnecting"):  # it goes on without end while offline
             cause = re.sub(r"^Reconnecting\.\.\. (\d+/\d+ )?", "", record.message)
-            yield Notice(f"Codex retried a request: {one_line(cause)}")
+            yield from _retrying(cause, state)
 
 
 def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
-    yield from rollout.catch_up(state)
+    yield from turn.catch_up(state)
     if exit_code == 0 or state.get("ended"):
         return
     if flag := re.search(r"(?m)^error: unexpected argument .*", stderr):
         fix = "This Codex does not have a flag that the job needs. Update Codex and ai-cli."
         yield Outcome(Failure("agent", f"{fix} It said: {flag[0]}"))
     elif fatal := re.search(r"(?ms)^Error\b.*", stderr):
-        yield Outcome(_explain(fatal[0].strip()[:2000]))
+        yield Outcome(explain(fatal[0].strip()[:2000]))
     elif "error" in state:
-        yield Outcome(_explain(state["error"]))
+        yield Outcome(explain(state["error"]))
 
 
-def _explain(message: str) -> Failure:
-    from aicli_plugin_codex.failures import explain
+def _turn_completed(state: State) -> Iterator[Event]:
+    """Codex says this whenever the model stops calling tools, whatever is left undone."""
+    for call in state.get("running", {}).values():
+        yield Notice(f"Codex ended its turn and stopped this unfinished call: {one_line(call)}")
+    yield from turn.unfinished_work(state)
+    if "last" not in state:
+        yield Outcome(Failure("agent", "The model's reply was empty, or a refusal. Try again."))
+        return
+    if state["last"] == "call":
+        yield Notice("The model gave no answer after its last tool call.")
+    yield Outcome()
 
-    return explain(message)
+
+def _retrying(cause: str, state: State) -> Iterator[Event]:
+    """Codex sleeps for as long as the server asks, even hours, and may not say how long."""
+    failure = explain(cause)
+    is_brief = failure.retry_at is not None and failure.retry_at < time.time() + _SHORT_WAIT_SEC
+    if state.get("has_fallback") and failure.kind == "rate_limit" and not is_brief:
+        yield from turn.catch_up(state)
+        yield Outcome(failure, abort=True)
+    else:
+        yield Notice(f"Codex retried a request: {one_line(cause)}")
 
 
 def _item_completed(item: Item, state: State) -> Iterator[Event]:
     if item.type == "agent_message":
         if item.text:
+            state["last"] = "message"
             yield Message(item.text)
     elif item.type == "error":
         yield Notice(item.message)
     elif call := _call(item):
-        if item.id in state.get("open", ()):
-            state["open"].remove(item.id)
-        else:
+        if state.get("running", {}).pop(item.id, None) is None:
+            state["last"] = "call"
             yield call
+        if item.receiver_thread_ids:
+            turn.follow_sub_agents(item.receiver_thread_ids, state)
         status = _STATUSES.get(item.status, "unknown")
         yield ToolEnded(item.id, status, _output(item), item.exit_code)
 
@@ -151,12 +175,3 @@ def _output(item: Item) -> str:
     if item.result:
         return "\n".join(part.text for part in item.result.content if part.text)
     return item.error.message if item.error else item.aggregated_output
-
-
-def _turn_usage(totals: Tokens | None, state: State) -> Iterator[Usage]:
-    """For releases whose rollout has no entry for each request."""
-    before = state.get("before", [0, 0, 0])
-    if totals and before and "used" not in state:
-        used = [now - then for now, then in zip(totals.counts(), before, strict=True)]
-        if min(used) >= 0 and any(used):
-            yield Usage(*used)

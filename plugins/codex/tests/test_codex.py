@@ -99,17 +99,42 @@ def test_an_older_rollout_gives_the_total_before_the_turn(home):
         ("Your access token could not be refreshed. Please log out and sign in again.", "auth"),
         ("Quota exceeded. Check your plan and billing details.", "rate_limit"),
         ("You've hit your usage limit. Try again at Foo 40th, 2027 6:13 PM.", "rate_limit"),
-        ("unexpected status 400 Bad Request: no usage limit of 429 tokens", "agent"),
+        ("unexpected status 400 Bad Request: no field 429", "agent"),
     ],
 )
 def test_kinds_from_prose(message, kind):
     assert (explain(message).kind, explain(message).retry_at) == (kind, None)
 
 
-def test_a_delay_becomes_a_time():
+@pytest.mark.parametrize(("delay", "seconds"), [("11.5s", 11.5), ("7m12s", 432)])
+def test_a_delay_becomes_a_time(delay, seconds):
     before = time.time()
-    retry_at = explain("Rate limit reached for gpt. Please try again in 11.5s.").retry_at
-    assert before + 11.5 <= retry_at <= time.time() + 11.5
+    retry_at = explain(f"Rate limit reached for gpt. Please try again in {delay}.").retry_at
+    assert before + seconds <= retry_at <= time.time() + seconds
+
+
+@pytest.mark.parametrize(
+    ("figures", "usage"),
+    [
+        ({"total_tokens": 3}, Usage()),
+        ("none", Usage()),
+        (
+            {"input_tokens": None, "cached_input_tokens": "4", "output_tokens": 2},
+            Usage(None, None, 2),
+        ),
+    ],
+)
+def test_an_odd_figure_is_only_absent(figures, usage):
+    *lines, _ = recording("answer").splitlines()
+    end = {"type": "turn.completed", "usage": figures, "message": 7, "error": []}
+    job = replay(codex, "\n".join([*lines, json.dumps(end)]))
+    assert (job.error, job.answer, job.usage) == (None, "hello world", usage)
+
+
+def test_a_system_prompt_that_could_not_be_added_is_reported(tmp_path):
+    state = build(codex, tmp_path, session_id=THREAD, system_prompt="Be brief.").state
+    [warning] = play("resume", resumed=THREAD, state=state).warnings
+    assert "system_prompt was not used" in warning
 
 
 @given(strategies.text(), strategies.text())

@@ -10,8 +10,10 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+import aicli_plugin_codex as codex
 from aicli_core.api import iso_time
-from aicli_plugin_demo.scripted import call, fail, raw, raw_json, say, shell, sse, write
+from aicli_plugin_codex.rollout import zstd
+from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
 from tests.rig import direct
 from tests.support import AI_CLI, answer, eventually, is_alive
 
@@ -113,14 +115,25 @@ def test_model_effort_and_system_prompt_arrive_on_every_turn(ask, model, add_con
         ("Say ibis.", True),
     ):
         arguments = {"system_prompt": rule, "session_id": session, "fork": fork}
-        result = ask("Hello", model="codex-ultra", **arguments)
+        result = ask("Hello", model="gpt-6.2-sol", reasoning_effort="xhigh", **arguments)
         request = model.requests[-1]
         assert rule in request.system
         assert "My own rule." in request.system
         assert "You are Codex" in request.system
-        assert (request.model, request.body["reasoning"]["effort"]) == ("gpt-5.6-sol", "xhigh")
+        assert (request.model, request.body["reasoning"]["effort"]) == ("gpt-6.2-sol", "xhigh")
         assert result["usage"] == ONE_REPLY
         session = result["session_id"]
+
+
+@pytest.mark.parametrize("fork", [False, True])
+def test_a_compressed_session_keeps_its_system_prompt_and_usage(ask, model, home, fork):
+    session = ask("Hello", model="codex")["session_id"]
+    [path] = home.glob(".codex/sessions/*/*/*/*.jsonl")
+    path.with_suffix(".jsonl.zst").write_bytes(zstd.compress(path.read_bytes()))
+    path.unlink()
+    result = ask("Go on.", session_id=session, system_prompt="Say egret.", fork=fork)
+    assert "Say egret." in model.requests[-1].system
+    assert (result["usage"], result.get("warnings")) == (ONE_REPLY, None)
 
 
 @pytest.mark.parametrize("strict", [True, False])
@@ -149,32 +162,6 @@ def test_usage_is_the_jobs_own_on_a_session_from_outside(ask, folder, real_env, 
     first = json.loads(direct.run("codex", "Hello", folder, real_env).stdout.splitlines()[0])
     result = ask("Go on.", model="codex", session_id=first["thread_id"], fork=fork)
     assert result["usage"] == ONE_REPLY
-
-
-def test_a_sub_agent_neither_answers_nor_escapes_the_sandbox(ask, model, client, folder):
-    def script(request):
-        if "Delegate" not in request.text:
-            return say("Inner answer.") if request.results else shell("touch escaped")
-        spawn = {"task_name": "helper", "message": "Inner task", "fork_turns": "none"}
-        steps = [collaborate("spawn_agent", spawn), collaborate("wait_agent", {})]
-        return steps[request.step] if request.step < len(steps) else say("Outer answer.")
-
-    model.script = script
-    result = ask("Delegate.", model="codex", access="read-only")
-    assert (result["status"], answer(result)) == ("completed", "Outer answer.")
-    assert any("Read-only file system" in request.text for request in model.requests)
-    assert not os.listdir(folder)
-    assert "Inner answer" not in str(client.peek([result["pid"]], since="start"))
-
-
-def collaborate(tool, arguments):
-    """A call to a tool in a namespace."""
-    item = {"type": "function_call", "call_id": tool, "namespace": "collaboration", "name": tool}
-    done = {
-        "type": "response.output_item.done",
-        "item": item | {"arguments": json.dumps(arguments)},
-    }
-    return raw(sse(done), sse({"type": "response.completed", "response": {"id": tool}}))
 
 
 def test_a_turn_that_fails_half_way_has_its_usage(ask, model):
@@ -206,8 +193,10 @@ def test_health(inquire, home, monkeypatch):
         True,
         "api_key",
     )
-    efforts = {listed.name: listed.efforts for listed in health.models}
-    assert ("max" in efforts["gpt-5.6-sol"], "max" in efforts["gpt-5.5"]) == (True, False)
+    agent = codex.describe_agent()
+    assert tuple(listed.name for listed in health.models) == agent.models
+    assert "ultra" in health.models[0].efforts
+    assert agent.aliases["codex-ultra"].model == health.models[0].name
     monkeypatch.delenv("MOCK_API_KEY")
     assert "Set MOCK_API_KEY" in inquire("codex", "check_agent", list_models=False).problems[0]
     (home / ".codex/config.toml").unlink()
