@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from aicli_core.api import Agent, Binary, Claim, Rank, Refused, hookimpl
 
 if TYPE_CHECKING:
-    from aicli_core.api import Command, Event, Health, Launch, Probe
+    from aicli_core.api import Attempt, Command, Event, Health, Job, Launch, Probe, Update
 
 
 @hookimpl
@@ -76,6 +76,13 @@ def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[E
     from aicli_plugin_opencode.stream import events_of_exit
 
     return events_of_exit(exit_code, stderr, state)
+
+
+@hookimpl
+def review_attempt(job: Job, attempt: Attempt) -> Update | None:
+    from aicli_plugin_opencode.startup import review
+
+    return review(job, attempt)
 
 
 @hookimpl

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from aicli_core.api import Command, Launch, Refused, write_private
@@ -27,6 +28,8 @@ _WHERE_TEXT_GOES = ("model", "small_model", "enabled_providers", "disabled_provi
 def build(launch: Launch) -> Command:
     # Without --dir, an inherited PWD wins over the real working folder.
     argv = [*launch.program, "run", "--format=json", "--auto", f"--dir={launch.workdir}"]
+    # The title is then the prompt's start, and not a request whose cost is reported nowhere.
+    argv.append("--title=")
     values = {"model": launch.model, "variant": launch.effort, "session": launch.session_id}
     argv += [f"--{flag}={value}" for flag, value in values.items() if value]
     if launch.session_id and launch.fork:
@@ -38,7 +41,7 @@ def build(launch: Launch) -> Command:
             f"OpenCode cannot be read-only here: it always runs a project's plugins ({plugin}). "
             "Use another agent, or access 'full'."
         )
-    env: dict[str, str | None] = {}
+    env: dict[str, str | None] = {"BUN_INSPECT_PRELOAD": _copy_observer(launch.job_dir)}
     if restricted or launch.system_prompt:
         config = settings.inline()
         if launch.system_prompt:
@@ -53,7 +56,15 @@ def build(launch: Launch) -> Command:
             guides = settings.project_instructions(launch.workdir)
             config["instructions"] = [*guides, *config.get("instructions", ())]
         env[settings.INLINE_VARIABLE] = json.dumps(config)
-    return Command(argv, stdin=launch.prompt, env=env, state={"restricted": restricted})
+    state = {"restricted": restricted, "model": launch.model, "has_fallback": launch.has_fallback}
+    return Command(argv, stdin=launch.prompt, env=env, state=state)
+
+
+def _copy_observer(job_dir: Path) -> str:
+    """In the job's folder, it is safe from an upgrade of ai-cli."""
+    path = job_dir / "opencode-observer.cjs"
+    write_private(path, Path(__file__).with_name("observer.cjs").read_bytes())
+    return str(path)
 
 
 def _add_read_only_agent(config: Settings, workdir: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, field, to_builtins
+from msgspec import to_builtins
 
 from aicli_core.api import (
     Details,
@@ -16,118 +16,97 @@ from aicli_core.api import (
     ToolEnded,
     ToolStarted,
     Usage,
-    json_line_reader,
-    kind_of_http_status,
     one_line,
 )
+from aicli_plugin_opencode import failures, startup
+from aicli_plugin_opencode.wire import Cache, Call, Error, Part, Reply, Retry, Tokens, read_line
 
 State = dict[str, Any]
 
-_MAX_UNFINISHED_REPLIES = 3
-
-
-class _Span(Struct):
-    start: int
-    end: int
-
-
-class _Metadata(Struct):
-    exit: Any = None
-
-
-class _Call(Struct):
-    status: str
-    input: Any = None
-    output: str = ""
-    error: str = ""
-    metadata: _Metadata | None = None
-    time: _Span | None = None
-
-
-class _Cache(Struct):
-    read: int = 0
-    write: int = 0
-
-
-class _Tokens(Struct, omit_defaults=True):
-    input: int
-    output: int
-    reasoning: int | None = None
-    total: int | None = None
-    cache: _Cache | None = None
-
-
-class _Part(Struct):
-    id: str = ""
-    text: str = ""
-    synthetic: bool = False
-    tool: str = ""
-    call_id: str = field(default="", name="callID")
-    state: _Call | None = None
-    reason: str = ""
-    tokens: _Tokens | None = None
-    cost: float | None = None
-
-
-class _ErrorData(Struct, rename="camel"):
-    message: str = ""
-    status_code: int | None = None
-
-
-class _Error(Struct):
-    name: str = "Error"
-    data: _ErrorData = field(default_factory=_ErrorData)
-
-
-class _Line(Struct):
-    type: str
-    session_id: str = field(default="", name="sessionID")
-    part: _Part = field(default_factory=_Part)
-    error: _Error | None = None
-
-
-_read = json_line_reader(_Line)
+_MAX_FRUITLESS_REPLIES = 3
+_ENDLESS = Failure(
+    "agent",
+    f"The model's reply ended with no finish reason {_MAX_FRUITLESS_REPLIES} times in a row. "
+    "OpenCode would ask again without end, so it was stopped. Check the provider and any proxy "
+    "before it.",
+)
 
 
 def events_of_line(line: str, state: State) -> Iterator[Event]:
-    item = _read(line)
+    item = read_line(line)
     if item is None:
         return
     if item.session_id and "session" not in state:
         state["session"] = item.session_id
         yield SessionStarted(item.session_id)
     part = item.part
-    if item.type == "step_start":
-        state["spoke"] = state["acted"] = False
-    elif item.type == "text" and part.synthetic:
-        # It tells itself to go on after compacting: the "stop" before was only the summary's.
-        yield ToolStarted(part.id, "compaction")
-        yield ToolEnded(part.id, "success")
-    elif item.type == "text" and part.text:
-        yield Message(part.text, continues=state.get("spoke", False))
-        state["spoke"] = True
-    elif item.type == "tool_use" and part.state:
-        state["acted"] = True
-        yield from _tool_call(part, part.state, state)
-    elif item.type == "step_finish":
-        yield from _usage(part, state)
-        yield from _step_end(part.reason, state)
-    elif item.error:
-        yield from _error(item.error, state)
+    in_summary = part.message_id == state.get("summary")
+    match item.type:
+        case "step_start":
+            state["spoke"] = state["acted"] = False
+        case "text" if part.synthetic:
+            # It tells itself to go on after compacting: a "stop" before was not the end.
+            yield ToolStarted(part.id, "compaction")
+            yield ToolEnded(part.id, "success")
+        case "text" if part.text and not in_summary:
+            yield Message(part.text, continues=state.get("spoke", False))
+            state["spoke"] = True
+        case "tool_use" if part.state:
+            state["acted"] = True
+            yield from _tool_call(part, part.state, state)
+        case "step_finish":
+            if part.tokens:
+                yield Details({"tokens": to_builtins(part.tokens), "cost": part.cost})
+            yield from _usage(part, state)
+            if not in_summary:
+                yield from _step_end(part.reason, state)
+        case "error":
+            yield from _error(item.error, state)
+        case "reply_start" if item.reply:
+            yield from _reply_start(item.reply, state)
+        case "retry" if item.retry:
+            yield from _retry(item.retry, state)
+        case "subagent_start":
+            _subagents(state)[part.session_id] = {"title": part.text}
+        case "subagent_step_finish":
+            yield from _usage(part, state)
+            yield from _subagent_step_end(part, state)
 
 
 def events_of_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
-    if exit_code and "session" not in state and "Session not found" in stderr:
-        reason = "OpenCode has no such session. `opencode session list` shows those that it has."
-        yield Outcome(Failure("session_not_found", reason))
-    elif exit_code == 0 and state.get("reason", "stop") != "stop" and "failed" not in state:
+    for subagent in _subagents(state).values():
+        reason = subagent.get("reason")
+        if reason != "stop":
+            last = f"its last finish reason was {reason!r}" if reason else "it gave no reply"
+            yield Notice(f"opencode's sub-agent did not finish {subagent['title']!r}: {last}")
+    if "failed" in state:
+        return
+    if state.get("overflows"):
+        yield Outcome(Failure("limit", state["overflow"]))
+    elif exit_code and "overflow" in state:
+        rest = "OpenCode went on from a summary, but reports a failure. Check its work."
+        yield Outcome(Failure("limit", f"{state['overflow']} {rest}"))
+    elif exit_code and "session" not in state:
+        if "Session not found" in stderr:
+            reason = (
+                "OpenCode has no such session. `opencode session list` shows those that it has."
+            )
+            yield Outcome(Failure("session_not_found", reason))
+        elif failure := startup.database_failure(stderr):
+            yield Outcome(failure)
+    elif exit_code == 0 and state.get("reason", "stop") != "stop":
         reason = f"OpenCode ended before its answer was done (finish reason {state['reason']!r})."
         yield Outcome(Failure("agent", reason))
 
 
-def _tool_call(part: _Part, call: _Call, state: State) -> Iterator[Event]:
-    exit_code = call.metadata.exit if call.metadata else None
-    exit_code = exit_code if isinstance(exit_code, int) else None
+def _fail(failure: Failure, state: State, *, abort: bool = False) -> Iterator[Event]:
+    if "failed" not in state:  # the first error is the cause of any others
+        state["failed"] = True
+        yield Outcome(failure, abort=abort)
+
+
+def _tool_call(part: Part, call: Call, state: State) -> Iterator[Event]:
+    exit_code = call.metadata.exit
     yield ToolEnded(
         part.call_id,
         "success" if call.status == "completed" and not exit_code else "failed",
@@ -141,55 +120,87 @@ def _tool_call(part: _Part, call: _Call, state: State) -> Iterator[Event]:
         yield Notice(f"opencode was denied {part.tool}: not available at this access level")
     elif call.error.startswith(("The user has specified a rule", "The user rejected permission")):
         yield Notice(f"opencode was denied {part.tool}: a permission rule forbids the call")
+    elif part.tool == "task":
+        yield from _task_end(call, state)
 
 
-def _usage(part: _Part, state: State) -> Iterator[Event]:
-    tokens = part.tokens
-    if tokens is None:
-        return
-    yield Details({"tokens": to_builtins(tokens), "cost": part.cost})
-    cache = tokens.cache or _Cache()
-    sent = tokens.input + cache.read + cache.write
-    step = [sent, cache.read, tokens.output + (tokens.reasoning or 0), part.cost or 0]
-    totals = state["usage"] = [
-        a + b for a, b in zip(step, state.get("usage", [0] * 4), strict=True)
-    ]
+def _usage(part: Part, state: State) -> Iterator[Event]:
+    tokens = part.tokens or Tokens()
+    cache = tokens.cache or Cache()
+    step = {"cost_usd": part.cost} if part.cost else {}
     # OpenCode writes 0 for what the provider did not count, and for a model with no known price.
-    if any(totals):
-        yield Usage(totals[0], totals[1], totals[2], round(totals[3], 8) or None)
+    if any((tokens.input, tokens.output, tokens.reasoning, cache.read, cache.write)):
+        if tokens.input is not None:
+            step["input_tokens"] = tokens.input + cache.read + cache.write
+            step["cached_input_tokens"] = cache.read
+        if tokens.output is not None:
+            step["output_tokens"] = tokens.output + (tokens.reasoning or 0)
+    if step:
+        totals = state.setdefault("totals", {})
+        totals |= {name: round(totals.get(name, 0) + figure, 8) for name, figure in step.items()}
+        yield Usage(**totals)
 
 
 def _step_end(reason: str, state: State) -> Iterator[Event]:
     state["reason"] = reason
-    if "failed" in state:
-        return
+    state["overflows"] = 0
     if state.get("acted"):  # after a tool call it goes on, whatever the reason
         state["unfinished"] = 0
-    elif reason == "stop":
+    elif reason == "stop" and "failed" not in state:
         yield Outcome()
     elif reason == "unknown":
         state["unfinished"] = state.get("unfinished", 0) + 1
-        if state["unfinished"] == _MAX_UNFINISHED_REPLIES:
-            state["failed"] = True
-            message = (
-                f"The model's reply ended with no finish reason {_MAX_UNFINISHED_REPLIES} times in "
-                "a row. OpenCode would ask again without end, so it was stopped. Check the "
-                "provider and any proxy before it."
-            )
-            yield Outcome(Failure("agent", message), abort=True)
+        if state["unfinished"] == _MAX_FRUITLESS_REPLIES:
+            yield from _fail(_ENDLESS, state, abort=True)
 
 
-def _error(error: _Error, state: State) -> Iterator[Event]:
-    message = error.data.message or error.name
-    if error.name == "ContextOverflowError":  # it compacts the conversation and goes on
-        yield Notice(f"opencode: {one_line(message)}")
-    elif "failed" not in state:  # the first error is the cause of any others
-        state["failed"] = True
-        if error.name == "UnknownError":
-            message += (
-                " OpenCode also says this of an unknown model and of a provider with no key: "
-                "see `opencode models` and `opencode auth login`."
-            )
-        unauthorised = error.name == "ProviderAuthError"
-        kind = "auth" if unauthorised else kind_of_http_status(error.data.status_code)
-        yield Outcome(Failure(kind, message))
+def _subagents(state: State) -> dict[str, State]:
+    subagents: dict[str, State] = state.setdefault("subagents", {})
+    return subagents
+
+
+def _task_end(call: Call, state: State) -> Iterator[Event]:
+    session_id = call.metadata.session_id
+    if call.error:
+        _subagents(state).pop(session_id, None)
+        yield Notice(f"opencode's sub-agent failed: {one_line(call.error)}")
+    elif session_id not in _subagents(state):  # observer.cjs did not load
+        yield Notice("This OpenCode did not show its sub-agents' work, so `usage` leaves it out.")
+
+
+def _subagent_step_end(part: Part, state: State) -> Iterator[Event]:
+    subagent = _subagents(state).setdefault(part.session_id, {"title": part.session_id})
+    subagent["reason"] = part.reason
+    subagent["unfinished"] = subagent.get("unfinished", 0) + 1 if part.reason == "unknown" else 0
+    if subagent["unfinished"] == _MAX_FRUITLESS_REPLIES:
+        yield from _fail(_ENDLESS, state, abort=True)
+
+
+def _reply_start(reply: Reply, state: State) -> Iterator[Event]:
+    if reply.summary:
+        state["summary"] = reply.id
+        return
+    if state.get("model") not in (None, reply.model):
+        yield Notice(f"opencode switched from {state['model']} to {reply.model}.")
+    state["model"] = reply.model
+
+
+def _retry(retry: Retry, state: State) -> Iterator[Event]:
+    if failure := failures.of_retry(retry, state.get("has_fallback", False)):
+        yield from _fail(failure, state, abort=True)
+    else:
+        yield Notice(f"opencode retried a request after: {one_line(retry.message)}")
+
+
+def _error(error: Error, state: State) -> Iterator[Event]:
+    failure = failures.of_error(error)
+    if error.name != "ContextOverflowError":
+        yield from _fail(failure, state)
+        return
+    # It compacts the conversation and asks again, even when that cannot help.
+    state["overflow"] = failure.message
+    state["overflows"] = state.get("overflows", 0) + 1
+    if state["overflows"] == _MAX_FRUITLESS_REPLIES:
+        yield from _fail(failure, state, abort=True)
+    else:
+        yield Notice(f"opencode: {one_line(error.data.message or error.name)}")

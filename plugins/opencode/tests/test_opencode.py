@@ -140,3 +140,62 @@ def test_read_only_is_refused_beside_a_projects_plugins_but_not_the_users(
     build(opencode, tmp_path, workdir=str(tmp_path / "sub"))
     with pytest.raises(Refused, match="cannot be read-only here"):
         build(opencode, tmp_path, workdir=str(tmp_path / "sub"), access="read-only")
+
+
+@pytest.mark.parametrize(
+    ("tokens", "cost", "usage"),
+    [
+        ({"total": 3}, 0.5, Usage(cost_usd=0.5)),
+        ({"input": None, "output": 2}, "0.1", Usage(output_tokens=2)),
+        ("many", None, Usage()),
+    ],
+)
+def test_odd_figure_is_absent_from_a_good_run(tokens, cost, usage):
+    run = replay(opencode, step("stop", text("Done."), tokens=tokens, cost=cost))
+    assert (run.error, run.usage) == (None, usage)
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "attempt", "seconds", "has_fallback", "stops"),
+    [
+        ("No.", 429, 1, 3600, False, True),
+        ("No.", 429, 5, 60, False, False),
+        ("No.", 429, 1, 2, True, False),
+        ("No.", 429, 1, 30, True, True),
+        ("Provider is overloaded", 529, 2, 4, True, True),
+        ("Internal error", 500, 5, 30, True, False),
+        ("You exceeded your current quota.", 429, 2, 4, False, False),
+        ("You exceeded your current quota.", 429, 3, 8, False, True),
+        ("You exceeded your current quota. Please retry in 20s.", 429, 3, 8, False, False),
+        ("You exceeded your current quota. See /docs/rate-limits.", 429, 3, 8, False, False),
+        ("Your quota will reset after 14h2m3s.", 429, 1, 2, False, True),
+    ],
+)
+def test_which_retries_are_waited_for(message, status, attempt, seconds, has_fallback, stops):
+    retry = {"message": message, "status": status, "attempt": attempt}
+    line = json.dumps({"type": "retry", "retry": retry | {"next": 1e12, "wait": seconds * 1000}})
+    run = replay(opencode, f"{line}\n{step('stop')}", state={"has_fallback": has_fallback})
+    assert (run.error and run.error.kind) == ("rate_limit" if stops else None)
+
+
+def test_empty_account_is_a_rate_limit_whatever_its_status():
+    data = {"message": "Your credit balance is too low.", "statusCode": 400}
+    line = json.dumps({"type": "error", "error": {"name": "APIError", "data": data}})
+    assert replay(opencode, line, exit_code=1).error.kind == "rate_limit"
+
+
+def test_switch_of_model_is_named():
+    line = json.dumps({"type": "reply_start", "reply": {"id": "1", "model": "a/small"}})
+    run = replay(opencode, f"{line}\n{step('stop')}", state={"model": "a/large"})
+    assert list(run.warnings) == ["opencode switched from a/large to a/small."]
+
+
+def test_subagent_that_would_ask_without_end_is_stopped():
+    part = {"sessionID": "helper", "reason": "unknown"}
+    lines = f"{json.dumps({'type': 'subagent_step_finish', 'part': part})}\n" * 3
+    assert "no finish reason" in replay(opencode, lines).error.message
+
+
+def test_subagent_whose_work_was_not_seen_is_admitted():
+    task = {"type": "tool_use", "part": CALL["part"] | {"tool": "task"}}
+    assert "leaves it out" in replay(opencode, step("tool-calls", task) + step("stop")).warnings[0]
