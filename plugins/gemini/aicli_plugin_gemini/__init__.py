@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl
 
 if TYPE_CHECKING:
-    from aicli_core.api import Command, Event, Health, Launch, Probe
+    from aicli_core.api import Command, Event, Health, Host, Job, Launch, Probe
 
 
 @hookimpl
@@ -28,10 +28,8 @@ def describe_agent() -> Agent:
             "gemini-3.8-flash",
             "gemini-3.5-flash-lite",
             "gemini-3.1-pro-preview",
-            "gemini-3-pro-preview",
             "gemini-3-flash-preview",
             "gemini-2.5-pro",
-            "gemini-2.5-flash",
         ),
         aliases={"gemini-ultra": Alias("gemini-3.1-pro-preview")},
         access=("read-only", "workspace", "full"),
@@ -68,10 +66,24 @@ def _line_parser() -> Callable[[str, dict[str, Any]], Iterable[Event]]:
 
 
 @hookimpl
+def parse_stderr(line: str, state: dict[str, Any]) -> Iterable[Event]:
+    from aicli_plugin_gemini.stream import events_of_stderr
+
+    return events_of_stderr(line, state)
+
+
+@hookimpl
 def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
     from aicli_plugin_gemini.stream import events_of_exit
 
     return events_of_exit(exit_code, stderr, state)
+
+
+@hookimpl
+def finish_job(job: Job, host: Host) -> None:
+    from aicli_plugin_gemini.telemetry import discard
+
+    discard(host.files(job.pid).folder)
 
 
 @hookimpl

@@ -1,9 +1,10 @@
 """Gemini CLI's command line."""
 
 import json
+from typing import Any
 
 from aicli_core.api import Command, Launch, Refused, write_private
-from aicli_plugin_gemini import storage
+from aicli_plugin_gemini import storage, telemetry
 
 _APPROVAL_MODES = {"read-only": "default", "workspace": "auto_edit", "full": "yolo"}
 # Leaving plan mode switches every approval off, and sub-agents can have MCP servers of their own.
@@ -34,7 +35,15 @@ def build(launch: Launch) -> Command:
         env["GEMINI_CLI_TRUST_WORKSPACE"] = "false"
         if prompt.startswith("/"):
             prompt = f" {prompt}"  # slash commands ignore the policy: /init writes a file
-    return Command(argv, stdin=prompt, env=env, state={"restricted": launch.access != "full"})
+    state: dict[str, Any] = {
+        "restricted": launch.access != "full",
+        "model": launch.model,
+        "has_fallback": launch.has_fallback,
+    }
+    if not telemetry.is_in_use(launch.workdir):
+        state["telemetry"] = telemetry.new_file(launch.job_dir)
+        env |= telemetry.variables(state["telemetry"])
+    return Command(argv, stdin=prompt, env=env, state=state)
 
 
 def _session_flag(session_id: str, fork: bool) -> str:

@@ -1,6 +1,8 @@
 """What Gemini CLI keeps on disk."""
 
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,6 +10,10 @@ from msgspec import Struct
 from aicli_core.api import json_line_reader
 
 _TAIL_BYTES = 1 << 20  # more than the longest reply that a model can give
+_SYSTEM_FOLDERS = {
+    "darwin": "/Library/Application Support/GeminiCli",
+    "win32": "C:/ProgramData/gemini-cli",
+}
 
 
 class _Record(Struct):
@@ -22,6 +28,17 @@ _read_record = json_line_reader(_Record)
 
 def home() -> Path:
     return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
+
+
+def settings_files(workdir: Path) -> Iterator[Path]:
+    """Each file from which Gemini may take settings or variables."""
+    folder = _SYSTEM_FOLDERS.get(sys.platform, "/etc/gemini-cli")
+    system = Path(os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{folder}/settings.json")
+    defaults = os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+    yield from (system, Path(defaults or system.parent / "system-defaults.json"))
+    yield from (home() / "settings.json", workdir / ".gemini/settings.json")
+    for place in (workdir, *workdir.parents, home().parent):
+        yield from (place / ".gemini/.env", place / ".env")
 
 
 def session_file(session_id: str) -> Path | None:

@@ -1,15 +1,16 @@
-"""Gemini CLI's `stream-json` output, as events."""
+"""Gemini CLI's `stream-json` output, its stderr and its exit, as events."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct
 
 from aicli_core.api import (
     Details,
-    ErrorKind,
     Event,
     Failure,
     Message,
@@ -20,9 +21,9 @@ from aicli_core.api import (
     ToolStarted,
     Usage,
     json_line_reader,
-    kind_of_http_status,
     one_line,
 )
+from aicli_plugin_gemini import failures, telemetry
 from aicli_plugin_gemini.storage import recorded_reply
 
 State = dict[str, Any]
@@ -34,10 +35,6 @@ _HTTP_STATUSES = {
 }
 _RETRY_PAUSE_SEC = 1
 _SAMPLE_CHARS = 200
-_OVERFLOW = (
-    "It does that when a conversation outgrows the context window: "
-    "shorten the prompt, or start a new session."
-)
 
 
 class _Error(Struct):
@@ -69,7 +66,7 @@ class _ToolResult(Struct, tag="tool_result"):
 
 
 class _Problem(Struct, tag="error"):
-    message: str
+    message: str = "Gemini reported an error, and gave no reason."
     severity: str = "error"
 
 
@@ -90,6 +87,7 @@ def events_of_line(line: str, state: State) -> Iterator[Event]:
             state.pop("reply", None)
             state["used_tools"] = True
             yield ToolStarted(item.tool_id, item.tool_name, item.parameters)
+            yield from _background_command(item)
         case _ToolResult():
             state.pop("reply", None)
             yield from _tool_result(item, state)
@@ -106,15 +104,55 @@ def events_of_line(line: str, state: State) -> Iterator[Event]:
             yield from _result(item, state)
 
 
+def events_of_stderr(line: str, state: State) -> Iterator[Event]:
+    if failure := failures.of_retry(line, state.get("has_fallback", False)):
+        # Once stopped, it prints no totals.
+        if (usage := _recorded_turn(state).usage) != Usage():
+            yield usage
+        yield Outcome(failure, abort=True)
+
+
 def events_of_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
-    """The kind of a failure shows only in the exit code, and failures at start-up only here."""
+    """What the stream lacks: a failure's status, failures at start-up, and its telemetry."""
+    turn = _recorded_turn(state)
+    yield from _unreported_facts(turn, state.get("model"))
+    seems_done = exit_code == 0 and "error" not in state
     if exit_code in _HTTP_STATUSES and "error" in state:
-        yield Outcome(Failure(kind_of_http_status(_HTTP_STATUSES[exit_code]), state["error"]))
+        yield Outcome(failures.of_error(state["error"], _HTTP_STATUSES[exit_code]))
     elif exit_code == _NO_LOGIN:
         reason = one_line(stderr.strip()[-400:], 400)
         yield Outcome(Failure("auth", f"{reason} Run `gemini` to log in, or set GEMINI_API_KEY."))
     elif exit_code and (lost := re.search(r"Error (resuming|importing) session.*", stderr)):
         yield Outcome(Failure("session_not_found", lost[0]))
+    elif seems_done and turn.awaits_model and "reply" not in state:
+        yield Outcome(Failure("limit", f"Gemini ended after a tool call. {failures.OVERFLOW}"))
+    elif seems_done and turn.finish_reason != "stop":
+        reason = f"Gemini ended before its answer was done (finish reason {turn.finish_reason!r})."
+        yield Outcome(Failure("agent", reason))
+
+
+def _recorded_turn(state: State) -> telemetry.Turn:
+    return telemetry.read(state["telemetry"]) if "telemetry" in state else telemetry.Turn()
+
+
+def _unreported_facts(turn: telemetry.Turn, requested: str | None) -> Iterator[Event]:
+    # Names such as "auto" and "pro" leave the first choice to Gemini.
+    named = [requested] if requested and requested.startswith("gemini-") else []
+    models = [model.removesuffix("-customtools") for model in (*named, *turn.models)]
+    for before, after in pairwise(models):
+        if before != after:
+            yield Notice(f"gemini switched from {before} to {after}.")
+    for name, reason in turn.unfinished_subagents:
+        yield Notice(f"gemini's sub-agent {name} did not finish: it ended with {reason}")
+
+
+def _background_command(call: _ToolUse) -> Iterator[Event]:
+    match call.parameters:
+        case {"is_background": True, "command": str(command)}:
+            yield Notice(
+                f"gemini ran `{one_line(command)}` in the background. It does not wait for such "
+                "a command, and stops it at the end of the turn."
+            )
 
 
 def _message(delta: _Text, state: State) -> Message:
@@ -138,8 +176,6 @@ def _starts_again(delta: _Text, reply: State) -> bool:
     """When a stream breaks, Gemini pauses, asks again and prints the new try with no marker."""
     if not delta.content.startswith(reply["opening"]):
         return False
-    from datetime import datetime
-
     try:
         pause = datetime.fromisoformat(delta.timestamp) - datetime.fromisoformat(reply["latest"])
     except ValueError:
@@ -169,31 +205,28 @@ def _tool_result(result: _ToolResult, state: State) -> Iterator[Event]:
         yield Notice(f"gemini was denied {tool}: {reason}")
 
 
+def _usage(stats: dict[str, Any]) -> Iterator[Event]:
+    counts = {name: count for name, count in stats.items() if isinstance(count, int)}
+    sent, total = counts.get("input_tokens"), counts.get("total_tokens")
+    # Its own `output_tokens` leaves thinking out.
+    output = total - sent if total and sent is not None else counts.get("output_tokens")
+    if sent or output:
+        yield Usage(sent, counts.get("cached"), output)
+
+
 def _result(result: _Result, state: State) -> Iterator[Event]:
     if stats := result.stats:
         yield Details({"stats": stats})
-    match stats:
-        case {"total_tokens": int(total), "input_tokens": int(sent), "cached": int(cached)} if (
-            total
-        ):
-            yield Usage(sent, cached, total - sent)  # its own `output_tokens` leaves thinking out
+        yield from _usage(stats)
     if result.error and result.error.message:
         state["error"] = result.error.message
     elif result.status == "success" and "reply" not in state:
         if "used_tools" in state:
-            yield Notice(f"gemini ended with no answer after its last tool call. {_OVERFLOW}")
+            yield Notice("gemini ended with no answer after its last tool call.")
         else:
-            state.setdefault("error", f"Gemini ended without a word. {_OVERFLOW}")
+            state.setdefault("error", f"Gemini ended without a word. {failures.OVERFLOW}")
     if result.status == "success" and "error" not in state:
         yield Outcome(answer=_corrected_answer(state))
     else:
-        message = state.setdefault("error", "Gemini reported an error, and gave no reason.")
-        yield Outcome(Failure(_kind_of(message), message))
-
-
-def _kind_of(message: str) -> ErrorKind:
-    """For failures with no telling status: a wrong key is a 400."""
-    if re.search(r"API key (not valid|expired)|API_KEY_INVALID", message):
-        return "auth"
-    exhausted = re.search(r"RESOURCE_EXHAUSTED|exhausted your|exceeded your current quota", message)
-    return "rate_limit" if exhausted else "agent"
+        message = state.setdefault("error", _Problem().message)
+        yield Outcome(failures.of_error(message))

@@ -123,3 +123,48 @@ def test_id_that_would_pick_some_other_session_is_refused(tmp_path, session_id):
 def test_policy_that_gemini_would_not_load_is_refused(tmp_path):
     with pytest.raises(Refused, match="comma"):
         build(gemini, tmp_path / "a,b", access="read-only")
+
+
+@pytest.mark.parametrize(
+    ("stats", "usage"),
+    [
+        ({"total_tokens": 3}, Usage()),
+        ({"input_tokens": None, "output_tokens": 2}, Usage(output_tokens=2)),
+        ({"total_tokens": 7, "input_tokens": 5, "cached": "0"}, Usage(5, None, 2)),
+        ("none", Usage()),
+    ],
+)
+def test_odd_figure_is_absent_from_a_good_run(stats, usage):
+    result = {"type": "result", "status": "success", "stats": stats}
+    run = replay(gemini, lines(delta("Done.", 1), result))
+    assert (run.error, run.usage) == (None, usage)
+
+
+def test_server_error_is_retried_even_with_a_fallback():
+    stderr = "Attempt 3 failed with status 500. Retrying with backoff... _ApiError: Internal\n"
+    run = replay(gemini, turn(delta("Done.", 1)), stderr=stderr, state={"has_fallback": True})
+    assert run.error is None
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_theirs"),
+    [
+        ("settings.json", b'\xef\xbb\xbf{"telemetry": { // caf\xe9\r\n"enabled": true}}', True),
+        ("settings.json", b'{"telemetry": {"otlpHeaders": {"a": "b"}, "enabled": true}}', True),
+        ("settings.json", b'{"telemetry": {"enabled": false}, "ide": {"enabled": true}}', False),
+        (".env", b'A=b\r\nexport GEMINI_TELEMETRY_ENABLED="true"\r\n', True),
+        (".env", b"# GEMINI_TELEMETRY_ENABLED=true", False),
+    ],
+)
+def test_users_telemetry_is_not_diverted(home, tmp_path, name, content, is_theirs):
+    (home / ".gemini").mkdir()
+    (home / ".gemini" / name).write_bytes(content)
+    assert ("GEMINI_TELEMETRY_OUTFILE" not in build(gemini, tmp_path).env) == is_theirs
+
+
+def test_job_within_a_job_has_telemetry_of_its_own(tmp_path, monkeypatch):
+    for name in ("outer", "inner"):
+        (tmp_path / name).mkdir()
+    for name, value in build(gemini, tmp_path / "outer").env.items():
+        monkeypatch.setenv(name, value or "")
+    assert "inner" in build(gemini, tmp_path / "inner").env["GEMINI_TELEMETRY_OUTFILE"]

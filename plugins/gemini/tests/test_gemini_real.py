@@ -139,6 +139,8 @@ def test_check_reports_version_login_and_models(ask, client, model, home, monkey
     assert health.version[0].isdigit()
     assert (health.logged_in, health.billing, health.problems) == (True, "api_key", ())
     assert {MODEL, "gemini:auto"} <= {listed.name for listed in health.models}
+    offered = {listed.name.removesuffix("-customtools") for listed in health.models}
+    assert set(client.host.agents["gemini"].models) == offered - {"gemini:auto"}
     assert not model.requests
     (home / ".gemini/settings.json").unlink()
     monkeypatch.delenv("GEMINI_API_KEY")
@@ -150,7 +152,7 @@ def test_check_reports_version_login_and_models(ask, client, model, home, monkey
 def test_prompt_beyond_the_context_window_is_no_success(ask):
     result = ask("word " * 838_860, model=MODEL)
     assert result["status"] == "failed", result.get("agentOutput")
-    assert "context window" in result["error"]["message"]
+    assert result["error"]["kind"] == "limit"
 
 
 @pytest.mark.parametrize("access", WRITTEN)
