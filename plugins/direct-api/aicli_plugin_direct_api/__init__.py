@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible endpoint as a coding agent.
+"""A model provider's HTTP API as a coding agent.
 
 These hooks start the agent, `__main__`, as a subprocess. It prints the core's own events.
 """
@@ -26,6 +26,7 @@ from aicli_core.api import (
 
 AGENT_ID = "direct-api"
 SHORTHANDS = {"or": "openrouter", "ds": "dashscope"}
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 @hookimpl
@@ -33,6 +34,7 @@ def describe_agent() -> Agent:
     return Agent(
         id=AGENT_ID,
         access=("read-only", "workspace", "full"),
+        efforts=EFFORTS,
         forks="on_request",
         system_prompt=True,
         joins_messages=True,
@@ -46,7 +48,7 @@ def describe_agent() -> Agent:
 
 @hookimpl
 def describe_models(host: Host) -> dict[str, object]:
-    from aicli_plugin_direct_api.health import describe_providers
+    from aicli_plugin_direct_api.providers import describe_providers
 
     return describe_providers(host)
 
@@ -86,6 +88,7 @@ def build_command(launch: Launch, host: Host) -> Command:
         prompt=launch.prompt,
         quoted_chars=launch.quoted_chars,
         access=launch.access,
+        effort=launch.effort,
         system_prompt=launch.system_prompt,
         answer_is_data="output_schema" in launch.options,
         session_id=launch.session_id,

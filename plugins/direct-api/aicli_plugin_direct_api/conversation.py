@@ -1,105 +1,149 @@
-"""A session's messages, in OpenAI's format, and the file that keeps them."""
+"""A session's messages, and the file that keeps them."""
 
 import os
 import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
 
 from aicli_core.api import iso_time, replace_file
+from aicli_plugin_direct_api import migration, trimming
 from aicli_plugin_direct_api.redaction import Secrets
-from aicli_plugin_direct_api.reply import text_of
 from aicli_plugin_direct_api.task import Failed, Task
-from aicli_plugin_direct_api.tool_calls import Json
 
+_VERSION = 2
 _KEPT_SEC = 30 * 86400  # as long as the core keeps a session's record
 _INTERRUPTED = "The job was stopped before this call returned. It may have run in part."
-_DROPPED = "[dropped to save space]"
 
 
-class _Saved(Struct):
-    messages: list[dict[str, Any]]
+class _Saved(Struct, kw_only=True):
+    version: int = 1
+    id: str = ""
     provider: str = ""
+    model: str = ""
     created_at: str = ""
+    updated_at: str = ""
+    seen_files: dict[str, str] = {}
+    messages: Raw
 
 
 class Conversation:
+    """The file keeps every message. `context` is what the model is sent, which may be less."""
+
     def __init__(self, task: Task, provider: str, model: str, secrets: Secrets) -> None:
         folder = Path(task.sessions_dir)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        saved = _load(task, task.session_id) if task.session_id else _Saved([])
+        saved, messages = _load(task, task.session_id) if task.session_id else (None, [])
         continued = None if task.fork else task.session_id
         self.id = continued or f"ses_{os.urandom(12).hex()}"
         self.path = folder / f"{self.id}.json"
-        same_provider = saved.provider == provider
-        self.messages = saved.messages if same_provider else list(map(_portable, saved.messages))
-        created = (continued and saved.created_at) or iso_time(time.time())
-        self._header = {"id": self.id, "provider": provider, "model": model, "created_at": created}
-        self._secrets = secrets
+        self.seen_files = saved.seen_files if saved else {}
+        self.context = list(messages)
+        self._messages = messages
+        self._provider, self._model, self._secrets = provider, model, secrets
+        self._created = (continued and saved and saved.created_at) or iso_time(time.time())
         self._close_interrupted_turn()
-        self._earlier_turns = list(self.messages)
         _remove_unused(folder)
 
     @property
     def calls_made(self) -> int:
-        return sum(message.get("role") == "tool" for message in self.messages)
+        return sum(len(m.tool_calls) for m in self._messages if isinstance(m, ModelResponse))
 
-    def add(self, message: Json) -> None:
-        self.messages.append(message)
+    def add(self, message: ModelMessage) -> None:
+        self._append(message)
+        self._save()
+
+    def add_result(self, call: ToolCallPart, text: str) -> None:
+        self._append_result(call, text)
         self._save()
 
     def withdraw_prompt(self) -> None:
         """Forget a prompt that the server rejected: it would spoil every later turn too."""
-        if self.messages[-1]["role"] == "user":
-            self.messages = self._earlier_turns  # with any results that were dropped in vain
+        if trimming.is_prompt(self._messages[-1]):
+            self._messages.pop()
             self._save()
 
-    def to_send(self, with_reasoning: bool) -> list[Json]:
-        if with_reasoning:
-            return self.messages
-        return [_without(message, "reasoning_content") for message in self.messages]
-
     def was_given(self, text: str) -> bool:
-        given = (message for message in self.messages if message.get("role") != "assistant")
-        return any(text in text_of(message.get("content")) for message in given)
+        for part in (part for message in self._messages for part in message.parts):
+            if isinstance(part, UserPromptPart | ToolReturnPart):
+                items = part.content if isinstance(part.content, list) else [part.content]
+                if any(isinstance(item, str) and text in item for item in items):
+                    return True
+        return False
 
-    def drop_old_results(self) -> bool:
-        """Blank the older half of the long tool results. False if there are none to spare."""
-        results = [
-            at
-            for at, message in enumerate(self.messages)
-            if message.get("role") == "tool" and len(text_of(message.get("content"))) > 200
-        ]
-        for at in results[: len(results) // 2]:
-            self.messages[at] = self.messages[at] | {"content": _DROPPED}
-        return len(results) > 1
+    def make_room(self) -> str | None:
+        """Shorten the context, and say how. None if nothing can be spared."""
+        for trim, dropped in (
+            (trimming.without_old_tool_text, "old tool output and arguments were"),
+            (trimming.without_old_turns, "the oldest messages were"),
+        ):
+            if shorter := trim(self.context):
+                self.context = shorter
+                return f"The context was full, so {dropped} dropped."
+        return None
+
+    def drop_earlier_images(self) -> str | None:
+        if shorter := trimming.without_earlier_images(self.context):
+            self.context = shorter
+            return "The model does not take the session's earlier images, so they were left out."
+        return None
+
+    def _append(self, message: ModelMessage) -> None:
+        self._messages.append(message)
+        self.context.append(message)
+
+    def _append_result(self, call: ToolCallPart, text: str) -> None:
+        """The results of one reply's calls make one message."""
+        result = ToolReturnPart(call.tool_name, text, call.tool_call_id)
+        for messages in (self._messages, self.context):
+            if isinstance(last := messages[-1], ModelRequest):
+                messages[-1] = replace(last, parts=[*last.parts, result])
+            else:
+                messages.append(ModelRequest([result]))
 
     def _save(self) -> None:
-        document = {**self._header, "updated_at": iso_time(time.time()), "messages": self.messages}
+        document = _Saved(
+            version=_VERSION,
+            id=self.id,
+            provider=self._provider,
+            model=self._model,
+            created_at=self._created,
+            updated_at=iso_time(time.time()),
+            seen_files=self.seen_files,
+            messages=Raw(ModelMessagesTypeAdapter.dump_json(self._messages)),
+        )
         text = self._secrets.redact(msgspec.json.encode(document).decode())
         replace_file(self.path, text.encode())
 
     def _close_interrupted_turn(self) -> None:
         """Servers reject a call with no result, and some reject turns that do not alternate."""
-        answered = set()
-        for message in reversed(self.messages):
-            if message.get("role") != "tool":
-                self.messages += [
-                    {"role": "tool", "tool_call_id": call["id"], "content": _INTERRUPTED}
-                    for call in message.get("tool_calls") or ()
-                    if call["id"] not in answered
-                ]
+        answered: set[str] = set()
+        for message in self._messages[::-1]:
+            if isinstance(message, ModelResponse):
+                for call in message.tool_calls:
+                    if call.tool_call_id not in answered:
+                        self._append_result(call, _INTERRUPTED)
                 break
-            answered.add(message.get("tool_call_id"))
-        if self.messages and self.messages[-1].get("role") != "assistant":
-            self.messages.append({"role": "assistant", "content": "[stopped before answering]"})
+            answered |= {p.tool_call_id for p in message.parts if isinstance(p, ToolReturnPart)}
+        if self._messages and isinstance(self._messages[-1], ModelRequest):
+            self._append(ModelResponse([TextPart("[stopped before answering]")]))
 
 
-def _load(task: Task, session_id: str) -> _Saved:
+def _load(task: Task, session_id: str) -> tuple[_Saved, list[ModelMessage]]:
     inherited = Path(task.workdir, ".tmp/api_sessions")  # where the Node fork keeps them
     paths = (
         Path(task.sessions_dir, f"{session_id}.json"),
@@ -114,34 +158,19 @@ def _load(task: Task, session_id: str) -> _Saved:
     if path == paths[0]:
         path.touch()  # a fork uses a session without writing to it
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=_Saved)
-    except ValueError as error:
+        saved = msgspec.json.decode(path.read_text("utf-8-sig"), type=_Saved)
+        # A file in the work folder is anyone's, and newer messages can name URLs to fetch.
+        if saved.version == _VERSION and path == paths[0]:
+            return saved, ModelMessagesTypeAdapter.validate_json(bytes(saved.messages))
+        chat = msgspec.json.decode(saved.messages)
+        return saved, list(migration.from_chat(chat, saved.provider, saved.model))
+    except (ValueError, LookupError, TypeError) as error:
         raise Failed("session_not_found", f"{path} is damaged: {error}. {fix}") from None
-
-
-def _portable(message: Json) -> Json:
-    """Without the fields that only the provider who wrote it understands."""
-    standard = ("role", "content", "tool_call_id", "reasoning_content")
-    kept = {key: message[key] for key in standard if key in message}
-    if calls := message.get("tool_calls"):
-        kept["tool_calls"] = [
-            {
-                "id": call["id"],
-                "type": "function",
-                "function": {key: call["function"][key] for key in ("name", "arguments")},
-            }
-            for call in calls
-        ]
-    return kept
-
-
-def _without(message: Json, field: str) -> Json:
-    return {k: v for k, v in message.items() if k != field} if field in message else message
 
 
 def _remove_unused(folder: Path) -> None:
     oldest = time.time() - _KEPT_SEC
     for entry in os.scandir(folder):
         with suppress(OSError):
-            if entry.stat().st_mtime < oldest:
+            if entry.stat().st_mtime < oldest and not entry.name.endswith(".lock"):
                 os.unlink(entry)

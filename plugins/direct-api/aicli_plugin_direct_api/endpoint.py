@@ -1,167 +1,204 @@
-"""Talk to a provider's chat completions over HTTP."""
+"""Ask a provider's model for one reply: retry what may pass, and adapt to what is rejected."""
 
+import asyncio
 import random
 import re
 import time
-from collections.abc import Iterator
-from contextlib import closing, suppress
-from email.utils import mktime_tz, parsedate_tz
+from collections.abc import Callable
 from itertools import count
-from typing import Any
 
 import httpx2
-import msgspec
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.exceptions import ModelAPIError, UserError
+from pydantic_ai.messages import InstructionPart, ModelResponse
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
 
-from aicli_core.api import json_line_reader, kind_of_http_status
-from aicli_plugin_direct_api.output import Output
+from aicli_core.api import Details, Notice, clip
+from aicli_plugin_direct_api import formats, history
+from aicli_plugin_direct_api.conversation import Conversation
+from aicli_plugin_direct_api.failures import ContextFull, ErrorReport, Passing, Rejected
+from aicli_plugin_direct_api.known import ApiFormat
+from aicli_plugin_direct_api.output import LiveText, Output
 from aicli_plugin_direct_api.provider import Provider
-from aicli_plugin_direct_api.reply import Reply, error_text
+from aicli_plugin_direct_api.reply import Reply
+from aicli_plugin_direct_api.spend import Spend
 from aicli_plugin_direct_api.task import Failed
-from aicli_plugin_direct_api.tool_calls import Json
+from aicli_plugin_direct_api.wire import TIMEOUT, Wire
 
 _LONGEST_WAIT_SEC = 60
-_TIMEOUT = httpx2.Timeout(900, connect=20)  # a local model can be silent for minutes
-_MAX_EVENT_BYTES = 64 * 1024**2
-_CONTEXT_FULL = re.compile(
-    r"(?i)context[ _](length|size|window)|(prompt|input) is too long|maximum number of tokens"
-)
-
-_read_json = json_line_reader(Any)
-
-
-class Rejected(Failed):
-    """The server will not take this conversation as it stands."""
-
-
-class ContextFull(Rejected):
-    """The conversation is longer than the model can read."""
-
-
-def open_client(provider: Provider) -> httpx2.Client:
-    headers = {"authorization": f"Bearer {provider.key}"} if provider.key else {}
-    # A proxy could not reach this machine's own server.
-    return httpx2.Client(headers=headers, timeout=_TIMEOUT, trust_env=not provider.is_local)
+_SHOWN_REASONING_CHARS = 2000
+_ABOUT_EFFORT = re.compile(r"(?i)effort|\breasoning\b(?![ _]content)|support.* thinking|thinking\.")
+_ABOUT_IMAGES = re.compile(r"(?i)image|vision|multi-?modal")
+_ADVICE = {
+    "/responses": 'Set this provider\'s api_format to "openai_responses".',
+    "reasoning_content": "Remove this provider's replay_reasoning setting.",
+    "tool": "For a model without tools, start the prompt with [no-tools].",
+}
 
 
 class Endpoint:
-    def __init__(self, provider: Provider, model: str, output: Output) -> None:
+    def __init__(
+        self,
+        provider: Provider,
+        model: str,
+        effort: str | None,
+        system_prompt: str,
+        tools: list[ToolDefinition],
+        output: Output,
+    ) -> None:
         self._provider, self._model, self._output = provider, model, output
-        self._client = open_client(provider)
-
-    def stream(
-        self, messages: list[Json], tools: list[Json], reply: Reply
-    ) -> Iterator[tuple[str, str]]:
-        """Fill in `reply`, giving its text and reasoning as they arrive."""
-        body = self._provider.body_for(self._model) | {
-            "model": self._model,
-            "messages": messages,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if tools:
-            body["tools"] = tools
-        else:  # servers reject these without tools
-            body.pop("tool_choice", None)
-            body.pop("parallel_tool_calls", None)
-        try:
-            with closing(self._post(msgspec.json.encode(body))) as response:
-                yield from map(reply.add, _chunks(response, reply))
-        except httpx2.HTTPError as error:
-            if not reply.finish_reason:
-                raise Failed(
-                    "agent",
-                    f"The connection to {self._provider.name} failed: {type(error).__name__}: "
-                    f"{error}. Check that its server is up, and its base_url.",
-                ) from None
-
-    def _post(self, body: bytes) -> httpx2.Response:
-        """Retries until a reply begins, and never after: its text may have been shown."""
-        url, policy = self._provider.url("chat/completions"), self._provider.retry
-        request = self._client.build_request(
-            "POST", url, content=body, headers={"content-type": "application/json"}
+        self._body = provider.body_for(model)
+        if effort:  # the job's wins over an extra body's, and that over the provider's
+            self._body.pop("reasoning_effort", None)
+        elif "reasoning_effort" not in self._body:
+            effort = provider.reasoning_effort
+        self._effort = effort
+        self._has_answered = False
+        if not tools:  # servers reject these without tools
+            self._body.pop("tool_choice", None)
+            self._body.pop("parallel_tool_calls", None)
+        instructions = [InstructionPart(system_prompt)] if system_prompt else []
+        self._parameters = ModelRequestParameters(
+            function_tools=tools, instruction_parts=instructions
         )
-        for attempt in count(1):
-            may_retry = attempt <= policy.max_retries
-            status = asked = None
-            try:
-                response = self._client.send(request, stream=True)
-            except (httpx2.NetworkError, httpx2.RemoteProtocolError):
-                if not may_retry:
-                    raise
-            else:
-                if response.is_success:
-                    break
-                response.read()
-                status, asked = response.status_code, _retry_after(response.headers)
-                passing = status == 429 or status >= 500
-                if not (may_retry and passing) or (asked or 0) > _LONGEST_WAIT_SEC:
-                    raise self._failure(response, asked)
-            self._pause(attempt, status, asked)
-        return response
+        self._spend = Spend()
+        self._runner = asyncio.Runner()
+        self._wire = Wire(provider)
+        self._client = httpx2.AsyncClient(transport=self._wire, timeout=TIMEOUT)
+        self._speak(provider.format)
 
-    def _pause(self, attempt: int, status: int | None, asked: float | None) -> None:
-        backoff = self._provider.retry.initial_delay_ms / 1000 * 2 ** (attempt - 1)
+    def close(self) -> None:
+        with self._runner:
+            self._runner.run(self._client.aclose())
+
+    def ask(self, conversation: Conversation, live: LiveText) -> tuple[ModelResponse, Reply]:
+        """Asks again only until text arrives, as that may have been shown."""
+        retries = count(1)
+        while True:
+            self._wire.reply = reply = self._format.reply_type()
+            try:
+                return self._ask_once(conversation, reply, live.add), reply
+            except Failed as error:
+                if reply.has_begun:
+                    live.finish(reply.text)
+                    raise
+                if isinstance(error, Passing):
+                    self._wait_or_raise(error, next(retries))
+                elif not (isinstance(error, Rejected) and self._adapt(error, conversation)):
+                    raise _with_advice(error) from None
+            finally:
+                self._report(reply)
+
+    def _speak(self, api_format: ApiFormat) -> None:
+        self._format = formats.load(api_format)(self._provider, self._model, self._client)
+        if api_format != "chat_completions":  # the others have no field of this name
+            self._effort = self._body.pop("reasoning_effort", self._effort)
+
+    def _ask_once(
+        self, conversation: Conversation, reply: Reply, show: Callable[[str], None]
+    ) -> ModelResponse:
+        origin = history.origin(self._provider.name, reply.api_format, self._model)
+
+        async def stream() -> ModelResponse:
+            try:
+                async with model_request_stream(
+                    self._format.model,
+                    history.for_origin(conversation.context, origin),
+                    model_settings=self._format.settings(self._body, self._effort),
+                    model_request_parameters=self._parameters,
+                ) as events:
+                    async for event in events:
+                        text, reasoning = reply.add(event)
+                        show(text)
+                        if reasoning:  # a sign of life; the text could hold a key split over pieces
+                            self._output.emit({"type": "reasoning", "chars": len(reasoning)})
+                    return events.get()
+            finally:
+                await self._wire.hang_up()
+
+        try:
+            response = self._runner.run(stream())
+        except (ModelAPIError, UserError, ErrorReport, httpx2.HTTPError) as error:
+            raise self._failure(error, reply) from None
+        self._has_answered = True
+        reply.check_finished()
+        reply.annotate(response)
+        return history.from_origin(response, origin)
+
+    def _failure(self, error: BaseException, reply: Reply) -> Failed:
+        name = self._provider.name
+        if reply.error:
+            return reply.error.failure(name, sorted_as=error)
+        cause: BaseException | None = error
+        while cause:  # the SDKs wrap what the wire raised
+            if isinstance(cause, Failed):
+                return cause
+            if isinstance(cause, ErrorReport):
+                return cause.failure(name)
+            if isinstance(cause, httpx2.HTTPError):
+                message = (
+                    f"The connection to {name} failed: {type(cause).__name__}: {cause}. "
+                    "Check that its server is up, and its base_url."
+                )
+                broken = isinstance(cause, httpx2.NetworkError | httpx2.RemoteProtocolError)
+                return Passing("agent", message) if broken else Failed("agent", message)
+            cause = cause.__cause__
+        return Rejected(f"The request to {name} failed: {error}", str(error))
+
+    def _wait_or_raise(self, error: Passing, attempt: int) -> None:
+        policy, asked = self._provider.retry, error.wait
+        if attempt > policy.max_retries or (asked or 0) > _LONGEST_WAIT_SEC:
+            raise error
+        backoff = policy.initial_delay_ms / 1000 * 2 ** (attempt - 1)
         jittered = min(backoff * random.uniform(0.75, 1.25), _LONGEST_WAIT_SEC)
         delay = jittered if asked is None else asked
-        facts = {"attempt": attempt, "status": status, "delay_ms": round(delay * 1000)}
+        facts = {"attempt": attempt, "status": error.status, "delay_ms": round(delay * 1000)}
         self._output.emit({"type": "retry", **facts, "from_retry_after": asked is not None})
         time.sleep(delay)
 
-    def _failure(self, response: httpx2.Response, retry_after: float | None) -> Failed:
-        status = response.status_code
-        said = error_text(_read_json(response.text) or response.text.strip() or "no reason given")
-        message = f"{self._provider.name} answered HTTP {status}: {said}"
-        if status in (400, 413, 422):
-            if status == 413 or _CONTEXT_FULL.search(said):
-                return ContextFull("limit", f"{message}\nStart a new session, or send less.")
-            return Rejected("agent", message + _advice(said))
-        if status in (401, 403):
-            message += "\nCheck this provider's key."
-        elif status == 404 or response.is_redirect:
-            message += "\nCheck the model's name, and base_url: most end in /v1."
-        retry_at = None if retry_after is None else time.time() + retry_after
-        return Failed(kind_of_http_status(status), message, retry_at)
+    def _adapt(self, error: Rejected, conversation: Conversation) -> bool:
+        """Change the request in a way that has not been tried. False if there is none."""
+        if isinstance(error, ContextFull):
+            return self._warn(conversation.make_room())
+        if "/responses" in error.said and self._format.reply_type.api_format == "chat_completions":
+            if self._provider.api_format:
+                return False
+            self._speak("openai_responses")
+            return self._log("api_format")
+        if self._effort and _ABOUT_EFFORT.search(error.said):
+            effort, self._effort = self._effort, None
+            return self._warn(f"The model ran without reasoning_effort {effort!r}: {error}")
+        if _ABOUT_IMAGES.search(error.said) and self._warn(conversation.drop_earlier_images()):
+            return True
+        return self._log(self._format.adapt(error.said, self._has_answered))
+
+    def _warn(self, change: str | None) -> bool:
+        if change:
+            self._output.emit(Notice(clip(self._output.secrets.redact(change), 500)))
+        return bool(change)
+
+    def _log(self, changed: str | None) -> bool:
+        if changed:
+            self._output.emit({"type": "adapted", "changed": changed})
+        return bool(changed)
+
+    def _report(self, reply: Reply) -> None:
+        self._spend.add(reply.usage)
+        reasoning = self._output.secrets.redact(reply.reasoning)
+        details = {
+            "tokens": self._spend.tokens or None,
+            "cost": self._spend.cost,
+            "finish_reason": reply.finish_reason and clip(reply.finish_reason, 100),
+            "reasoning": clip(reasoning, _SHOWN_REASONING_CHARS) or None,
+        }
+        self._output.emit(self._spend.usage())
+        self._output.emit(Details({k: v for k, v in details.items() if v is not None}))
 
 
-def _chunks(response: httpx2.Response, reply: Reply) -> Iterator[Json]:
-    if "text/event-stream" not in response.headers.get("content-type", "").lower():
-        if not response.read().lstrip().startswith((b"data:", b"event:", b":")):
-            body = _parse(response.text)
-            # Some gateways report an error in a 200, under names of their own.
-            yield body if body.get("choices") or body.get("error") else {"error": body or "{}"}
-            reply.ended = True
-            return
-        response.headers["content-type"] = "text/event-stream"  # a mislabelled stream
-    for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
-        data = event.data.strip()
-        if event.event == "error":
-            said = _read_json(data) or data or "no reason given"
-            yield said if isinstance(said, dict) and said.get("error") else {"error": said}
-        elif data == "[DONE]":
-            reply.ended = True
-            return
-        elif data and event.event != "ping":
-            yield _parse(data)
-
-
-def _parse(text: str) -> Json:
-    chunk = _read_json(text)
-    if not isinstance(chunk, dict):
-        raise Failed("agent", f"The reply is no chat completion; check base_url. It was: {text}")
-    return chunk
-
-
-def _retry_after(headers: httpx2.Headers) -> float | None:
-    value = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value):
-        return float(value)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(value):
-            return max(0, mktime_tz(date) - time.time())
-    return None
-
-
-def _advice(said: str) -> str:
-    if "reasoning_content" in said:
-        return "\nSwitch this provider's replay_reasoning setting."
-    return "\nFor a model without tools, start the prompt with [no-tools]." * ("tool" in said)
+def _with_advice(error: Failed) -> Failed:
+    if isinstance(error, Rejected):
+        for word, advice in _ADVICE.items():
+            if word in error.said:
+                return Rejected(f"{error}\n{advice}", error.said)
+    return error

@@ -9,6 +9,8 @@ from aicli_core.api import Event, Message
 from aicli_plugin_direct_api import xml_calls
 from aicli_plugin_direct_api.redaction import Secrets
 
+_MAX_WAITING_CHARS = 4096
+
 
 class Output:
     def __init__(self) -> None:
@@ -43,6 +45,7 @@ class LiveText:
             self._show(ready)
             text = text[len(ready) :]
         self._waiting = text
+        self._paused |= len(text) > _MAX_WAITING_CHARS  # it is searched again for each piece
 
     def finish(self, whole: str) -> None:
         """Show the rest of `whole`, the reply's text without its tool calls."""

@@ -1,14 +1,14 @@
 """What the model is told: the system prompt, and the caller's prompt with its directives."""
 
-import base64
 import os
 import platform
 import re
 from pathlib import Path
 
+from pydantic_ai.messages import BinaryContent, UserPromptPart
+
 from aicli_core.api import clip
 from aicli_plugin_direct_api.task import Failed, Task
-from aicli_plugin_direct_api.tool_calls import Json
 from aicli_plugin_direct_api.tools.workspace import ToolError, Workspace
 
 _NO_TOOLS = re.compile(r"(?i)\s*\[no-tools\]\s*")
@@ -35,28 +35,26 @@ def wants_tools(task: Task) -> bool:
     return not _NO_TOOLS.match(task.prompt, task.quoted_chars)
 
 
-def user_message(task: Task) -> Json:
+def user_prompt(task: Task) -> UserPromptPart:
     """Directives count only in the caller's own text, never in what is quoted before it."""
     quoted, own = task.prompt[: task.quoted_chars], task.prompt[task.quoted_chars :]
     if directive := _NO_TOOLS.match(own):
         own = own[directive.end() :]
-    images = [_image_part(path, task.workdir) for path in _IMAGE.findall(own)]
+    images = [_image(path, task.workdir) for path in _IMAGE.findall(own)]
     if not images:
-        return {"role": "user", "content": quoted + own}
+        return UserPromptPart(quoted + own)
     text = quoted + _IMAGE.sub("", own).strip()
-    parts = [{"type": "text", "text": text}] if text else []
-    return {"role": "user", "content": [*parts, *images]}
+    return UserPromptPart([text, *images] if text else images)
 
 
-def system_messages(task: Task, workspace: Workspace) -> list[Json]:
+def system_prompt(task: Task, workspace: Workspace) -> str:
     parts = []
     if wants_tools(task):
         system = platform.system().replace("Windows", "Windows, where the shell is cmd.exe")
         role = _ROLE.format(folder=workspace.root, system=system)
         parts.append(f"{role} {_ACCESS[task.access]}")
     parts += [_project_instructions(workspace), task.system_prompt or ""]
-    text = "\n\n".join(filter(None, parts))
-    return [{"role": "system", "content": text}] if text else []
+    return "\n\n".join(filter(None, parts))
 
 
 def _project_instructions(workspace: Workspace) -> str:
@@ -67,7 +65,7 @@ def _project_instructions(workspace: Workspace) -> str:
     return text and f"The project's AGENTS.md:\n\n{clip(text, _MAX_INSTRUCTION_CHARS)}"
 
 
-def _image_part(given: str, folder: str) -> Json:
+def _image(given: str, folder: str) -> BinaryContent:
     path = Path(folder, os.path.expanduser(given.strip().strip("\"'")))
     kind = _IMAGE_TYPES.get(path.suffix.lower())
     if kind is None:
@@ -76,5 +74,4 @@ def _image_part(given: str, folder: str) -> Json:
         raise Failed("agent", f"There is no image at {path}. Correct the path in [image:...].")
     if path.stat().st_size > _MAX_IMAGE_BYTES:
         raise Failed("limit", f"The image {path} is over 20 MiB. Make it smaller.")
-    data = base64.b64encode(path.read_bytes()).decode()
-    return {"type": "image_url", "image_url": {"url": f"data:image/{kind};base64,{data}"}}
+    return BinaryContent(path.read_bytes(), media_type=f"image/{kind}")

@@ -77,6 +77,16 @@ class Providers:
         )
 
 
+def describe_providers(host: Host) -> dict[str, object]:
+    facts: dict[str, object] = {}
+    try:
+        facts["providersConfig"] = str(path := providers_path(host))
+        facts["providers"] = list(Providers.read(path).entries)
+    except Refused as error:
+        facts["error"] = str(error)
+    return facts
+
+
 def _opencode_entries() -> dict[str, Any]:
     """OpenCode's logins that are complete enough to use. Its file is not ours to complain of."""
     data = _path_in("XDG_DATA_HOME") or Path.home() / ".local/share"

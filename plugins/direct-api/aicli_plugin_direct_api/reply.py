@@ -1,35 +1,71 @@
-"""One reply of the model, gathered from a stream's chunks or from a single JSON body."""
+"""One reply of the model: what its events said, and whether it is whole."""
 
-import json
-from collections.abc import Container
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
 
-from aicli_core.api import kind_of_http_status
-from aicli_plugin_direct_api.task import Failed
-from aicli_plugin_direct_api.tool_calls import Json, ToolCalls
-
-# What providers want back. Echoing every field would not do: some reject their own.
-_PROVIDER_FIELDS = (
-    "extra_content",
-    "reasoning_details",
-    "reasoning_opaque",
-    "provider_specific_fields",
-    "thinking_blocks",
+from pydantic_ai.messages import (
+    ModelResponse,
+    ModelResponseStreamEvent,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    ThinkingPart,
+    ThinkingPartDelta,
 )
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
-_OUT_OF_TOKENS = ("length", "max_tokens", "model_length")
-_BROKEN_OFF = ("error", "content_filter", "abort", "insufficient_system_resource")
+
+from aicli_plugin_direct_api.failures import ContextFull, ErrorReport, Passing
+from aicli_plugin_direct_api.known import ApiFormat
+from aicli_plugin_direct_api.task import Failed, Json
+
+_MAX_PARTS = 5000
+# Other words for the two good endings, "stop" and "tool_calls".
+_SYNONYMS = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "completed", "eos", "eos_token", "end"), "stop"),
+    **dict.fromkeys(("tool_use", "tool_call", "function_call"), "tool_calls"),
+}
+_OUT_OF_TOKENS = ("length", "max_tokens", "max_output_tokens", "model_length")
+_SERVER_TROUBLE = ("error", "network_error", "abort", "insufficient_system_resource")
+_BROKEN_OFF = ("content_filter", "sensitive", "safety", "recitation", "refusal", "incomplete")
 
 
-class Reply:
-    def __init__(self, tool_names: Container[str]) -> None:
-        self.calls = ToolCalls(tool_names)
-        self.provider_fields: Json = {}
+class Reply(ABC):
+    """A subclass reads one format's events, on their way to Pydantic AI."""
+
+    api_format: ClassVar[ApiFormat]
+
+    def __init__(self) -> None:
         self.usage: Json = {}
         self.finish_reason: str | None = None
         self.ended = False
+        self.error: ErrorReport | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._message_id: str | None = None
+
+    @abstractmethod
+    def take(self, event: Json) -> Iterable[Json]:
+        """Note the event's usage and finish reason, and give the events to pass on."""
+
+    @abstractmethod
+    def events_in(self, body: Json) -> Iterable[Json]:
+        """The events that would have streamed a reply that came whole."""
+
+    @abstractmethod
+    def join(self, first: Json, second: Json) -> bool:
+        """If `second` only continues the text of `first`, add it there."""
+
+    def last_events(self) -> Iterable[Json]:
+        """What was held back until the stream's end."""
+        return ()
+
+    def payload_of(self, event: Json) -> object:
+        """The part of an event that adds to the reply."""
+        return event.get("delta", event)
+
+    def annotate(self, response: ModelResponse) -> None:  # noqa: B027
+        """Add what must go back to the provider, and that Pydantic AI does not keep."""
 
     @property
     def text(self) -> str:
@@ -39,77 +75,73 @@ class Reply:
     def reasoning(self) -> str:
         return "".join(self._reasoning)
 
-    def add(self, chunk: Json) -> tuple[str, str]:
-        """Take in a chunk, and give its new text and reasoning."""
-        choice: Json = next((c for c in chunk.get("choices") or () if not c.get("index")), {})
-        # Some servers repeat running totals in every chunk, so the last figure stands.
-        usage = chunk.get("usage") or choice.get("usage") or {}
-        figures = {"cost": chunk.get("cost")} | usage
-        self.usage |= {key: value for key, value in figures.items() if value is not None}
-        if error := chunk.get("error") or choice.get("error"):
-            raise _failure(error)
-        if chunk.get("object") == "error":
-            raise _failure(chunk)
-        self.finish_reason = choice.get("finish_reason") or self.finish_reason
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._text)
 
-        delta = choice.get("delta") or choice.get("message") or {}
-        for fragment in delta.get("tool_calls") or ():
-            self.calls.add(fragment)
-        for name in _PROVIDER_FIELDS:
-            if delta.get(name):
-                self.provider_fields[name] = _merge(self.provider_fields.get(name), delta[name])
-        text = text_of(delta.get("content") or delta.get("refusal"))
-        reasoning = text_of(next(filter(None, map(delta.get, _REASONING_FIELDS)), None))
-        self._text.append(text)
-        self._reasoning.append(reasoning)
+    @property
+    def ended_oddly(self) -> bool:
+        return self.finish_reason not in (None, "stop", "tool_calls")
+
+    def add(self, event: ModelResponseStreamEvent) -> tuple[str, str]:
+        """Take in one of Pydantic AI's events, and give its new text and reasoning."""
+        text = reasoning = ""
+        match event:
+            case PartStartEvent(index=index) if index > _MAX_PARTS:
+                raise Failed("limit", f"The reply had over {_MAX_PARTS:,} parts, and was cut off.")
+            case PartStartEvent(part=TextPart() as part):
+                text = part.content if part.id == self._message_id else f"\n\n{part.content}"
+                self._message_id = part.id
+            case PartStartEvent(part=ThinkingPart() as thought):
+                reasoning = thought.content
+            case PartDeltaEvent(delta=TextPartDelta() as delta):
+                text = delta.content_delta
+            case PartDeltaEvent(delta=ThinkingPartDelta() as more):
+                reasoning = more.content_delta or ""
+        if not self._text:
+            text = text.lstrip("\r\n")  # such as the blank line after </think>
+        if text:
+            self._text.append(text)
+        if reasoning:
+            self._reasoning.append(reasoning)
         return text, reasoning
 
     def check_finished(self) -> None:
-        if self.finish_reason in _OUT_OF_TOKENS:
+        reason = self.finish_reason
+        if reason in _OUT_OF_TOKENS:
             raise Failed(
                 "limit",
                 "The model ran out of tokens in the middle of its reply. "
                 "Raise max_tokens in the provider's extra_body, or ask for less at once.",
             )
-        if self.finish_reason in _BROKEN_OFF:
-            raise Failed("agent", f"The provider broke off its reply: {self.finish_reason}.")
-        if not (self.finish_reason or self.ended):
-            raise Failed("agent", "The stream ended before the reply did. Resume to try again.")
+        message = f"The provider broke off its reply: {reason}."
+        if reason == "model_context_window_exceeded":
+            raise Failed("limit", message) if self.has_begun else ContextFull(message)
+        if reason in _SERVER_TROUBLE:
+            raise Passing("agent", message)
+        if reason in _BROKEN_OFF:
+            raise Failed("agent", message)
+        if not (reason or self.ended):
+            raise Passing("agent", "The stream ended before the reply did. Resume to try again.")
+
+    def _note_finish(self, reason: object) -> None:
+        if reason:
+            self.finish_reason = _SYNONYMS.get(word := str(reason).lower(), word)
+
+    def _note_usage(self, usage: object) -> None:
+        """Servers repeat running totals, so the last figure stands, unless it is a blank."""
+        for name, figure in usage.items() if isinstance(usage, dict) else ():
+            if figure or (figure is not None and name not in self.usage):
+                self.usage[name] = figure
 
 
-def text_of(content: object) -> str:
-    """Content is a string or a list of parts."""
-    if isinstance(content, list):
-        return "".join(part.get("text") or "" for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else ""
+def join_text(first: Json, second: Json, *keys: str) -> bool:
+    for key in keys:
+        if isinstance(first.get(key), str) and isinstance(second.get(key), str):
+            first[key] += second[key]
+            return True
+    return False
 
 
-def error_text(error: Any) -> str:
-    """A server's own words, from any of the usual shapes."""
-    if isinstance(error, list) and len(error) == 1:
-        return error_text(error[0])
-    if isinstance(error, dict):
-        for key in ("error", "message", "detail"):
-            if error.get(key):
-                # OpenRouter's own message is only "Provider returned error".
-                cause = isinstance(more := error.get("metadata"), dict) and more.get("raw")
-                return error_text(error[key]) + (f": {error_text(cause)}" if cause else "")
-    return error if isinstance(error, str) else json.dumps(error)
-
-
-def _failure(error: Any) -> Failed:
-    code = str(error.get("code") or error.get("type")) if isinstance(error, dict) else ""
-    status = int(code) if code.isdecimal() else None
-    if "rate_limit" in code or "quota" in code:
-        status = 429
-    said = error_text(error)
-    return Failed(kind_of_http_status(status), f"The provider reported an error: {said}")
-
-
-def _merge(old: Any, new: Any) -> Any:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: _merge(old.get(key), value) for key, value in new.items()}
-    if isinstance(old, list) and isinstance(new, list):
-        old.extend(new)
-        return old
-    return old if new is None else new
+def object_at(parent: Json, key: str) -> Json:
+    return value if isinstance(value := parent.get(key), dict) else {}

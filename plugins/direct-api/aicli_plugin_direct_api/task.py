@@ -1,8 +1,12 @@
 """What the agent's process is asked to do, and how it fails."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from aicli_core.api import Access, ErrorKind, Failure
+
+Json = dict[str, Any]
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -15,6 +19,7 @@ class Task(Struct, frozen=True, kw_only=True):
     prompt: str
     quoted_chars: int = 0
     access: Access = "full"
+    effort: str | None = None
     system_prompt: str | None = None
     answer_is_data: bool = False  # so the answer is the last message alone
     session_id: str | None = None

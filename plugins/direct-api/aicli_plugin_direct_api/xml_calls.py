@@ -2,8 +2,8 @@
 
     <tool_call><function=NAME><parameter=KEY>value</parameter></function></tool_call>
 
-An answer may also quote one. Calls count as the reply's own only if the reply ends with one, and
-only those that begin a line or a sentence, outside any code block, and follow no "like this".
+Any model may quote one, so they count only for a model that calls tools this way. Even then the
+reply must end with one, and each must begin a line or a sentence, outside code blocks and thoughts.
 """
 
 import re
@@ -21,20 +21,20 @@ _CALL = re.compile(
     r"\s*+(?:</tool_call>\s*+)?",
     re.DOTALL,
 )
-_EXAMPLE = re.compile(
-    r"(?i)\b(for (example|instance)|e\.g|an example|would|(tool|function)[ -]call(s|ing)?)\b"
-    r"|\b(example|sample|like( this| so)?|as follows|such as|syntax|format|markup)( is)?\W*$"
-    r"|例如|示例|比如"
-)
-_INTENT = re.compile(r"(?i)\b(let me|let's|I'll|I will|I need to|I'm going to)\b(?! (show|give))")
+_KNOWN_MODELS = re.compile(r"(?i)qwen-?3(-coder|\.[5-9])")
 _FILE_TEXT = ("content", "old_string", "new_string")
 
 XmlCall = tuple[str, dict[str, str]]
 
 
+def is_known_for(model: str) -> bool:
+    """Whether the model's own chat template has it call tools in this markup."""
+    return bool(_KNOWN_MODELS.search(model))
+
+
 def extract(text: str, was_given: Callable[[str], bool]) -> tuple[str, list[XmlCall]]:
     """The text around the calls, and the calls. One that the model `was_given` is a quote."""
-    if not ends_with_markup(text):
+    if not text.rstrip().endswith(("</function>", "</tool_call>")):
         return text, []
     prose, taken, scanned = "", 0, 0
     calls: list[XmlCall] = []
@@ -48,14 +48,16 @@ def extract(text: str, was_given: Callable[[str], bool]) -> tuple[str, list[XmlC
         if not found:
             continue
         before = prose + text[taken : start.end()]
+        if calls and "</think>" in before[len(prose) :]:  # some templates write the opening tag
+            before, prose, taken, calls = text[: start.end()], "", 0, []
         if not _leads_to_quote(before.rstrip()) and not any(was_given(m["call"]) for m in found):
             prose, taken = before, scanned
             calls += [(match["name"], _arguments(match["call"])) for match in found]
     return (prose.rstrip(), calls) if taken == len(text) else (text, [])
 
 
-def ends_with_markup(text: str) -> bool:
-    return text.rstrip().endswith(("</function>", "</tool_call>"))
+def has_markup(text: str) -> bool:
+    return any(opener in text for opener in _OPENERS)
 
 
 def possible_start(text: str) -> tuple[int, bool]:
@@ -77,12 +79,8 @@ def _arguments(call: str) -> dict[str, str]:
 
 def _leads_to_quote(before: str) -> bool:
     mid_call = before.endswith("<tool_call>")  # whose own start did not count
-    return mid_call or _in_code_block(before) or _introduces_example(before)
-
-
-def _introduces_example(before: str) -> bool:
-    sentence = re.split(r"\n|(?<=[.!?]) +(?=[A-Z])", before[-500:])[-1]
-    return bool(_EXAMPLE.search(sentence)) and not _INTENT.search(sentence)
+    in_thought = before.rfind("<think>") > before.rfind("</think>")
+    return mid_call or in_thought or _in_code_block(before)
 
 
 def _in_code_block(before: str) -> bool:

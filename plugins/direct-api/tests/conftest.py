@@ -1,9 +1,15 @@
 """A provider named `lab`, served by the scripted model."""
 
+import io
 import json
 import math
+from types import SimpleNamespace
 
+import msgspec
 import pytest
+
+from aicli_plugin_direct_api.__main__ import main
+from aicli_plugin_direct_api.task import Task
 
 
 @pytest.fixture
@@ -35,3 +41,32 @@ def ask(client, folder, providers):
         return client.wait([pid], timeout=math.inf, verbose=True)[0]
 
     return ask
+
+
+@pytest.fixture
+def agent(providers, home, folder, monkeypatch, capsys):
+    """Run the agent in this process, which is quicker than a job."""
+    path = providers()
+
+    def run(prompt="go", model="lab-m", **fields):
+        places = {"providers_file": str(path), "sessions_dir": str(home), "workdir": str(folder)}
+        task = msgspec.json.encode(Task(prompt=prompt, model=model, **places, **fields))
+        monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(task)))
+        main()
+        lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+        def of(kind):
+            return [line for line in lines if line["type"] == kind]
+
+        text = "".join(message["text"] for message in of("Message"))
+        assert not of("crash")
+        return SimpleNamespace(
+            of=of,
+            text=text,
+            error=lines[-1].get("error"),
+            warnings="\n".join(notice["text"] for notice in of("Notice")),
+            details={key: value for line in of("Details") for key, value in line["values"].items()},
+            session=next((started["id"] for started in of("SessionStarted")), None),
+        )
+
+    return run

@@ -1,22 +1,19 @@
-"""The ways that real endpoints differ. The agent runs in this process, which is quicker."""
+"""The ways that servers of chat completions differ."""
 
-import io
-import json
+import threading
 import time
 from email.utils import formatdate
-from types import SimpleNamespace
 
-import msgspec
 import pytest
 
-from aicli_plugin_demo.scripted import call, cut_short, fail, raw, raw_json, say, sse, write
-from aicli_plugin_direct_api.__main__ import main
-from aicli_plugin_direct_api.task import Task
+from aicli_plugin_demo.scripted import Reply, call, cut_short, fail, raw, raw_json, say, sse, write
+from tests.support import eventually
 
 WRITE_XML = (
     "<tool_call>\n<function=write_file>\n<parameter=path>\nf\n</parameter>\n"
     "<parameter=content>\n  indented\n</parameter>\n</function>\n</tool_call>"
 )
+QWEN = "lab-Qwen3-Coder-30B"
 WRITE_CALL = {
     "id": "c1",
     "function": {"name": "write_file", "arguments": '{"path": "f", "content": "x"}'},
@@ -31,26 +28,6 @@ def by_letter(text):
     return raw(*(delta(content=letter) for letter in text), delta("stop"))
 
 
-@pytest.fixture
-def agent(providers, home, folder, monkeypatch, capsys):
-    path = providers()
-
-    def run(prompt="go", model="lab-m", **fields):
-        places = {"providers_file": str(path), "sessions_dir": str(home), "workdir": str(folder)}
-        task = msgspec.json.encode(Task(prompt=prompt, model=model, **places, **fields))
-        monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(task)))
-        main()
-        lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-        def of(kind):
-            return [line for line in lines if line["type"] == kind]
-
-        text = "".join(message["text"] for message in of("Message"))
-        return SimpleNamespace(of=of, text=text, error=lines[-1].get("error"))
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("ending", "kind", "said"),
     [
@@ -58,8 +35,11 @@ def agent(providers, home, folder, monkeypatch, capsys):
         ('data: {"choices": [{"del', "agent", "stream ended"),
         (delta("length"), "limit", "max_tokens"),
         (delta("content_filter"), "agent", "content_filter"),
+        (delta("sensitive"), "agent", "sensitive"),
+        (delta("network_error"), "agent", "network_error"),
+        (delta("model_context_window_exceeded"), "limit", "context_window"),
         (sse({"error": {"code": 429, "message": "slow down"}}), "rate_limit", "slow down"),
-        ("event: error\ndata: overloaded\n\ndata: [DONE]\n\n", "agent", "overloaded"),
+        ("event: error\ndata: overloaded\n\ndata: [DONE]\n\n", "rate_limit", "overloaded"),
         ("data: {broken\n\n" + delta("stop"), "agent", "{broken"),
     ],
 )
@@ -118,12 +98,12 @@ def test_running_totals_count_once_and_requests_add_up(agent, model):
     assert agent().of("Usage")[-1] == {"type": "Usage", **totals}
 
 
-@pytest.mark.parametrize("replay", [False, True, ["m"], ["other"]])
+@pytest.mark.parametrize("replay", [None, False, True, ["m"], ["other"]])
 def test_provider_fields_go_back_untouched(agent, model, providers, replay):
     providers({"elsewhere": {"base_url": model.url}}, replay_reasoning=replay)
     signature = {"google": {"thought_signature": "c2ln"}}
     first = delta(reasoning="Hm, ", reasoning_details=[{"n": 1}], extra_content=signature)
-    signed = {**WRITE_CALL, "extra_content": signature}
+    signed = {**WRITE_CALL, "extra_content": signature, "vendor": 1}
     second = delta("stop", reasoning="yes", reasoning_details=[{"n": 2}], tool_calls=[signed])
     model.on("go", raw(first, second), say("done"))
 
@@ -134,8 +114,10 @@ def test_provider_fields_go_back_untouched(agent, model, providers, replay):
     *same, moved = (request.body["messages"][2] for request in model.requests[1:])
     for sent in same:
         assert sent["extra_content"] == sent["tool_calls"][0]["extra_content"] == signature
+        assert sent["tool_calls"][0]["vendor"] == 1
         assert sent["reasoning_details"] == [{"n": 1}, {"n": 2}]
-        assert sent.get("reasoning_content") == ("Hm, yes" if replay in (True, ["m"]) else None)
+        replayed = "Hm, yes" if replay in (True, ["m"]) else None
+        assert sent.get("reasoning_content") == sent.get("reasoning") == replayed
     assert "c2ln" not in str(moved)
 
 
@@ -178,21 +160,35 @@ def test_when_retrying_stops(agent, model, reply, kind, requests):
 
 @pytest.mark.parametrize(
     "before",
-    [
-        "",
-        "Writing it.\n\n",
-        "Writing it. ",
-        "```\nx\n```\n",
-        "Let me fix the syntax:\n",
-        "That would fail. Writing the example file:\n",
-    ],
+    ["", "Writing it.\n\n", "Writing it. ", "```\nx\n```\n", "This would fix the example:\n"],
 )
 def test_xml_calls_are_run_and_not_shown(agent, model, folder, before):
     model.on("", by_letter(before + WRITE_XML + "\n"), say("Done."))
-    text = agent().text
+    text = agent(model=QWEN).text
     assert (folder / "f").read_text() == "  indented"
     assert text.removesuffix("Done.").strip() == before.strip()
     assert model.requests[1].body["messages"][-1]["tool_call_id"] == "xml_call_0"
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "runs"),
+    [
+        ("lab-m", None, False),
+        ("lab-m", True, True),
+        ("lab-m", ["m"], True),
+        ("lab-m", ["other"], False),
+        ("lab-qwen/qwen3.7-plus", None, True),
+        (QWEN, False, False),
+    ],
+)
+def test_text_is_a_call_only_for_a_model_that_calls_that_way(
+    agent, model, providers, folder, name, setting, runs
+):
+    providers(text_tool_calls=setting)
+    model.on("", say(f"Let me write it:\n{WRITE_XML}"), say("Done."))
+    run = agent(model=name)
+    assert (folder / "f").exists() == runs
+    assert ("text_tool_calls" in run.warnings) == (WRITE_XML in run.text) == (not runs)
 
 
 @pytest.mark.parametrize(
@@ -203,25 +199,40 @@ def test_xml_calls_are_run_and_not_shown(agent, model, folder, before):
         ("go", f"{WRITE_XML}\nThat is the format."),
         ("go", "Qwen writes " + WRITE_XML.replace("\n", "")),
         ("go", "Qwen writes " + WRITE_XML),
-        ("go", f"Qwen writes its calls like this:\n\n{WRITE_XML}"),
-        ("go", f"Here is an example of a tool call.\n{WRITE_XML}"),
-        ("go", f"Let me show you an example:\n{WRITE_XML}"),
-        ("go", f"I changed nothing. To write it, a model would send:\n{WRITE_XML}"),
-        ("go", f"**Example:**\n{WRITE_XML}"),
-        ("[no-tools] go", WRITE_XML),
+        ("go", f"Well. <think>I could:\n{WRITE_XML}"),
         (f"Which line is odd?\n{WRITE_XML}", f"This one:\n{WRITE_XML}"),
     ],
 )
 def test_a_quoted_xml_call_is_only_text(agent, model, folder, prompt, text):
     model.on("", by_letter(text))
-    assert agent(prompt).text == text
+    run = agent(prompt, model=QWEN)
+    assert run.text == text and "not run" in run.warnings
     assert not (folder / "f").exists()
 
 
-def test_markup_that_was_not_run_comes_with_a_warning(agent, model):
-    model.on("", say(f"For example:\n{WRITE_XML}"))
-    [warning] = agent().of("Notice")
-    assert "not run" in str(warning)
+@pytest.mark.parametrize("prompt", ["go", "[no-tools] go"])
+def test_markup_from_agents_md_or_without_tools_is_only_text(agent, model, folder, prompt):
+    (folder / "AGENTS.md").write_text(f"Never emit:\n{WRITE_XML}" if prompt == "go" else "")
+    model.on("", say(WRITE_XML))
+    assert agent(prompt, model=QWEN).text == WRITE_XML
+    assert not (folder / "f").exists()
+
+
+@pytest.mark.parametrize("opening", ["<think>", "Well. <think>", ""])
+def test_an_xml_call_in_a_thought_is_never_run(agent, model, folder, opening):
+    listing = "<function=list_dir><parameter=path>.</parameter></function>"
+    model.on("", by_letter(f"{opening}Maybe:\n{WRITE_XML}\nNo.</think>\n{listing}"), say("Done."))
+    assert [call["tool"] for call in agent(model=QWEN).of("ToolStarted")] == ["list_dir"]
+    assert not (folder / "f").exists()
+
+
+@pytest.mark.parametrize("start", ["", "\n"])
+def test_a_thought_in_the_content_is_reasoning(agent, model, start):
+    model.on("", by_letter(f"{start}<think>Hm.</think>\n\nUse <think> tags."))
+    run = agent()
+    assert (run.text, run.details["reasoning"]) == ("Use <think> tags.", "Hm.")
+    agent(session_id=run.session)
+    assert "<think>Hm.</think>" in model.requests[-1].text
 
 
 def test_a_key_split_over_chunks_is_redacted(agent, model, key):
@@ -235,18 +246,6 @@ def test_bad_arguments_go_back_to_the_model_and_not_into_the_history(agent, mode
     unreadable, unknown, incomplete = model.requests[1].results
     assert "valid JSON" in unreadable and "no tool 'nope'" in unknown and "pattern" in incomplete
     assert model.requests[1].body["messages"][2]["tool_calls"][0]["function"]["arguments"] == "{}"
-
-
-def test_a_full_context_drops_old_tool_output(agent, model, folder):
-    read = call("read_file", {"path": "f"})
-
-    def last(request):
-        return say("ok") if len(request.text) < 1500 else fail(400, "maximum context length is 9")
-
-    model.on("", write("f", "x" * 1000), read, read, last)
-    run = agent()
-    assert (run.text, len(run.of("Notice"))) == ("ok", 1)
-    assert model.requests[-1].results[-1] == "x" * 1000
 
 
 def test_a_rejected_prompt_does_not_spoil_its_session(agent, model):
@@ -269,7 +268,7 @@ def test_a_bad_image_fails_before_any_request(agent, model, path, said):
 def test_xml_calls_with_remarks_between_them_all_run_in_order(agent, model, folder):
     read = "<function=read_file><parameter=path>f</parameter></function>"
     model.on("", by_letter(f"First.\n{WRITE_XML}\nThen.\n{read}"), say("Done."))
-    assert agent().text == "First.\nThen.Done."
+    assert agent(model=QWEN).text == "First.\nThen.Done."
     assert model.requests[1].results == ["Wrote f.", "  indented"]
 
 
@@ -289,7 +288,11 @@ def test_earlier_tool_calls_do_not_turn_a_failure_into_success(agent, model, rep
 
 @pytest.mark.parametrize(
     ("last", "said"),
-    [(delta("stop"), "closing message"), (delta("tool_calls", content="Next:"), "not run")],
+    [
+        (delta("stop"), "closing message"),
+        (delta("tool_calls", content="Next:"), "not run"),
+        (delta("new_reason", content="Half a"), "new_reason"),
+    ],
 )
 def test_an_odd_ending_is_a_warning(agent, model, last, said):
     model.on("", call("list_dir", {}), raw(last))
@@ -302,3 +305,54 @@ def test_calls_of_different_replies_stay_apart_though_they_share_an_id(agent, mo
     model.on("", same, same, say("ok"))
     assert len({event["id"] for event in agent().of("ToolEnded")}) == 2
     assert model.requests[-1].body["messages"][-1]["tool_call_id"] == "c1"
+
+
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        ("n/a", {}),
+        ({"prompt_tokens": None, "completion_tokens": "3", "cost": "free"}, {"output_tokens": 3}),
+        ({"prompt_tokens": "NaN", "completion_tokens": -1, "cost": "inf"}, {}),
+        ({"prompt_tokens": True, "completion_tokens": [], "prompt_tokens_details": 7}, {}),
+        ({"cost_in_usd_ticks": 5 * 10**9}, {"cost_usd": 0.5}),
+        (
+            {"cost": 0.25, "is_byok": True, "cost_details": {"upstream_inference_cost": 5}},
+            {"cost_usd": 5.25},
+        ),
+    ],
+)
+def test_odd_usage_counts_as_far_as_it_can(agent, model, usage, counted):
+    model.on("", raw(delta("stop", content="ok"), sse({"usage": usage})))
+    run = agent()
+    assert (run.error, run.of("Usage")[-1]) == (None, {"type": "Usage", **counted})
+
+
+def test_pieces_of_thinking_blocks_go_back_as_whole_blocks(agent, model):
+    pieces = [{"thinking": "a"}, {"thinking": "b"}, {"signature": "s"}, {"thinking": "c"}]
+    deltas = [delta(thinking_blocks=[{"type": "thinking"} | piece]) for piece in pieces]
+    model.on("", raw(*deltas, delta("stop", tool_calls=[WRITE_CALL])), say("ok"))
+    agent()
+    assert model.requests[1].body["messages"][2]["thinking_blocks"] == [
+        {"type": "thinking", "thinking": "ab", "signature": "s"},
+        {"type": "thinking", "thinking": "c"},
+    ]
+
+
+def test_text_is_shown_while_the_reply_is_still_coming(client, providers, model, folder):
+    providers()
+    shown = threading.Event()
+
+    def stream():
+        yield delta(content="So ") + delta(content="far")
+        shown.wait(100)
+        yield delta("stop")
+
+    def peeked():
+        [process] = client.peek([pid], peek_time_sec=1, since="start")["processes"]
+        return "".join(event["text"] for event in process["events"])
+
+    model.on("", Reply(chunks=stream()))
+    pid = client.run("go", work_folder=folder, model="lab-m")["pid"]
+    eventually(lambda: peeked() == "So far")
+    shown.set()
+    assert client.wait([pid])[0]["status"] == "completed"

@@ -6,12 +6,26 @@ import os
 import sys
 from pathlib import Path
 
+import anyio
 import pytest
 
-from aicli_plugin_demo.scripted import call, fail, say, shell, write
-from tests.support import ai_cli, answer, eventually, is_alive
+from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
+from tests.support import ai_cli, answer, eventually, is_alive, mcp_server
+from tests.support import call as call_tool
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+
+# Every Python process that starts with this writes down which SDKs it imports.
+IMPORT_LOGGER = """
+import sys
+
+def log(event, arguments):
+    if event == "import" and arguments[0] in ("pydantic_ai", "openai", "anthropic"):
+        with open(%r, "a") as file:
+            print(sys.orig_argv[-1], arguments[0], file=file)
+
+sys.addaudithook(log)
+"""
 
 
 def test_a_job_fixes_a_failing_test_and_another_process_resumes_it(ask, model, folder):
@@ -58,10 +72,18 @@ def test_a_fork_leaves_its_session_as_it_was(ask, model):
 def test_a_session_of_the_node_fork_is_resumed_and_left_alone(ask, model, folder):
     path = folder / ".tmp/api_sessions/ses_old.json"
     path.parent.mkdir(parents=True)
-    messages = [{"role": "user", "content": "one"}, {"role": "assistant", "content": "1"}]
-    path.write_text(saved := json.dumps({"id": "ses_old", "messages": messages}))
+    made = {"id": "c", "type": "function", "function": {"name": "glob", "arguments": ""}}
+    messages = [
+        {"role": "user", "content": "one"},
+        {"role": "assistant", "content": None, "tool_calls": [made]},
+        {"role": "tool", "tool_call_id": "c", "content": "a.py"},
+        {"role": "assistant", "content": "1"},
+    ]
+    header = {"id": "ses_old", "provider": "lab", "model": "m", "tokens": {"total": 3}, "cost": 0}
+    path.write_text(saved := json.dumps(header | {"messages": messages}))
     assert ask("two", session_id="ses_old")["session_id"] == "ses_old"
     assert model.requests[-1].prompts == ["one", "two"]
+    assert "a.py" in model.requests[-1].text
     assert path.read_text() == saved
 
 
@@ -189,6 +211,22 @@ def test_a_local_server_needs_no_key_and_gets_no_proxy(ask, providers, model, mo
     assert "authorization" not in model.requests[0].headers
 
 
+def test_a_remote_server_is_reached_by_its_proxy_despite_a_socks_one(
+    agent, providers, model, monkeypatch
+):
+    providers(base_url="http://provider.invalid/v1")
+    monkeypatch.setenv("http_proxy", model.url)
+    monkeypatch.setenv("all_proxy", model.url.replace("http", "socks5"))
+    monkeypatch.setenv("no_proxy", "")
+    assert agent().text == "hello world"
+    assert model.requests[0].path == "http://provider.invalid/v1/chat/completions"
+
+
+def test_the_effort_of_a_job_reaches_the_model(ask, model):
+    ask(reasoning_effort="none")
+    assert model.requests[0].body["reasoning_effort"] == "none"
+
+
 def test_sessions_unused_for_a_month_are_removed(ask):
     old, kept = (Path(ask()["agentOutput"]["sessionPath"]) for _ in range(2))
     os.utime(old, (0, 0))
@@ -214,3 +252,63 @@ def test_the_agents_own_environment_and_providers_file_are_redacted(
     [shown] = model.requests[1].results
     assert "LAB_TOKEN=[redacted]" in shown and '"api_key": "[redacted]"' in shown
     assert key not in shown and other not in shown
+
+
+def test_a_follow_up_does_not_write_over_what_changed_since_its_session_read_it(
+    agent, model, folder
+):
+    (folder / "f").write_text("old")
+    model.on("read", call("read_file", {"path": "f"}), say("ok"))
+    model.on("write", write("f", "new"), say("ok"))
+    session = agent("read").session
+    (folder / "f").write_text("the user's")
+    agent("write", session_id=session)
+    assert (folder / "f").read_text() == "the user's"
+
+
+def test_only_the_agents_own_process_imports_the_sdks(
+    providers, model, folder, tmp_path, monkeypatch
+):
+    providers()
+    model.route("/v1/models", raw_json({"data": [{"id": "m"}]}))
+    log = tmp_path / "imports"
+    (tmp_path / "sitecustomize.py").write_text(IMPORT_LOGGER % str(log))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "claude,codex,gemini,opencode,antigravity,forge")
+
+    async def over_mcp():
+        async with mcp_server() as server:
+            started = await call_tool(
+                server, "run", prompt="go", workFolder=str(folder), model="lab-m"
+            )
+            return await call_tool(server, "wait", pids=[started["pid"]], timeout=0)
+
+    assert ai_cli("models", "--refresh").json["direct-api"] == ["lab-m"]
+    ai_cli("doctor")
+    result = ai_cli("run", "--wait", "--cwd", folder, "--model", "lab-m", "go").json
+    assert result["status"] == anyio.run(over_mcp)[0]["status"] == "completed"
+
+    imports = {tuple(line.split()) for line in log.read_text().splitlines()}
+    assert imports == {("aicli_plugin_direct_api", name) for name in ("pydantic_ai", "openai")}
+
+
+def test_custom_headers_are_sent_and_kept_secret(agent, providers, model, folder, monkeypatch):
+    inline, hidden, site = (
+        "inline-0123456789abcdef",
+        "hidden-0123456789abcdef",
+        "https://my.example",
+    )
+    monkeypatch.setenv("GATEWAY_TOKEN", hidden)
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-for-another-provider")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Other: for-another-provider")
+    headers = {"Authorization": f"Token {inline}", "HTTP-Referer": site}
+    providers(headers=headers, headers_env={"X-Gateway": "GATEWAY_TOKEN"})
+    (folder / "f").write_text(f"{inline} {hidden} {site}")
+    model.on("", call("read_file", {"path": "f"}), say("ok"))
+
+    agent()
+
+    sent = model.requests[1].headers
+    assert (sent["authorization"], sent["x-gateway"]) == (f"Token {inline}", hidden)
+    assert sent["http-referer"] == site and "another-provider" not in str(sent)
+    assert model.requests[1].results == [f"[redacted] [redacted] {site}"]

@@ -4,11 +4,13 @@ import json
 import os
 import re
 
+import httpx2
 import pytest
 
 from aicli_core.api import Refused, Request, Target
 from aicli_plugin_demo.scripted import raw_json
 from aicli_plugin_direct_api import check_agent, describe_agent
+from aicli_plugin_direct_api.network import proxy_for
 from aicli_plugin_direct_api.provider import parse_provider
 from aicli_plugin_direct_api.providers import Providers
 from aicli_plugin_direct_api.redaction import Secrets
@@ -32,7 +34,7 @@ def agent_of(client, name):
 def test_spellings(entry, monkeypatch):
     monkeypatch.setenv("LAB_KEY", "k")
     provider = parse_provider("lab", entry)
-    assert (provider.key, provider.url("chat/completions")) == ("k", f"{URL}/chat/completions")
+    assert (provider.key, provider.url(provider.format)) == ("k", f"{URL}/chat/completions")
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,11 @@ def test_spellings(entry, monkeypatch):
         ({"base_url": URL, "api_key_env": "sk-made-up"}, "not set"),
         ({"base_url": URL, "api_key": "sk-made-up\nx"}, "line break"),
         ({"base_url": URL, "key": "sk-made-up", "token": "b"}, "twice"),
+        ({"base_url": URL, "key": "k", "api_format": "sk-made-up"}, "one of chat_completions"),
+        ({"base_url": URL, "key": "k", "reasoning_effort": "huge"}, "one of none"),
+        ({"base_url": URL, "headers": {"X-Key": "sk-made-up\nx"}}, "x-key .* line break"),
+        ({"base_url": URL, "headers": {"X-Key: sk-made-up": ""}}, "not one word"),
+        ({"base_url": URL, "headers_env": {"X-Key": "UNSET_KEY"}}, "UNSET_KEY"),
         ({"base_url": URL, "key": "k", "max_tool_loops": 201}, "max_tool_loops"),
         ({"base_url": URL, "key": "k", "model_extra_body": {"m": {"stream": 0}}}, "set stream"),
         ({"base_url": URL, "key": "k", "extra_body": {"top_p": "n/a"}}, "top_p .* number"),
@@ -150,3 +157,43 @@ def test_a_key_inside_a_base_url_is_a_secret_too(providers, key):
     url = f"https://me:{key}-1@api.example/v1?api-version=2024-02-15-preview&api-key={key}-2"
     secrets = Secrets.of(Providers.read(providers(base_url=url, api_key="none")))
     assert secrets.redact(url) == re.sub(f"{key}-.", "[redacted]", url)
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "url"),
+    [
+        ("OpenAI", {}, "https://api.openai.com/v1/responses"),
+        ("work", {"base_url": "https://api.openai.com/v1"}, "https://api.openai.com/v1/responses"),
+        ("anthropic", {}, "https://api.anthropic.com/v1/messages"),
+        ("deepseek", {}, "https://api.deepseek.com/v1/chat/completions"),
+        ("openai", {"base_url": URL}, f"{URL}/chat/completions"),
+        ("lab", {"base_url": f"{URL}/responses?v=1"}, f"{URL}/responses?v=1"),
+        ("lab", {"base_url": URL[:-3], "apiFormat": "Anthropic-Messages"}, f"{URL}/messages"),
+    ],
+)
+def test_where_requests_go(name, entry, url):
+    provider = parse_provider(name, entry | {"key": "k"})
+    assert provider.url(provider.format) == url
+
+
+def test_anthropic_itself_gets_no_bearer_token():
+    provider = parse_provider("anthropic", {"key": "k"})
+    assert provider.request_headers(provider.format).keys() == {"x-api-key", "anthropic-version"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "chosen"),
+    [
+        ({"https_proxy": "proxy.example:1", "all_proxy": "socks4://x:2"}, "http://proxy.example:1"),
+        ({"all_proxy": "socks://proxy.example:2"}, "socks5://proxy.example:2"),
+        ({"https_proxy": "http://proxy.example:1", "no_proxy": "::1,.example"}, None),
+    ],
+)
+def test_only_the_proxy_that_applies_counts(monkeypatch, variables, chosen):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    proxy = proxy_for(parse_provider("lab", {"base_url": URL, "key": "k"}))
+    assert (proxy and str(proxy.url)) == chosen
+    httpx2.HTTPTransport(proxy=proxy).close()  # it raises if SOCKS support is not installed

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aicli_plugin_direct_api.tool_calls import ToolCalls
+from aicli_plugin_direct_api.formats.call_fragments import ToolCalls
 from aicli_plugin_direct_api.tools import TOOLS
 
 

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -16,8 +18,9 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell,
 
 
 @pytest.fixture
-def workspace(folder, key):
-    with closing(Workspace(str(folder), "full", Secrets([key, "ollama"]))) as workspace:
+def workspace(folder, key, tmp_path):
+    secrets = Secrets([key, "ollama"])
+    with closing(Workspace(str(folder), "full", secrets, tmp_path / "lock", {})) as workspace:
         yield workspace
 
 
@@ -63,6 +66,7 @@ def test_a_write_keeps_the_mode_and_follows_a_link_inside(tool, folder):
     make(folder, {"run": "old"})
     (folder / "run").chmod(0o755)
     (folder / "link").symlink_to("run")
+    tool("read_file", path="run")
     tool("write_file", path="link", content="new")
     assert ((folder / "run").read_text(), (folder / "run").stat().st_mode & 0o777) == ("new", 0o755)
 
@@ -195,3 +199,33 @@ def test_a_tilde_is_the_home_folder_and_never_a_new_one(tool, folder):
 def test_a_pattern_that_overwhelms_the_compiler_does_not_end_the_job(tool):
     for pattern in ("a{99999999999999}", "(" * 5000 + ")" * 5000):
         assert tool("grep", pattern=pattern).status == "failed"
+
+
+@pytest.mark.parametrize("read_first", [True, False])
+def test_a_write_over_a_change_that_the_model_has_not_seen_is_refused(tool, folder, read_first):
+    make(folder, {"f": "a b"})
+    if read_first:
+        tool("read_file", path="f")
+    make(folder, {"f": "a theirs"})
+    os.utime(folder / "f", (time.time(), time.time()))  # a file system's clock can lag
+
+    assert tool("edit_file", path="f", old_string="a ", new_string="mine ").status == "success"
+    assert "has changed" in tool("write_file", path="f", content="mine b").text
+    assert (folder / "f").read_text() == "mine theirs"
+
+    tool("read_file", path="f")
+    tool("edit_file", path="f", old_string="mine", new_string="ours")
+    for content in ("one", "two"):
+        assert tool("write_file", path="f", content=content).status == "success"
+
+
+def test_jobs_that_edit_one_file_at_once_lose_no_edit(folder, tmp_path):
+    make(folder, {"f": "".join(f"todo-{number}.\n" for number in range(200))})
+
+    def edit(number):
+        toolbox = Toolbox(Workspace(str(folder), "full", Secrets(), tmp_path / "lock", {}))
+        toolbox.run("edit_file", {"path": "f", "old_string": f"todo-{number}.", "new_string": "ok"})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(edit, range(200)))
+    assert (folder / "f").read_text() == "ok\n" * 200

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from pydantic_ai.tools import ToolDefinition
 
 from aicli_plugin_direct_api.tools.files import EditFile, ListDir, ReadFile, WriteFile
 from aicli_plugin_direct_api.tools.search import Glob, Grep
@@ -60,8 +61,12 @@ class Toolbox:
         return msgspec.convert(given, self._offered[name], strict=False)
 
 
-def _schema(name: str, tool: type[Tool]) -> dict[str, Any]:
+def _schema(name: str, tool: type[Tool]) -> ToolDefinition:
     [schema] = msgspec.json.schema_components([tool])[1].values()
     parameters = {key: schema[key] for key in ("type", "properties", "required")}
-    function = {"name": name, "description": schema["description"], "parameters": parameters}
-    return {"type": "function", "function": function}
+    return ToolDefinition(
+        name=name,
+        description=schema["description"],
+        parameters_json_schema=parameters,
+        strict=False,  # a strict tool has no optional arguments
+    )

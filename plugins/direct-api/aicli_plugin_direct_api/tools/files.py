@@ -40,7 +40,9 @@ class WriteFile(Tool, frozen=True):
     content: str
 
     def run(self, workspace: Workspace) -> Result:
-        workspace.write(self.path, self.content)
+        with workspace.lock:
+            workspace.check_unchanged(self.path)
+            workspace.write(self.path, self.content)
         return Result(f"Wrote {self.path}.")
 
 
@@ -56,22 +58,28 @@ class EditFile(Tool, frozen=True):
     def run(self, workspace: Workspace) -> Result:
         if not self.old_string.removesuffix("\r"):
             raise ToolError("old_string is empty. To make a file, use write_file.")
-        text = workspace.read(self.path)
+        with workspace.lock:
+            edited, count = self._apply(workspace.read(self.path))
+            workspace.write(self.path, edited)
+        return Result(f"Edited {self.path}" + (f" in {count} places." if count > 1 else "."))
+
+    def _apply(self, text: str) -> tuple[str, int]:
         pattern = r"\r?\n".join(map(re.escape, _lines(self.old_string)))
         new_lines = _lines(self.new_string)
         edited, count = re.subn(
             pattern, lambda match: _line_end_near(text, match.start()).join(new_lines), text
         )
         if not count:
-            hint = f" {MARKER} stands for a key: edit around it." * (MARKER in self.old_string)
+            hint = (
+                f" {MARKER} stands for a key: edit around it." if MARKER in self.old_string else ""
+            )
             raise ToolError(f"old_string is not in {self.path}. Copy it exactly.{hint}")
         if count > 1 and not self.replace_all:
             raise ToolError(
                 f"old_string occurs {count} times in {self.path}. "
                 "Add the lines around it, or set replace_all."
             )
-        workspace.write(self.path, edited)
-        return Result(f"Edited {self.path}" + (f" in {count} places." if count > 1 else "."))
+        return edited, count
 
 
 class ListDir(Tool, frozen=True):
@@ -81,7 +89,7 @@ class ListDir(Tool, frozen=True):
 
     def run(self, workspace: Workspace) -> Result:
         with os.scandir(workspace.locate(self.path)) as entries:
-            names = sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+            names = sorted(entry.name + ("/" if entry.is_dir() else "") for entry in entries)
         return Result(fit_lines(names, f"{len(names)} entries; use glob.") or "(empty folder)")
 
 

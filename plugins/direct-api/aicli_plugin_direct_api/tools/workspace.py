@@ -2,10 +2,13 @@
 
 import os
 import stat
+import time
 from contextlib import ExitStack
+from hashlib import sha256
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from filelock import FileLock
 from msgspec import Struct
 
 from aicli_core.api import Access, replace_file
@@ -31,11 +34,21 @@ class Result(Struct, frozen=True):
 
 
 class Workspace:
-    def __init__(self, folder: str, access: Access, secrets: Secrets) -> None:
+    """Jobs that share `lock_file` change files one at a time, under `lock`.
+
+    `seen` has, by path, a digest of each file as the model last knew it.
+    """
+
+    def __init__(
+        self, folder: str, access: Access, secrets: Secrets, lock_file: Path, seen: dict[str, str]
+    ) -> None:
         self.root = Path(folder).resolve()
         self.access = access
         self.secrets = secrets
         self.cleanups = ExitStack()
+        self.lock = FileLock(lock_file, timeout=60, poll_interval=0.005)
+        self._seen = seen
+        self._began = time.time()
 
     def close(self) -> None:
         self.cleanups.close()
@@ -55,8 +68,16 @@ class Workspace:
         return data.decode(errors="surrogateescape")
 
     def read_for_model(self, given: str) -> str:
-        text = self.read(given).removeprefix("\ufeff")
-        return self.secrets.redact_for_model(printable(text))
+        text = self.read(given)
+        self._seen[self._name_of(self.locate(given))] = _digest(text)
+        return self.secrets.redact_for_model(printable(text.removeprefix("\ufeff")))
+
+    def check_unchanged(self, given: str) -> None:
+        path = self.locate(given)
+        if path.is_file() and self._has_changed(path, _read_text(path)):
+            raise ToolError(
+                f"{given} has changed, and this would undo that change. Read it, then try again."
+            )
 
     def check_keeps_keys(self, before: str, after: str) -> None:
         if self.secrets.would_lose_key(before, after):
@@ -70,7 +91,8 @@ class Workspace:
         if self.access != "full" and _in_git_folder(path.relative_to(self.root)):
             raise Denied(f"{given} is git's own: hooks and settings there run commands.")
         exists = path.exists()
-        before = _read_regular(path).decode(errors="surrogateescape") if exists else ""
+        before = _read_text(path) if exists else ""
+        was_known = not (exists and self._has_changed(path, before))
         self.check_keeps_keys(before, text)
         data = text.encode(errors="surrogateescape")
         if not exists:
@@ -82,6 +104,17 @@ class Workspace:
             path.chmod(mode)
         else:
             raise ToolError(f"{given} is read-only.")
+        if was_known:  # an edit does not show the model what others did to the rest of the file
+            self._seen[self._name_of(path)] = _digest(text)
+
+    def _has_changed(self, path: Path, text: str) -> bool:
+        """Since the model saw it or, if it never did, since the job began."""
+        if digest := self._seen.get(self._name_of(path)):
+            return digest != _digest(text)
+        return path.stat().st_mtime > self._began
+
+    def _name_of(self, path: Path) -> str:
+        return printable(path.relative_to(self.root).as_posix())
 
 
 class Tool(Struct, frozen=True):
@@ -116,6 +149,14 @@ def _read_regular(path: Path) -> bytes:
     if status.st_size > MAX_FILE_BYTES:
         raise ToolError(f"{path.name} is over 64 MiB, which is too large for the file tools.")
     return path.read_bytes()
+
+
+def _read_text(path: Path) -> str:
+    return _read_regular(path).decode(errors="surrogateescape")
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
 def _in_git_folder(relative: Path) -> bool:

@@ -8,9 +8,11 @@ import json
 import os
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any
 
-Json = dict[str, Any]
+from aicli_plugin_direct_api.arguments import parse_arguments
+from aicli_plugin_direct_api.task import Failed, Json
+
+_MAX_CALLS = 500
 
 
 @dataclass
@@ -55,6 +57,8 @@ class ToolCalls:
             else:
                 self._calls.append(call := _Call(index, name=name or call.name))
 
+        if len(self._calls) > _MAX_CALLS:
+            raise Failed("limit", f"The reply had over {_MAX_CALLS} tool calls, and was cut off.")
         call.id = call.id or call_id
         call.name = name if name.startswith(call.name) else call.name + name
         if piece:
@@ -95,16 +99,6 @@ class ToolCalls:
             in_mid_arguments = piece and not piece.lstrip().startswith("{") and not call.is_complete
             return name != call.name or not in_mid_arguments
         return name != call.name and (bool(call.pieces) or call.name in self._tool_names)
-
-
-def parse_arguments(text: str) -> Json | None:
-    """None unless `text` is a JSON object. Models leave raw line ends in strings; that is fine."""
-    try:
-        arguments = json.loads(text, strict=False)
-        json.dumps(arguments, ensure_ascii=False).encode()  # half a surrogate pair is no text
-    except (ValueError, RecursionError):
-        return None
-    return arguments if isinstance(arguments, dict) else None
 
 
 def _other_fields(fields: Json, *known: str) -> Json:

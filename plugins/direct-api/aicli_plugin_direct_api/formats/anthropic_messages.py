@@ -1,0 +1,88 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import httpx2
+from anthropic import AsyncAnthropic
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.settings import ModelSettings
+
+from aicli_plugin_direct_api.failures import ErrorReport
+from aicli_plugin_direct_api.formats import (
+    PLACEHOLDER_KEY,
+    PLACEHOLDER_URL,
+    Format,
+    renamed_settings,
+)
+from aicli_plugin_direct_api.known import ANTHROPIC_VERSION
+from aicli_plugin_direct_api.provider import Provider
+from aicli_plugin_direct_api.reply import Reply, join_text, object_at
+from aicli_plugin_direct_api.task import Json
+
+_NO_USAGE = {"usage": {"input_tokens": 0, "output_tokens": 0}}  # an odd one would fail the reply
+
+
+class _Reply(Reply):
+    api_format = "anthropic_messages"
+
+    def take(self, event: Json) -> Iterator[Json]:
+        kind = event.get("type")
+        if kind == "error" or event.get("error"):
+            raise ErrorReport(event)
+        if kind == "message_start":
+            message = object_at(event, "message")
+            self._note_usage(message.get("usage"))
+            yield event | {"message": {"id": "", "model": "", "content": []} | message | _NO_USAGE}
+        elif kind == "message_delta":
+            delta = object_at(event, "delta")
+            self._note_usage(event.get("usage"))
+            self._note_finish(delta.get("stop_reason"))
+            yield event | {"delta": delta} | _NO_USAGE
+        elif kind:
+            self.ended = kind == "message_stop"
+            yield event
+
+    def events_in(self, body: Json) -> Iterator[Json]:
+        if not isinstance(body.get("content"), list):
+            raise ErrorReport(body)
+        yield {"type": "message_start", "message": body | {"content": []}}
+        for index, block in enumerate(body["content"]):
+            yield {"type": "content_block_start", "index": index, "content_block": block}
+            yield {"type": "content_block_stop", "index": index}
+        yield {"type": "message_delta", "delta": {"stop_reason": body.get("stop_reason")}}
+        yield {"type": "message_stop"}
+
+    def join(self, first: Json, second: Json) -> bool:
+        deltas = object_at(first, "delta"), object_at(second, "delta")
+        same = first.get("index") == second.get("index")
+        return same and join_text(*deltas, "text", "thinking", "partial_json")
+
+
+class Messages(Format):
+    reply_type = _Reply
+
+    def __init__(self, provider: Provider, model: str, client: httpx2.AsyncClient) -> None:
+        sdk = AsyncAnthropic(
+            base_url=PLACEHOLDER_URL,
+            api_key=PLACEHOLDER_KEY,
+            http_client=client,
+            max_retries=0,
+            default_headers=ANTHROPIC_VERSION,
+        )
+        self.model = AnthropicModel(model, provider=AnthropicProvider(anthropic_client=sdk))
+        self._caches = True  # only on request, and each turn would cost many times more without
+
+    def settings(self, extra_body: Json, effort: str | None) -> ModelSettings:
+        caching = {"anthropic_cache_messages": self._caches}
+        return cast(ModelSettings, renamed_settings(extra_body, effort) | caching)
+
+    def adapt(self, said: str, has_answered: bool) -> str | None:
+        if self._caches and "cache_control" in said:
+            self._caches = False
+            return "cache_control"
+        return None
+
+
+FORMAT = Messages

@@ -1,0 +1,61 @@
+"""Make a session's messages fit for whichever model is asked next.
+
+Signatures, reasoning and ids mean something only to the model that wrote them, and others reject
+them. So each response records its origin, and goes elsewhere as plain text and calls.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    ModelResponsePart,
+    TextPart,
+    ToolCallPart,
+    ToolReturnPart,
+)
+
+from aicli_plugin_direct_api.known import ApiFormat
+
+
+def origin(provider: str, api_format: ApiFormat, model: str) -> str:
+    return f"{provider} {api_format} {model}"
+
+
+def from_origin(response: ModelResponse, origin: str) -> ModelResponse:
+    return replace(response, metadata=(response.metadata or {}) | {"origin": origin})
+
+
+def for_origin(messages: list[ModelMessage], origin: str) -> list[ModelMessage]:
+    return list(_adapted(messages, origin))
+
+
+def _adapted(messages: list[ModelMessage], origin: str) -> Iterator[ModelMessage]:
+    numbers = count()
+    new_ids: dict[str, str] = {}
+    for message in messages:
+        if not isinstance(message, ModelResponse):
+            parts = [
+                replace(part, tool_call_id=new_ids[part.tool_call_id])
+                if isinstance(part, ToolReturnPart) and part.tool_call_id in new_ids
+                else part
+                for part in message.parts
+            ]
+            yield replace(message, parts=parts) if new_ids else message
+        elif (message.metadata or {}).get("origin") == origin:
+            new_ids = {}
+            yield message
+        else:
+            # Nine letters and digits is the one form that all take: Mistral takes no other.
+            new_ids = {call.tool_call_id: f"call{next(numbers):05}" for call in message.tool_calls}
+            yield ModelResponse(list(_plain_parts(message, new_ids)))
+
+
+def _plain_parts(message: ModelResponse, new_ids: dict[str, str]) -> Iterator[ModelResponsePart]:
+    for part in message.parts:
+        if isinstance(part, TextPart) and part.content.strip():
+            yield TextPart(part.content)
+        elif isinstance(part, ToolCallPart):
+            yield ToolCallPart(part.tool_name, part.args_as_dict(), new_ids[part.tool_call_id])
