@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from aicli_core.api import Host, Job, Update, hookimpl
-from aicli_plugin_worktree.relations import NAME, involves_worktrees, shared_folder_warnings
+from aicli_plugin_worktree.relations import CHECK, NAME, involves_worktrees, shared_folder_warnings
 
 if TYPE_CHECKING:
     import click
@@ -25,10 +25,10 @@ def run_options() -> list[Option]:
 @hookimpl
 def check_run(job: Job, host: Host) -> Update:
     if involves_worktrees(job, host):
-        from aicli_plugin_worktree.start import repository_for
+        from aicli_plugin_worktree.lifecycle import check
 
-        if repository := repository_for(job, host):
-            return Update(note={"root": str(repository.root)})
+        if update := check(job, host):
+            return update
     return Update(warnings=shared_folder_warnings(job, host))
 
 
@@ -36,31 +36,31 @@ def check_run(job: Job, host: Host) -> Update:
 def prepare_job(job: Job, host: Host) -> Update | None:
     if not involves_worktrees(job, host):
         return None
-    from aicli_plugin_worktree.start import prepare
+    from aicli_plugin_worktree.lifecycle import prepare
 
     return prepare(job, host)
 
 
 @hookimpl
 def review_attempt(job: Job, host: Host) -> None:
-    if job.notes.get(NAME):
-        from aicli_plugin_worktree.finish import record
+    if job.notes.get(NAME) and job.request.options.get(CHECK):
+        from aicli_plugin_worktree.lifecycle import note_ignored_work
 
-        record(job, host)  # now, so that what `verify` leaves behind is not among the changes
+        note_ignored_work(job, host)
 
 
 @hookimpl
 def finish_job(job: Job, host: Host) -> Update | None:
     if not job.notes.get(NAME):
         return None
-    from aicli_plugin_worktree.finish import report
+    from aicli_plugin_worktree.lifecycle import finish
 
-    return report(job, host)
+    return finish(job, host)
 
 
 @hookimpl
 def release_job(job: Job, host: Host) -> str | None:
-    from aicli_plugin_worktree.finish import release
+    from aicli_plugin_worktree.lifecycle import release
 
     return release(job, host)
 

@@ -1,28 +1,36 @@
 """The `.git` that an agent finds in its worktree.
 
-It borrows the user's history and settings, but its branches, index and stash are its own.
-`git worktree add` would share the branches and the stash.
+It has the user's history, settings, hooks and staged changes, but its branches, index and stash
+are its own. `git worktree add` would share the branches and the stash.
 """
 
 import os
 import shutil
 from pathlib import Path
 
-from aicli_core.api import Refused
-from aicli_plugin_worktree.git import Git, borrow_objects, listing, readable
+from aicli_plugin_worktree.git import Git, borrow_objects
 from aicli_plugin_worktree.repository import Repository
 
-FIRST_TIPS = "ai-cli-first-tips"
-OVERRIDES = "[core]\nbare = false\nsparseCheckout = false\nfsmonitor = false\n[gc]\nauto = 0\n"
+FIRST_TIPS = "ai-cli-first-tips"  # the refs that a clone began with, and last its HEAD
+OVERRIDES = """\
+[core]
+bare = false
+sparseCheckout = false
+fsmonitor = false
+logAllRefUpdates = true
+[gc]
+auto = 0
+"""
 
 
-def make_clone(source: Repository, tree: Path, head: str | None) -> None:
-    """What was uncommitted becomes a commit, so that a stash or a reset cannot undo it."""
+def make_clone(source: Repository, tree: Path, head: str | None, index: Path) -> None:
+    """`index` is the user's. If there is no such file, nothing is staged."""
     git, git_dir = Git(tree), tree / ".git"
     git.run("init", "--quiet", "--template=", f"--object-format={source.object_format}")
     git.run("config", "include.path", str(source.git_dir / "config"))
     with (git_dir / "config").open("a", encoding="utf-8") as config:
         config.write(OVERRIDES)
+    _anchor_remotes(source, git)
     borrow_objects(git_dir, source.git_dir)
     kinds = ("refs/heads", "refs/remotes", "refs/tags")
     refs = source.git.run("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
@@ -33,41 +41,59 @@ def make_clone(source: Repository, tree: Path, head: str | None) -> None:
             shutil.copyfile(source.git_dir / name, git_dir / name)
     branch = source.git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
     git.run("symbolic-ref", "HEAD", branch or "refs/heads/ai-cli")
-
     if head:
         git.run("update-ref", "HEAD", head)
-        git.run("read-tree", head)
-        if absent := set(source.outside_sparse_checkout()):  # they were not deleted
-            paths = listing(absent.intersection(git.fields("ls-files")))
-            git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=paths)
-    git.run("-c", "core.safecrlf=false", "add", "--all")
-    files = git.text("write-tree", "--missing-ok")  # a partial clone lacks some blobs
-    if not head or files != git.text("rev-parse", "HEAD^{tree}"):
-        git.run("update-ref", "HEAD", git.commit(files, head, "Uncommitted changes in the folder"))
-    (git_dir / FIRST_TIPS).write_bytes(refs + git.run("rev-parse", "HEAD"))
+    if index.exists():
+        shutil.copyfile(index, git_dir / "index")
+    else:
+        git.run("read-tree", head or "--empty")
+    (git_dir / FIRST_TIPS).write_bytes(refs + f"{head or ''}\n".encode())
 
 
-def set_aside(tree: Path) -> tuple[str, ...]:
-    """The branches, and the stash, where the agent left commits that are not checked out."""
-    git = _agents_git(tree)
-    try:
-        known = os.fsdecode((tree / ".git" / FIRST_TIPS).read_bytes()).split()
-        options = ("--no-merged=HEAD", "--format=%(objectname) %(refname:short)")
-        refs = git.text("for-each-ref", *options, "refs/heads", "refs/stash").splitlines()
-    except (OSError, Refused):  # what the agent did to its `.git` must not fail the job
-        return ()
-    tips = (ref.partition(" ") for ref in refs)
-    return tuple(readable(name) for commit, _, name in tips if commit not in known)
+def _anchor_remotes(source: Repository, git: Git) -> None:
+    """A remote at a relative path means that path from the user's folder."""
+    options = ("--get-regexp", r"^remote\..*\.(push)?url$", r"^\.\.?/")
+    for setting in source.git.fields("config", *options, ok=(0, 1)):
+        url = setting.partition("\n")[2]
+        git.run("config", "--add", f"url.{source.root.as_posix()}/{url}.insteadOf", url)
 
 
-def tracked(tree: Path) -> list[str]:
-    """The files in the agent's index, where `git mv` and `git add -f` put even ignored ones."""
-    try:
-        return _agents_git(tree).fields("ls-files")
-    except Refused:
+def copy_hooks(source: Repository, tree: Path) -> set[str]:
+    """Make the user's hooks run in the clone. Returns their paths, if they are in the checkout.
+
+    They are copied, so that a hook that the agent installs is not installed for the user too.
+    """
+    # The last value is ours, which keeps hooks from running for our own commands.
+    *chosen, _ = source.git.fields("config", "--path", "--get-all", "core.hooksPath")
+    if not chosen:
+        _copy_missing(source, source.git_dir / "hooks", tree, tree / ".git/hooks")
+        return set()
+    folder = Path(os.path.normpath(source.root / chosen[-1]))
+    is_outside = os.path.isabs(chosen[-1]) or not folder.is_relative_to(source.root)
+    Git(tree).run("config", "core.hooksPath", str(folder) if is_outside else chosen[-1])
+    if is_outside or folder == source.root:
+        return set()
+    # Tools such as husky keep their hooks in the checkout, in files that git ignores.
+    hooks = _copy_missing(source, folder, tree, tree / folder.relative_to(source.root))
+    return {file.relative_to(tree).as_posix() for file in hooks}
+
+
+def _copy_missing(source: Repository, original: Path, tree: Path, copy: Path) -> list[Path]:
+    """Returns every file's path in the worktree. A link into the project leads into that too."""
+    if original.is_dir() and not original.is_symlink():
+        files = (file for file in original.iterdir() if file.suffix != ".sample")
+        return [new for f in files for new in _copy_missing(source, f, tree, copy / f.name)]
+    if not os.access(original, os.R_OK):
         return []
-
-
-def _agents_git(tree: Path) -> Git:
-    """The agent may have rewritten this repository's config, so git must not try to fetch."""
-    return Git(tree, {"GIT_DIR": str(tree / ".git"), "GIT_ALLOW_PROTOCOL": "none"}, own_config=True)
+    if os.path.lexists(copy):
+        return [copy]
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if original.is_symlink():
+        target = original.resolve()
+        if target.is_relative_to(source.root):
+            in_tree = tree / target.relative_to(source.root)
+            target = in_tree if in_tree.exists() else target
+        copy.symlink_to(target, target.is_dir())
+    else:
+        shutil.copy(original, copy)
+    return [copy]

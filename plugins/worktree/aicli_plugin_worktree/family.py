@@ -1,29 +1,31 @@
-"""Jobs that build on each other share a folder, which goes when the last of them is cleaned up.
+"""The records of jobs that build on each other. They share a folder until the last is cleaned up.
 
 worktrees/REPOSITORY-FIRSTPID/
     snapshots.git   the files that each job started from and ended with
     PID.json        a job's Work
+    PID.index       the user's git index, as that job found it
     PID/NAME/       a worktree, made by that job and perhaps taken over by its follow-ups
 """
 
+import json
 import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, replace_file
-from aicli_plugin_worktree.clone import set_aside, tracked
-from aicli_plugin_worktree.left_out import left_out_files
-from aicli_plugin_worktree.relations import NAME, worktrees_folder
+from aicli_plugin_worktree.modes import Modes
+from aicli_plugin_worktree.own_work import own_work
+from aicli_plugin_worktree.relations import NAME, worktree_folders
 from aicli_plugin_worktree.repository import Repository
-from aicli_plugin_worktree.snapshots import Snapshots, View
+from aicli_plugin_worktree.snapshots import Snapshots, Version, View
 
 State = Literal["unapplied", "applied", "discarded"]
 
@@ -37,49 +39,88 @@ class Applying(msgspec.Struct, frozen=True):
     new_folders: list[str]
 
 
+class Filled(msgspec.Struct, frozen=True, kw_only=True):
+    """A worktree as it was when it was made."""
+
+    files: str  # a snapshot
+    committed: str  # the folder's snapshot without its uncommitted work
+    staged: str  # the same, with what was staged
+    stamps: dict[str, str]  # the index's entries for the files with uncommitted work
+    hooks: tuple[str, ...]  # ignored files that were copied because they are hooks
+    disputed: dict[str, Version]  # from the job whose result this was
+
+
 class Work(msgspec.Struct, frozen=True, kw_only=True):
-    """What one job started from and made. `base` and `result` are snapshots."""
+    """What one job started from and made. Later fields need defaults, so that old records load."""
 
     pid: int
     root: str
+    root_inode: int | None = None
     tree: str
-    base: str
-    head: str | None = None
-    submodules: tuple[str, ...] = ()
-    parent: int | None = None  # the job whose unapplied changes it started with
-    result: str | None = None
-    attempts: int = 0  # how many had run when `result` was taken
-    set_aside: tuple[str, ...] = ()  # refs in the worktree with commits that `result` lacks
-    left_out: tuple[str, ...] = ()  # files in the worktree that `result` lacks
-    sole_work: tuple[str, ...] = ()  # those of them that are all that some job made
-    applying: Applying | None = None
     state: State = "unapplied"
+    applying: Applying | None = None
     has_tree: bool = True  # until it is removed, or a follow-up takes it over
     released: bool = False
 
+    # The user's folder, as the first job in this line found it.
+    base: str  # a snapshot
+    base_modes: Modes = Modes()
+    head: str | None = None
+    index: str | None = None  # a file in the family's folder
+    submodules: tuple[str, ...] = ()
+
+    parent: int | None = None  # the job whose unapplied changes it started with
+    inherited: str | None = None  # that job's result at the time
+    filled: Filled | None = None  # None in a worktree where uncommitted work is a commit
+    by_products: dict[str, float] = {}  # ignored files that `verify` made, and by when
+
+    # The worktree, as it was last looked at.
+    files: str | None = None  # a snapshot of it
+    floors: tuple[str, ...] = ()  # `base`, as of each commit that the agent moved to
+    result: str | None = None  # `files`, less what git commands did to the user's work
+    modes: Modes | None = None
+    held_back: tuple[str, ...] = ()  # where those two differ
+    disputed: dict[str, Version] = {}  # where the two kinds of change could not be separated
+    reverted: tuple[str, ...] = ()  # files in which `result` undoes unpushed commits
+    set_aside: tuple[str, ...] = ()  # refs with commits that `result` lacks
+    left_out: tuple[str, ...] = ()  # ignored files and submodules that `result` lacks
+    edited_late: tuple[str, ...] = ()  # files that changed after `result` was applied
+
+    def withdrawn_permissions(self) -> dict[str, int]:
+        return self.modes.withdrawn_since(self.base_modes) if self.modes else {}
+
+
+class Changes(NamedTuple):
+    """What a job would apply: the difference between two snapshots."""
+
+    base: str
+    result: str
+    held_back: tuple[str, ...] = ()
+    discarded: int | None = None  # an earlier job, whose changes are therefore not included
+
 
 class Family:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.snapshots = Snapshots(folder / "snapshots.git")
+    def __init__(self, host: Host, name: str) -> None:
+        self.host = host
+        folders = [folder / name for folder in worktree_folders(host)]
+        self.folder = next(filter(Path.exists, folders), folders[0])
+        self.snapshots = Snapshots(self.folder / "snapshots.git")
 
     @staticmethod
     def of(job: Job, host: Host) -> "Family | None":
         name = job.notes.get(NAME, {}).get("family")
-        return Family(worktrees_folder(host) / name) if name else None
-
-    @property
-    def repository_key(self) -> str:
-        return self.folder.name.partition("-")[0]
+        return Family(host, name) if name else None
 
     def lock(self) -> AbstractContextManager[Any]:
         """Guards the user's folder, and the records of all the families that come from it."""
-        self.folder.parent.mkdir(mode=0o700, exist_ok=True)
-        return FileLock(self.folder.with_name(f"{self.repository_key}.lock"))
+        folders = worktree_folders(self.host)
+        for folder in folders:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return FileLock(folders[-1] / f"{self.folder.name.partition('-')[0]}.lock")
 
     def find(self, pid: int) -> Work | None:
         try:
-            return msgspec.json.decode((self.folder / f"{pid}.json").read_bytes(), type=Work)
+            return msgspec.convert(json.loads((self.folder / f"{pid}.json").read_bytes()), Work)
         except FileNotFoundError:
             return None
 
@@ -93,67 +134,78 @@ class Family:
 
     def save(self, work: Work, **changes: Any) -> Work:
         work = replace(work, **changes)
-        replace_file(self.folder / f"{work.pid}.json", msgspec.json.encode(work))
+        text = json.dumps(msgspec.to_builtins(work))  # unlike msgspec, it takes any file name
+        replace_file(self.folder / f"{work.pid}.json", text.encode())
         return work
 
-    def ancestors(self, work: Work) -> Iterator[Work]:
+    def ancestors(self, work: Work) -> Iterator[tuple[Work, str]]:
+        """The jobs that this one builds on, nearest first, each with the result that it passed."""
         while work.parent:
-            yield (work := self.work(work.parent))
+            child, work = work, self.work(work.parent)
+            yield work, child.inherited or work.result or work.base
 
-    def span(self, work: Work) -> tuple[str, str]:
-        """The snapshots that a job's changes lie between: earlier jobs' count until applied."""
-        result = work.result or self.record(work, work.attempts).result
-        assert result
-        if work.state == "unapplied":
-            for earlier in self.ancestors(work):
-                if earlier.result and earlier.state == "applied":
-                    return earlier.result, result
-                if earlier.state == "discarded" and earlier.result == result:
-                    return result, result  # such as a review of changes that were then rejected
-        return work.base, result
+    def changes(self, work: Work) -> Changes:
+        """Earlier jobs' changes are part of a job's, until they are applied or discarded."""
+        if work.result is None:
+            raise Refused(f"The worktree {work.tree} is gone. Run `ai-cli discard {work.pid}`.")
+        own = Changes(work.base, work.result, work.held_back)
+        if work.state != "unapplied":
+            return own
+        for earlier, passed in self.ancestors(work):
+            if earlier.state == "discarded":
+                own = own._replace(base=passed, discarded=earlier.pid)
+            elif earlier.state == "applied":
+                own = self._sparing_applied(work, own._replace(base=passed))
+            else:
+                continue
+            break
+        if own.base == own.result:
+            return own
+        return own._replace(base=self.snapshots.overlay(own.base, work.disputed))
+
+    def _sparing_applied(self, work: Work, own: Changes) -> Changes:
+        """What an earlier job applied is the user's uncommitted work by now."""
+        applied = self.snapshots.changed(work.base, own.base)
+        edits = self.snapshots.changed(own.base, own.result)
+        edited = {path for path in edits if (applied.get(path), edits[path]) != ("A", "D")}
+        spared = own_work(self.snapshots, [work.base], [own.base], (own.base, own.result), edited)
+        return own._replace(result=spared.result, held_back=own.held_back + spared.held_back)
 
     def is_pending(self, work: Work) -> bool:
         if work.state != "unapplied" or work.released:
             return False
-        return work.result is None or len(set(self.span(work))) == 2
-
-    def tree_view(self, work: Work) -> View:
-        return self.snapshots.view(Path(work.tree), Path(work.tree).with_name(".index"))
+        if work.result is None or (work.withdrawn_permissions() and not work.parent):
+            return True
+        changes = self.changes(work)
+        return changes.base != changes.result
 
     def folder_view(self, repository: Repository) -> View:
         return self.snapshots.view(repository.root, self.folder / "folder.index")
 
-    def capture_folder(self, repository: Repository, paths: Iterable[str]) -> str:
-        state_dir = self.folder.parent.parent.resolve()
+    def capture_folder(
+        self, repository: Repository, paths: Iterable[str]
+    ) -> tuple[str, dict[str, int]]:
+        """A snapshot of these files in the user's folder, and their modes."""
+        state_dir = self.host.state_dir.resolve()
         if state_dir.is_relative_to(repository.root):
             ours = f"{state_dir.relative_to(repository.root).as_posix()}/"
             paths = [path for path in paths if not path.startswith(ours)]
         view = self.folder_view(repository)
         if view.index.exists():
-            return view.capture(paths)
-        return self.snapshots.seed(view, paths, repository.git_dir)
-
-    def record(self, work: Work, attempts: int) -> Work:
-        tree, view = Path(work.tree), self.tree_view(work)
-        result = view.capture_all(work.submodules, also=tracked(tree))
-        left_out = left_out_files(view.git, work.submodules)
-        start = self.work(work.parent).result if work.parent else work.base
-        return self.save(
-            work,
-            result=result,
-            attempts=attempts,
-            set_aside=set_aside(tree),
-            left_out=left_out,
-            sole_work=tuple(path for path in left_out if result == start or path in work.sole_work),
-        )
+            return view.capture(paths), view.modes
+        return self.snapshots.seed(view, paths, repository.git_dir), view.modes
 
     def remove_tree(self, work: Work, **changes: Any) -> None:
-        if work.has_tree:
-            remove_folder(Path(work.tree).parent)
+        """It is renamed first, so that a half-removed worktree is never taken for edits."""
+        trash, folder = self.folder / f"{work.pid}.trash", Path(work.tree).parent
+        remove_folder(trash)
+        if work.has_tree and folder.exists():
+            folder.rename(trash)
         self.give_up_tree(work, **changes)
+        remove_folder(trash)
 
     def give_up_tree(self, work: Work, **changes: Any) -> None:
-        self.save(work, has_tree=False, set_aside=(), left_out=(), sole_work=(), **changes)
+        self.save(work, has_tree=False, set_aside=(), left_out=(), edited_late=(), **changes)
 
     def release(self, pid: int) -> None:
         if work := self.find(pid):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
 
 from aicli_core.api import Refused, clip, find_program, plain
@@ -32,7 +33,14 @@ _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
 }
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.longpaths=true")
+_SETTINGS = (
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "core.longpaths=true",
+    "core.safecrlf=false",
+    "core.splitIndex=false",
+    "index.sparse=false",
+)
 _NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
 
 
@@ -53,7 +61,12 @@ class Git:
             self._env |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
         self._env |= {**_ENVIRONMENT, **(env or {})}
 
-    def run(self, *args: str, stdin: str = "", ok: Container[int] = (0,)) -> bytes:
+    def with_env(self, **variables: object) -> "Git":
+        git = copy(self)
+        git._env = self._env | {name: str(value) for name, value in variables.items()}
+        return git
+
+    def run(self, *args: str, stdin: str = "", ok: Container[int] = (0,), umask: int = -1) -> bytes:
         if not self.folder.is_dir():
             raise Refused(f"The folder {self.folder} is gone. Put it back, and try again.")
         try:
@@ -64,6 +77,7 @@ class Git:
                 input=os.fsencode(stdin),
                 capture_output=True,
                 creationflags=_NO_WINDOW,
+                umask=umask,
             )
         except FileNotFoundError:
             raise Refused("worktree needs git, which is not on PATH. Install git.") from None
@@ -72,8 +86,8 @@ class Git:
             raise Refused(f"git failed in {self.folder}: {reason}")
         return done.stdout
 
-    def text(self, *args: str, ok: Container[int] = (0,)) -> str:
-        return os.fsdecode(self.run(*args, ok=ok)).removesuffix("\n")
+    def text(self, *args: str, stdin: str = "", ok: Container[int] = (0,)) -> str:
+        return os.fsdecode(self.run(*args, stdin=stdin, ok=ok)).removesuffix("\n")
 
     def fields(self, command: str, *args: str, ok: Container[int] = (0,)) -> list[str]:
         return os.fsdecode(self.run(command, "-z", *args, ok=ok)).split("\0")[:-1]
@@ -82,8 +96,19 @@ class Git:
         parents = ("-p", parent) if parent else ()
         return self.text("commit-tree", "--no-gpg-sign", *parents, "-m", message, tree)
 
-    def ignored(self) -> list[str]:
-        return self.fields("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    def commit_id(self, name: str | None) -> str | None:
+        """The id of a commit, if it exists."""
+        options = ("--verify", "--quiet", f"{name}^{{commit}}")
+        return (name and self.text("rev-parse", *options, ok=(0, 1))) or None
+
+    def changed(self, old: str, new: str) -> dict[str, str]:
+        """By path: A for added, D for deleted, another letter for modified."""
+        fields = self.fields("diff-tree", "-r", "--name-status", old, new) if old != new else []
+        return dict(zip(fields[1::2], fields[::2], strict=True))
+
+    def ignored(self, *within: str) -> list[str]:
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
+        return self.fields("ls-files", *options, "--", *within)
 
 
 def _program() -> str:

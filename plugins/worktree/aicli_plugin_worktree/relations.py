@@ -6,10 +6,18 @@ from aicli_core.api import Host, Job
 
 # A job's note has "root", the repository to copy, and once the copy is made "family".
 NAME = "worktree"
+CHECK = "verify"  # another plugin's option, and its key in a result
 
 
-def worktrees_folder(host: Host) -> Path:
-    return host.state_dir / "worktrees"
+def worktree_folders(host: Host) -> tuple[Path, ...]:
+    """Where worktrees may be. New ones go in the first.
+
+    The default state folder on macOS has a space in its path, which breaks many builds.
+    """
+    in_state = host.state_dir / "worktrees"
+    if host.state_dir.parts[-3:] == ("Library", "Application Support", "ai-cli"):
+        return host.state_dir.parents[1] / "ai-cli/worktrees", in_state
+    return (in_state,)
 
 
 def involves_worktrees(job: Job, host: Host) -> bool:
@@ -19,12 +27,14 @@ def involves_worktrees(job: Job, host: Host) -> bool:
 
 def session_tree(job: Job, host: Host) -> Path | None:
     """The worktree that the job's session last ran in. It may be gone."""
-    session, worktrees = host.session(job.request.session_id), worktrees_folder(host)
+    session = host.session(job.request.session_id)
     if session is None or session.workdir == session.folder:
         return None
-    depth = len(worktrees.parts) + 3
     workdir = Path(session.workdir)
-    return Path(*workdir.parts[:depth]) if workdir.is_relative_to(worktrees) else None
+    for folder in worktree_folders(host):
+        if workdir.is_relative_to(folder):
+            return Path(*workdir.parts[: len(folder.parts) + 3])
+    return None
 
 
 def earlier_worktree_jobs(job: Job, host: Host) -> list[Job]:

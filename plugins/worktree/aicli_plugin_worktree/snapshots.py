@@ -7,15 +7,22 @@ and no hook, filter or line-ending rule of theirs runs.
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from aicli_plugin_worktree.git import Git, borrow_objects, listing, readable
+from aicli_plugin_worktree.modes import Modes
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 MAX_LISTED_BYTES = 6000
+
+# One state of a file: git's mode and the id of its contents, as "MODE ID", or ABSENT.
+Version = str
+ABSENT: Version = ""
 
 
 class Snapshots:
@@ -24,6 +31,8 @@ class Snapshots:
         self.git = Git(git_dir, {"GIT_DIR": str(git_dir)}, own_config=True)
 
     def create(self, object_format: str) -> None:
+        if (self.git_dir / "info/attributes").exists():
+            return
         (self.git_dir / "info").mkdir(parents=True, exist_ok=True)
         self.git.run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
         (self.git_dir / "info/attributes").write_text(ATTRIBUTES, "utf-8")
@@ -53,9 +62,54 @@ class Snapshots:
         )
 
     def changed(self, old: str, new: str) -> dict[str, str]:
-        """By path: A for added, D for deleted, another letter for modified."""
-        fields = self.git.fields("diff-tree", "-r", "--name-status", old, new)
-        return dict(zip(fields[1::2], fields[::2], strict=True))
+        return self.git.changed(old, new)
+
+    def versions(self, old: str, new: str) -> dict[str, tuple[Version, Version]]:
+        """The old and the new version of each file that differs."""
+        fields = self.git.fields("diff-tree", "-r", old, new) if old != new else []
+        versions = {}
+        for details, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, status = details[1:].split()
+            versions[path] = (
+                ABSENT if status == "A" else f"{old_mode} {old_id}",
+                ABSENT if status == "D" else f"{new_mode} {new_id}",
+            )
+        return versions
+
+    def moves(self, old: str, new: str) -> dict[str, str]:
+        """The new path of each file that was renamed, by its old path."""
+        options = ("-r", "-M", "--name-status", "--diff-filter=R")
+        fields = self.git.fields("diff-tree", *options, old, new)
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
+
+    def read(self, version: Version, limit: int) -> bytes:
+        """A file's contents: nothing if it is absent, or larger than `limit`."""
+        if version == ABSENT or int(self.git.run("cat-file", "-s", version.split()[1])) > limit:
+            return b""
+        return self.git.run("cat-file", "blob", version.split()[1])
+
+    def overlay(self, snapshot: str, versions: Mapping[str, Version]) -> str:
+        """A snapshot like this one, but with these versions of some files."""
+        if not versions:
+            return snapshot
+        removal = f"0 {'0' * len(snapshot)}"
+        entries = listing(f"{version or removal}\t{path}" for path, version in versions.items())
+        with self.scratch() as folder:
+            git = self.git.with_env(GIT_INDEX_FILE=folder / "index")
+            git.run("read-tree", snapshot)
+            git.run("update-index", "-z", "--index-info", stdin=entries)
+            return git.text("write-tree")
+
+    def overlay_folder(self, snapshot: str, folder: Path, paths: Iterable[str]) -> str:
+        """A snapshot like this one, but with `paths` as they are in `folder`."""
+        view = self.view(folder, folder.with_name(f"{folder.name}.index"))
+        view.capture(versions := dict.fromkeys(paths, ABSENT))
+        return self.overlay(snapshot, versions | view.versions())
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with TemporaryDirectory(dir=self.git_dir, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
 
     def summary(self, old: str, new: str) -> dict[str, Any]:
         """A result's `changes`. A renamed file is listed under both its names."""
@@ -90,22 +144,27 @@ class View:
     def __init__(self, git: Git, index: Path) -> None:
         self.git = git
         self.index = index
+        self.modes: dict[str, int] = {}  # of the files last captured, and of their folders
         Path(f"{index}.lock").unlink(missing_ok=True)  # left by a git that was killed
 
     def capture(self, paths: Iterable[str]) -> str:
         """Take a snapshot of those of `paths` that are files or links now."""
-        present = _existing(self.git.folder, paths)
+        self.modes = _modes(self.git.folder, paths)
+        present = [path for path, mode in self.modes.items() if not stat.S_ISDIR(mode)]
         gone = set(self.git.fields("ls-files")).difference(present)
         self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
         self.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=listing(present))
         return self.git.text("write-tree")
 
-    def capture_all(self, left_out: tuple[str, ...], also: Iterable[str] = ()) -> str:
-        """Take a snapshot of the files checked out here, and of new ones that are not ignored."""
-        paths = self.git.fields("ls-files") + self._untracked(left_out)
-        return self.capture(paths + [path for path in also if not path.startswith(left_out)])
+    def versions(self) -> dict[str, Version]:
+        entries = self.git.fields("ls-files", "--stage")
+        return {path: details[:-2] for details, path in (e.split("\t", 1) for e in entries)}
 
-    def _untracked(self, left_out: tuple[str, ...]) -> list[str]:
+    def paths(self) -> list[str]:
+        return self.git.fields("ls-files")
+
+    def untracked(self, left_out: tuple[str, ...]) -> list[str]:
+        """The files that are new since the last capture and not ignored, outside `left_out`."""
         paths = []
         for path in self.git.fields("ls-files", "--others", "--exclude-standard"):
             if path.startswith(left_out):
@@ -116,29 +175,37 @@ class View:
                 entry = f"100644,{empty},{path}.placeholder"
                 self.git.run("update-index", "--add", "--replace", "--cacheinfo", entry)
             paths.append(path)
-        return self._untracked(left_out) if any(path.endswith("/") for path in paths) else paths
+        return self.untracked(left_out) if any(path.endswith("/") for path in paths) else paths
 
-    def check_out(self, snapshot: str) -> None:
-        self.git.run("-c", "checkout.workers=0", "read-tree", "--reset", "-u", snapshot)
+    def check_out(self, snapshot: str, modes: Modes) -> None:
+        command = ("-c", "checkout.workers=0", "read-tree", "--reset", "-u", snapshot)
+        self.git.run(*command, umask=modes.umask)
+        modes.restore(self.git.folder)
 
     def export(self, snapshot: str, paths: Iterable[str]) -> None:
         self.git.run("read-tree", snapshot)
         self.git.run("checkout-index", "-z", "--stdin", stdin=listing(paths))
 
 
-def _existing(root: Path, paths: Iterable[str]) -> list[str]:
+def _modes(root: Path, paths: Iterable[str]) -> dict[str, int]:
+    """The modes of those of `paths` that are files or links, and of the folders above them."""
+    modes = {}
+
     @cache
     def is_real_folder(path: str) -> bool:
-        return not path or (is_real_folder(path.rpartition("/")[0]) and kind(path) == stat.S_IFDIR)
+        if path and is_real_folder(path.rpartition("/")[0]) and stat.S_ISDIR(mode := mode_of(path)):
+            modes[path] = mode
+        return not path or stat.S_ISDIR(modes.get(path, 0))
 
-    def kind(path: str) -> int:
+    def mode_of(path: str) -> int:
         try:
-            return stat.S_IFMT(os.lstat(f"{root}/{path}").st_mode)
+            return os.lstat(f"{root}/{path}").st_mode
         except FileNotFoundError:
             return 0
 
-    return [
-        path
-        for path in sorted(set(paths))
-        if is_real_folder(path.rpartition("/")[0]) and kind(path) in (stat.S_IFREG, stat.S_IFLNK)
-    ]
+    for path in sorted(set(paths)):
+        if is_real_folder(path.rpartition("/")[0]):
+            mode = mode_of(path)
+            if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                modes[path] = mode
+    return modes

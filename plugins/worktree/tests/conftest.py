@@ -26,6 +26,15 @@ def repo(folder, git):
 
 
 @pytest.fixture
+def commit(git):
+    def commit(message="More", **options):
+        git("add", "--all", **options)
+        git("commit", "-m", message, **options)
+
+    return commit
+
+
+@pytest.fixture
 def changes(client):
     return client.tool("changes")
 

@@ -73,9 +73,10 @@ def test_nothing_is_written_through_a_link(repo, work, changes, tmp_path):
     assert os.listdir(tmp_path / "elsewhere") == []
 
 
-def test_a_failure_half_way_is_undone(repo, work, changes, contents, monkeypatch):
+def test_a_failure_half_way_is_undone(repo, commit, work, changes, contents, monkeypatch):
     for name in ("gone", "z-locked"):
         (repo / name).write_text(name)
+    commit()
     pid = work(
         "os.remove('gone'); edit('1', '2'); os.mkdir('new'); write('new/b'); write('z-locked')"
     )["pid"]
@@ -216,9 +217,51 @@ def test_caches_and_by_products_do_not_hold_up_cleanup(repo, work, changes, clie
         verify="echo > made-by-verify.o",
     )
     assert "warnings" not in caches
-    built = work("write('a.c'); write('a.o')")["pid"]
-    assert changes(built, "apply")["warnings"][0].endswith("are not in changes: a.o.")
-    assert client.cleanup_processes()["removed"] == 2
+    assert client.cleanup_processes()["removed"] == 1
+
+
+def test_cleanup_keeps_an_ignored_file_made_beside_real_changes(repo, work, changes, client):
+    (repo / ".gitignore").write_text("*.csv\n")
+    pid = work(
+        "write('a.py'); write('data.csv')", verify="echo > by-product.csv && echo >> data.csv"
+    )["pid"]
+    assert changes(pid, "apply")["warnings"][0].endswith("are not in changes: data.csv.")
+    assert "data.csv" in client.cleanup_processes()["kept"][0]["reason"]
+    changes(pid, "discard")
+    assert client.cleanup_processes()["removed"] == 1
+
+
+def test_a_submodule_that_the_agent_adds_is_kept(repo, git, work, changes, client, tmp_path):
+    git("clone", repo, library := tmp_path / "library")
+    add = f"git('-c', 'protocol.file.allow=always', 'submodule', 'add', {str(library)!r}, 'lib')"
+    pid = work(add)["pid"]
+    assert changes(pid, "apply")["warnings"][0].endswith("are not in changes: lib/.")
+    assert "lib/" in client.cleanup_processes()["kept"][0]["reason"]
+
+
+def test_edits_by_hand_are_part_of_the_changes(repo, work, changes, client):
+    result = work("say(os.getcwd())")
+    pid, tree = result["pid"], Path(answer(result))
+    (tree / "by-hand").write_text("one\n")
+    assert "unapplied changes" in client.cleanup_processes()["kept"][0]["reason"]
+    assert "+one" in changes(pid)["diff"]
+    (tree / "by-hand").write_text("two\n")
+    changes(pid, "apply")
+    assert (repo / "by-hand").read_text() == "two\n"
+    assert client.get_result(pid)["changes"]["files"] == ["by-hand"]
+    (tree / "late").touch()
+    assert answer(work("say(os.getcwd())", session_id=result["session_id"])) != str(tree)
+    assert "late" in client.cleanup_processes()["kept"][0]["reason"]
+
+
+def test_another_project_at_the_same_path_gets_nothing(repo, git, work, changes):
+    pid = work("write('new')")["pid"]
+    repo.rename(repo.with_name("moved"))
+    repo.mkdir()
+    git("init")
+    with pytest.raises(Refused, match="holds another project"):
+        changes(pid, "apply")
+    assert os.listdir(repo) == [".git"]
 
 
 def test_changes_can_follow_a_repository_that_was_moved(repo, work, changes, git):

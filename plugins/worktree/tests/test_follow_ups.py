@@ -1,9 +1,12 @@
 """Jobs that build on a worktree job, through its session or `after`."""
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
+from aicli_core.api import Refused
 from tests.support import answer
 
 WHERE = "say(os.getcwd())"
@@ -159,3 +162,82 @@ def test_verify_and_changes_cover_every_attempt_of_a_follow_up(repo, work):
     assert second["changes"]["files"] == ["one", "three", "two"]
     assert second["verify"]["output"].split() == ["??", "one", "??", "three", "??", "two"]
     assert "verify" not in work("pass", session_id=second["session_id"])
+
+
+def test_a_reviewer_of_one_job_is_shown_its_files_and_diff(repo, work):
+    pid = work("write('small', 'tiny change\\n')")["pid"]
+    shown = answer(work("say(quoted)", after=[pid], access="read-only"))
+    assert "Files: small\n" in shown and "+tiny change" in shown
+
+
+def test_a_long_diff_is_given_as_a_file_that_is_no_change(repo, work, changes, client):
+    pid = work("write('large', 'much more\\n' * 10_000)")["pid"]
+    review = work("say(git('status', '-s') + quoted)", after=[pid])
+    assert answer(review).startswith("?? large\nContext")
+    file = Path(re.search("Read all of it in (.*)", answer(review))[1])
+    assert file.read_text() == changes(pid)["diff"]
+    assert (review["changes"]["files"], review.get("warnings")) == (["large"], None)
+    changes(pid, "apply")
+    assert client.cleanup_processes()["removed"] == 2
+
+
+@pytest.mark.parametrize("link", ["session_id", "after"])
+def test_a_discarded_jobs_changes_do_not_come_back(repo, work, changes, link):
+    first = work("write('rejected'); edit('line 1\\n', 'rejected\\n')")
+    follows = {link: [first["pid"]] if link == "after" else first[link]}
+    second = work("write('good'); edit('line 20', 'good')", **follows)
+    changes(first["pid"], "discard")
+    assert "was discarded" in changes(second["pid"], "apply")["warnings"][0]
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "good"]
+    assert (repo / "a.txt").read_text().splitlines()[::19] == ["line 1", "good"]
+
+
+def test_a_followers_git_commands_do_not_undo_what_was_applied_since(repo, work, changes):
+    first = work("write('one', '1'); edit('line 1\\n', 'first\\n')")["pid"]
+    second = work(
+        "git('clean', '-f'); git('reset', '--hard'); edit('line 20', 'last')", after=[first]
+    )
+    changes(first, "apply")
+    assert changes(second["pid"], "apply")["warnings"][0].endswith(": a.txt, one.")
+    assert (repo / "a.txt").read_text().splitlines()[::19] == ["first", "last"]
+    assert (repo / "one").exists()
+
+
+def test_an_edit_by_hand_after_a_follower_started_is_not_lost(repo, work, changes, client):
+    first = work(f"write('one'); {WHERE}")
+    second = work("write('two')", after=[first["pid"]])["pid"]
+    Path(answer(first), "by-hand").touch()
+    changes(second, "apply")
+    assert client.cleanup_processes()["removedPids"] == [second]
+    changes(first["pid"], "apply")
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "by-hand", "one", "two"]
+
+
+@pytest.mark.parametrize("link", ["session_id", "after"])
+@pytest.mark.parametrize("where", ["renamed", "another repository", "outside git"])
+def test_no_job_starts_elsewhere_without_the_work_that_it_builds_on(
+    repo, git, work, changes, tmp_path, link, where
+):
+    first = work("write('one')")
+    follows = {link: [first["pid"]] if link == "after" else first[link]}
+    other = tmp_path / "other"
+    if where == "renamed":
+        repo.rename(other)
+    else:
+        other.mkdir()
+    if where == "another repository":
+        git("init", cwd=other)
+    with pytest.raises(Refused, match=f"job {first['pid']}"):
+        work("pass", work_folder=other, **follows)
+    warnings = work("pass", work_folder=other, worktree=False, **follows)["warnings"]
+    assert "not in this job's files" in warnings[0]
+
+
+def test_a_job_that_asks_for_a_worktree_may_follow_one_in_another_repository(
+    repo, git, work, tmp_path
+):
+    pid = work("write('api', 'new field\\n')")["pid"]
+    git("init", other := tmp_path / "other")
+    result = work("say(quoted)", work_folder=other, after=[pid], worktree=True)
+    assert "+new field" in answer(result)
+    assert "not in this job's files" in result["warnings"][0]

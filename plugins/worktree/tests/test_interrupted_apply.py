@@ -29,11 +29,12 @@ Client().tool("changes")(int(pid), "apply")
 
 
 @pytest.fixture
-def pid(repo, work):
+def pid(repo, commit, work):
     """A job that renames the file that the user then edits, and changes kinds of files."""
     (repo / "was-folder").mkdir()
     for name in ("edited", "was-file", "was-folder/inner"):
         (repo / name).write_text(name)
+    commit()
     result = work(
         "os.rename('a.txt', 'b.txt'); write('edited', 'new')\n"
         "os.remove('was-file'); os.mkdir('was-file'); write('was-file/deep', 'deep')\n"

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -32,19 +34,21 @@ def test_a_dirty_checkout_is_copied_and_left_alone(repo, git, work, changes, con
     )
 
     files = [".git", ".gitignore", "a.txt", "staged.txt", "untracked.txt"]
-    log = "Uncommitted changes in the folder\nFirst\n"
-    assert answer(result) == repr((files, "edited\n", "", "", log))
+    status = " M a.txt\nA  staged.txt\n?? .gitignore\n?? untracked.txt\n"
+    assert answer(result) == repr((files, "edited\n", "", status, "First\n"))
     made = {"committed.txt": b"one\n", "loose.txt": b"two\n"}
     assert result["changes"] == {"files": list(made), "insertions": 2, "deletions": 0}
-    assert result["warnings"] == ["Ignored files were left out of the worktree: secret."]
+    assert result["warnings"][0] == "Ignored files were left out of the worktree: secret."
+    assert result["warnings"][1].endswith(": .gitignore, a.txt, staged.txt, untracked.txt.")
     assert contents(repo) == before
     changes(result["pid"], "apply")
     assert contents(repo) == before | made
 
 
-def test_new_deleted_renamed_and_binary_files(repo, work, changes, git, contents):
+def test_new_deleted_renamed_and_binary_files(repo, commit, work, changes):
     (repo / "old").mkdir()
     (repo / "old/gone.txt").write_text("gone\n")
+    commit()
     result = work(
         "os.rename('a.txt', 'b.txt'); os.remove('old/gone.txt')\n"
         "Path('image.bin').write_bytes(bytes(range(256)))"
@@ -137,7 +141,7 @@ def test_odd_names(repo, work, changes):
 
 
 @posix_only
-def test_modes_links_and_changes_of_kind(repo, work, changes):
+def test_modes_links_and_changes_of_kind(repo, commit, work, changes):
     for name in ("private", "tool", "to-folder"):
         (repo / name).write_text(name)
     (repo / "private").chmod(0o600)
@@ -146,6 +150,7 @@ def test_modes_links_and_changes_of_kind(repo, work, changes):
         (repo / name / "deep").mkdir(parents=True)
         (repo / name / "deep/inner").write_text(name)
     (repo / "link").symlink_to("nowhere")
+    commit()
     result = work(
         "import shutil; write('private', 'new'); os.chmod('tool', 0o755)\n"
         "os.remove('link'); os.symlink('a.txt', 'link')\n"
@@ -198,10 +203,12 @@ def test_a_state_folder_inside_the_repository_is_not_copied(repo):
     assert answer(result) == "['.git', 'a.txt']"
 
 
-def test_what_verify_leaves_behind_is_no_change(repo, work):
-    first = work("write('mine')", verify="echo report > report.txt")
-    assert first["changes"]["files"] == ["mine"]
-    assert work("pass", session_id=first["session_id"])["changes"]["files"] == ["mine"]
+def test_what_passed_verify_is_applied_less_caches(repo, work, changes):
+    verify = "echo formatted > mine && mkdir __pycache__ && echo > __pycache__/mine.pyc"
+    result = work("write('mine')", verify=verify)
+    assert (result["changes"]["files"], result.get("warnings")) == (["mine"], None)
+    changes(result["pid"], "apply")
+    assert (repo / "mine").read_text().strip() == "formatted"
 
 
 def test_a_killed_job_keeps_its_work(repo, start, client, changes):
@@ -323,3 +330,115 @@ def test_a_filtered_file_is_whole_and_clean_in_the_copy(repo, git, work, changes
     assert answer(result) == "Second\nFirst\n"
     changes(result["pid"], "apply")
     assert (repo / "data.big").read_text() == "really\n"
+
+
+@posix_only
+def test_private_files_and_folders_stay_private(repo, commit, work, changes):
+    def modes(*names):
+        return [(repo / name).stat().st_mode & 0o777 for name in names]
+
+    for name in ("rewritten", "narrowed"):
+        (repo / name).write_text(name)
+    commit()
+    (repo / "private").mkdir(0o700)
+    (repo / "private/key").write_text("made up")
+    for name in ("private/key", "rewritten"):
+        (repo / name).chmod(0o600)
+    first = work(
+        "assert not (os.stat('private').st_mode | os.stat('private/key').st_mode) & 0o077\n"
+        "write('rewritten', 'new'); git('stash'); git('stash', 'pop')\n"
+        "os.chmod('narrowed', 0o400)\n"
+        "os.rename('private', 'conf'); os.umask(0o077); os.mkdir('new'); write('new/key')"
+    )
+    second = work("assert os.stat('new/key').st_mode & 0o777 == 0o600", after=[first["pid"]])
+    changes(second["pid"], "apply")
+    assert modes("conf", "new") == [0o700, 0o700]
+    assert modes("conf/key", "new/key", "rewritten", "narrowed") == [0o600, 0o600, 0o600, 0o400]
+    assert not (repo / "private").exists()
+
+
+@posix_only
+def test_no_permission_comes_from_a_discarded_job_or_another_umask(repo, work, changes):
+    before = (repo / "a.txt").stat().st_mode
+    first = work("write('one')")
+    umask = os.umask(0o077)
+    try:
+        second = work("write('two')", after=[first["pid"]])
+    finally:
+        os.umask(umask)
+    changes(second["pid"], "apply")
+    assert (repo / "a.txt").stat().st_mode == before
+    third = work("os.chmod('a.txt', 0o600)")
+    changes(third["pid"], "apply")
+    assert (repo / "a.txt").stat().st_mode & 0o777 == 0o600
+    (repo / "a.txt").chmod(before)
+    changes(work("write('three')", session_id=third["session_id"])["pid"], "apply")
+    assert (repo / "a.txt").stat().st_mode == before
+
+
+def test_huge_untracked_files_are_left_out_or_refused(repo, work, run, changes):
+    def make(name, megabytes):
+        with (repo / name).open("wb") as file:
+            file.truncate(megabytes * 10**6)
+
+    make("huge", 4000)
+    result = work("assert not os.path.exists('huge'); write('new')")
+    assert result["warnings"] == ["Untracked files over 25 MB were left out of the worktree: huge."]
+    for number in range(11):
+        make(f"part-{number}", 24)
+    assert "over 250 MB" in run("pass", worktree=True)["error"]["message"]
+    changes(result["pid"], "apply")
+    assert (repo / "huge").stat().st_size == 4000 * 10**6
+
+
+def test_a_home_folder_in_git_keeps_its_untracked_files(repo, work, changes, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(repo))
+    for name in (".ssh", "project"):
+        (repo / name).mkdir()
+        (repo / name / "file").write_text(name)
+    assert answer(work("say(repr(sorted(os.listdir())))")) == "['.git', 'a.txt']"
+    script = "write('file', 'new'); say(repr(sorted(os.listdir('..'))))"
+    result = work(script, work_folder=repo / "project")
+    assert answer(result) == "['.git', 'a.txt', 'project']"
+    changes(result["pid"], "apply")
+    assert (repo / "project/file").read_text() == "new"
+
+
+@pytest.mark.skipif(os.name != "posix" or os.getuid() == 0, reason="needs an unreadable file")
+def test_an_unreadable_untracked_file_is_left_out(repo, work, changes):
+    (repo / "locked").touch(0)
+    result = work("write('new')")
+    assert result["warnings"] == ["Unreadable files were left out of the worktree: locked."]
+    assert changes(result["pid"], "apply")["changes"]["files"] == ["new"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid these names")
+def test_folders_whose_names_are_not_utf8(repo, git, work, changes):
+    git("init", "nested\udce9")
+    result = work("os.mkdir('d\\udce9', 0o700); write('d\\udce9/new', 'x')")
+    changes(result["pid"], "apply")
+    assert (repo / "d\udce9/new").read_text() == "x"
+
+
+def test_worktrees_avoid_the_space_in_the_macos_state_folder(repo, tmp_path):
+    state = tmp_path / "Library/Application Support/ai-cli"
+    client = Client(Host(state_dir=state))
+    arguments = {"work_folder": repo, "model": "standin", "wait": 99}
+    first = client.run("write('one'); say(os.getcwd())", worktree=True, **arguments)
+    assert answer(first).startswith(str(tmp_path / "Library/ai-cli/worktrees"))
+    second = client.run("say(os.getcwd())", session_id=first["session_id"], **arguments)
+    assert answer(second) == answer(first)
+
+
+def test_preparing_a_job_imports_all_that_finishing_it_needs(repo, work, client):
+    script = (
+        "import sys; from aicli_core.api import Host; import aicli_plugin_worktree.lifecycle\n"
+        "host = Host(); job = host.job(int(sys.argv[1])); sys.meta_path.clear()\n"
+        "print(aicli_plugin_worktree.finish_job(job, host).result['changes']['files'])"
+    )
+    (repo / "mine").write_text("mine")
+    result = work("git('clean', '-f'); say(os.getcwd())")
+    Path(answer(result), "late").touch()
+    shown = subprocess.check_output([sys.executable, "-c", script, str(result["pid"])], text=True)
+    assert shown.strip() == "['late']"

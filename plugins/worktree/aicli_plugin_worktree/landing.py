@@ -7,43 +7,57 @@ from contextlib import suppress
 from pathlib import Path
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.family import Applying, Family, Work, remove_folder
+from aicli_plugin_worktree.family import Applying, Changes, Family, Work, remove_folder
 from aicli_plugin_worktree.git import name_some, readable
+from aicli_plugin_worktree.modes import executable_like
+from aicli_plugin_worktree.projects import is_project_of, moved_away
 from aicli_plugin_worktree.repository import Repository
 
 
-def merge_into_folder(family: Family, work: Work) -> None:
+def merge_into_folder(family: Family, work: Work, changes: Changes) -> None:
     """Call this holding the family's lock. The job counts as applied once every file is written."""
-    base, result = family.span(work)
+    base, result = changes.base, changes.result
     repository, snapshots = Repository(Path(work.root)), family.snapshots
-    if not repository.root.is_dir():
-        raise Refused(
-            f"The folder {work.root} is gone. Put it back, or where it is now run "
-            f"`ai-cli diff {work.pid} --patch | git apply`."
-        )
+    if not is_project_of(work, repository):
+        raise Refused(moved_away(work.pid, work.root))
     # A file that the job had or made counts, even if git ignores it by now.
     known = snapshots.git.fields("ls-tree", "-r", "--name-only", base)
-    paths = [*repository.files()[0], *known, *snapshots.changed(base, result)]
-    now = family.capture_folder(repository, paths)
+    files = repository.files(repository.untracked_scope(Path()))
+    # Untracked files matter only as the new names of files that the job edited.
+    renamed = () if files.is_too_large else files.untracked
+    paths = [*files.tracked, *renamed, *known, *snapshots.changed(base, result)]
+    now, _ = family.capture_folder(repository, paths)
     merged, conflicts = snapshots.merge(base, now, result)
     if conflicts:
-        raise Refused(
-            f"Nothing was applied: job {work.pid} conflicts with the folder in "
-            f"{name_some(conflicts, 50)}. Undo the folder's edits there and apply again, "
-            "merge by hand from `ai-cli diff`, or discard the job and run it again."
-        )
+        raise Refused(_about_conflicts(work, changes, conflicts))
     changed = snapshots.changed(now, merged)
     parents = {parent for path in changed for parent in Path(path).parents}
     new_folders = [str(path) for path in parents if not os.path.isdir(repository.root / path)]
     applying = Applying(f".ai-cli-apply-{os.urandom(4).hex()}", now, merged, new_folders)
     work = family.save(work, applying=applying)
     try:
-        _write(family, repository, applying, changed)
+        _write(family, work, applying, changed)
         family.save(work, state="applied", base=base, result=result)
     except OSError as error:
         raise Refused(f"Nothing was applied: {error}. Fix that, and apply again.") from None
     finally:
         settle(family, family.work(work.pid))
+
+
+def _about_conflicts(work: Work, changes: Changes, conflicts: list[str]) -> str:
+    message = (
+        f"Nothing was applied: job {work.pid} conflicts with the folder in "
+        f"{name_some(conflicts, 50)}. Undo the folder's edits there and apply again, "
+        "merge by hand from `ai-cli diff`, or discard the job and run it again."
+    )
+    if work.has_tree and (disputed := [path for path in conflicts if path in work.disputed]):
+        message += (
+            f" Its version of {name_some(disputed)} may lack your work. To take that version, "
+            f"copy it from {work.tree} and apply again."
+        )
+    if changes.discarded:
+        message += f" It builds on job {changes.discarded}, which was discarded."
+    return message
 
 
 def settle(family: Family, work: Work) -> None:
@@ -52,8 +66,8 @@ def settle(family: Family, work: Work) -> None:
         return
     root, changed = Path(work.root), family.snapshots.changed(applying.before, applying.after)
     if work.state == "applied":
-        for earlier in family.ancestors(work):
-            family.save(earlier, state="applied")
+        _mark_ancestors_applied(family, work)
+        _withdraw_permissions(root, work)
         for path in (path for path, status in changed.items() if status == "D"):
             _remove_empty_parents(root, path)
     elif (root / applying.stage / "old").is_dir():
@@ -68,30 +82,50 @@ def settle(family: Family, work: Work) -> None:
     family.save(work, applying=None)
 
 
-def _write(
-    family: Family, repository: Repository, applying: Applying, changed: dict[str, str]
-) -> None:
+def _mark_ancestors_applied(family: Family, work: Work) -> None:
+    """One that was edited after it passed its result on still has something to apply."""
+    for earlier, passed in family.ancestors(work):
+        if earlier.state != "unapplied":
+            return
+        if earlier.result == passed:
+            family.save(earlier, state="applied")
+
+
+def _withdraw_permissions(root: Path, work: Work) -> None:
+    for path, bits in work.withdrawn_permissions().items():
+        with suppress(OSError):
+            if (file := root / path).resolve() == file:
+                file.chmod(stat.S_IMODE(file.stat().st_mode) & ~bits)
+
+
+def _write(family: Family, work: Work, applying: Applying, changed: dict[str, str]) -> None:
     """Write the new files beside the folder's first, so that all that remains is to rename."""
-    root, stage = repository.root, repository.root / applying.stage
+    root = Path(work.root)
+    stage = root / applying.stage
     new, old = stage / "new", stage / "old"
     stage.mkdir(mode=0o700)
     (stage / ".gitignore").write_bytes(b"*\n")
     new.mkdir()
     written = [path for path, status in changed.items() if status != "D"]
     family.snapshots.view(new, stage / "index").export(applying.after, written)
-    edited = family.folder_view(repository).git.fields("diff-files", "--name-only")
+    moves = family.snapshots.moves(applying.before, applying.after)
+    sources = {target: source for source, target in moves.items()}
+    for path in written:
+        before = sources.get(path) if changed[path] == "A" else path
+        _set_permissions(work, path, new / path, root / before if before else None)
+    edited = family.folder_view(Repository(root)).git.fields("diff-files", "--name-only")
     if meanwhile := [path for path in edited if path in changed]:
         raise OSError(f"something else is writing to {name_some(meanwhile)}")
     old.mkdir()
     for path in sorted(changed, key=lambda path: changed[path] != "D"):
-        _change(changed[path], root, path, new / path, old / path)
+        _change(changed[path], work, path, new / path, old / path)
 
 
-def _change(status: str, root: Path, path: str, new: Path, backup: Path) -> None:
+def _change(status: str, work: Work, path: str, new: Path, backup: Path) -> None:
     """At every moment, a file that stays has all of its old contents or all of its new."""
-    target = root / path
+    target = Path(work.root, path)
     if status == "A":
-        _make_room(root, path)
+        _make_room(work, path)
         new.replace(target)
         return
     backup.parent.mkdir(parents=True, exist_ok=True)
@@ -99,8 +133,6 @@ def _change(status: str, root: Path, path: str, new: Path, backup: Path) -> None
         target.replace(backup)
         return
     shutil.copy2(target, backup, follow_symlinks=False)
-    if status == "M":
-        _keep_permissions(target, new)
     new.replace(target)
 
 
@@ -128,21 +160,27 @@ def _undo(family: Family, root: Path, applying: Applying, changed: dict[str, str
             backup.replace(target)
 
 
-def _keep_permissions(old: Path, new: Path) -> None:
-    """Git knows only whether a file is executable. A private file must stay private."""
-    if not new.is_symlink():
+def _set_permissions(work: Work, path: str, new: Path, old: Path | None) -> None:
+    """An edited or moved file keeps those of `old`. A new file has those that the job gave it."""
+    if new.is_symlink():
+        return
+    exported = new.stat().st_mode
+    if old and not old.is_symlink():
         mode = stat.S_IMODE(old.stat().st_mode)
-        if bool(mode & stat.S_IXUSR) != bool(new.stat().st_mode & stat.S_IXUSR):
-            mode = mode & ~0o111 if mode & stat.S_IXUSR else mode | (mode & 0o444) >> 2
-        new.chmod(mode)
+    else:
+        mode = (work.modes or work.base_modes).get(path, exported)
+    new.chmod(executable_like(mode, exported))
 
 
-def _make_room(root: Path, path: str) -> None:
+def _make_room(work: Work, path: str) -> None:
     """What git ignores was not in the merge, so it may be in the way. Links are not followed."""
+    root, modes = Path(work.root), work.modes or work.base_modes
     in_the_way = OSError(f"an ignored file or link is in the way of {readable(path)}")
-    for folder in (root / parent for parent in reversed(Path(path).parents)):
-        if not os.path.lexists(folder):
-            folder.mkdir()
+    for parent in reversed(Path(path).parents):
+        if not os.path.lexists(folder := root / parent):
+            folder.mkdir(stat.S_IRWXU)
+            inherited = folder.stat().st_mode & stat.S_ISGID
+            folder.chmod(modes.get(parent.as_posix(), stat.S_IRWXU) | stat.S_IRWXU | inherited)
         elif folder.is_symlink() or not folder.is_dir():
             raise in_the_way
     target = root / path

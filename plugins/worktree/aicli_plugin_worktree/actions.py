@@ -1,0 +1,86 @@
+"""What can be done with a finished job's changes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from aicli_core.api import Client, JobRef, Refused, Update
+from aicli_plugin_worktree.copies import up_to_date
+from aicli_plugin_worktree.family import Family, Work
+from aicli_plugin_worktree.landing import merge_into_folder, settle
+from aicli_plugin_worktree.lifecycle import warnings_about
+from aicli_plugin_worktree.relations import NAME
+
+
+def diff(client: Client, ref: JobRef, *options: str) -> tuple[Work, bytes]:
+    family, pid = _find(client, ref, exact=False)
+    with family.lock():
+        work = up_to_date(family, family.work(pid))
+    base, result, *_ = family.changes(work)
+    return work, family.snapshots.diff(base, result, *options)
+
+
+def apply(client: Client, ref: JobRef) -> dict[str, Any]:
+    with _deciding(client, ref) as (family, work):
+        if work.state == "discarded":
+            raise Refused(f"Job {work.pid} was discarded. `ai-cli diff` shows it until cleanup.")
+        for earlier, _ in family.ancestors(work):
+            up_to_date(family, earlier)
+        work = up_to_date(family, work)
+        changes = family.changes(work)
+        summary = family.snapshots.summary(changes.base, changes.result)
+        reply = {"pid": work.pid, "state": "applied", "changes": summary}
+        if work.state == "applied":
+            reply["message"] = "It was applied before. Nothing was changed."
+        elif family.is_pending(work):
+            merge_into_folder(family, work, changes)
+        else:
+            family.save(work, state="applied", base=changes.base, result=changes.result)
+        if warnings := warnings_about(family.work(work.pid), changes):
+            reply["warnings"] = list(warnings)
+        _show_in_result(family, work.pid, summary)
+    return reply
+
+
+def discard(client: Client, ref: JobRef) -> dict[str, Any]:
+    with _deciding(client, ref) as (family, work):
+        if work.state == "applied":
+            work = up_to_date(family, work)
+            if not (work.set_aside or work.left_out or work.edited_late):
+                raise Refused(
+                    f"Job {work.pid} was applied. Undo its changes in the folder, with git."
+                )
+        state = "applied" if work.state == "applied" else "discarded"
+        family.remove_tree(work, state=state, result=work.result or work.base)
+    return {"pid": work.pid, "state": state}
+
+
+def _find(client: Client, ref: JobRef, *, exact: bool) -> tuple[Family, int]:
+    job = client.find(ref, exact=exact)
+    if job.ended is None:
+        raise Refused(f"Job {job.pid} is still {job.status}. Wait for it, or kill it.")
+    if (family := Family.of(job, client.host)) is None:
+        why = "it never started" if job.notes.get(NAME) else "it was run without worktree"
+        raise Refused(f"Job {job.pid} has no worktree: {why}.")
+    return family, job.pid
+
+
+@contextmanager
+def _deciding(client: Client, ref: JobRef) -> Iterator[tuple[Family, Work]]:
+    """Hold the lock while a job's state changes, then show the new states in the results."""
+    family, pid = _find(client, ref, exact=True)
+    with family.lock():
+        for member in family.members():  # an earlier apply may have been killed
+            settle(family, member)
+        yield family, family.work(pid)
+        for member in family.members():
+            if member.state != "unapplied":
+                _show_in_result(family, member.pid, {"state": member.state})
+
+
+def _show_in_result(family: Family, pid: int, fields: dict[str, Any]) -> None:
+    host = family.host
+    with host.transaction():
+        if (job := host.job(pid)) and job.ended:
+            summary = job.result.get("changes", {}) | fields
+            host.update(pid, NAME, Update(result={"changes": summary}))

@@ -1,0 +1,122 @@
+"""What the plugin does at each stage of a job.
+
+They are in one module so that a running job needs no import that an upgrade could take away.
+"""
+
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from aicli_core.api import Host, Job, Update
+from aicli_plugin_worktree.briefing import briefing
+from aicli_plugin_worktree.copies import Copy, up_to_date
+from aicli_plugin_worktree.family import Changes, Family, Work
+from aicli_plugin_worktree.git import name_some
+from aicli_plugin_worktree.projects import check_project, repository_for
+from aicli_plugin_worktree.relations import (
+    CHECK,
+    earlier_worktree_jobs,
+    session_tree,
+    worktree_folders,
+)
+from aicli_plugin_worktree.start import Start
+
+
+def check(job: Job, host: Host) -> Update | None:
+    """None if the job will run in the folder itself."""
+    repository = repository_for(job, host)
+    check_project(job, host, repository)
+    return Update(note={"root": str(repository.root)}) if repository else None
+
+
+def prepare(job: Job, host: Host) -> Update:
+    repository = repository_for(job, host)
+    warnings = check_project(job, host, repository)
+    if repository:
+        update = Start(job, host, repository).run()
+        return replace(update, warnings=warnings + update.warnings)
+    lacking = ["its session's unapplied changes"] if session_tree(job, host) else []
+    if earlier_worktree_jobs(job, host) and job.request.access != "read-only":
+        lacking.append("the unapplied changes of the jobs in `after`")
+    warnings += tuple(f"This job runs in the folder itself, which lacks {it}." for it in lacking)
+    return Update(quotes=briefing(job, host, job.workdir), note={}, warnings=warnings)
+
+
+def note_ignored_work(job: Job, host: Host) -> None:
+    """Before `verify` runs, so that the ignored files that it makes can be told from these."""
+    if family := Family.of(job, host):
+        work = family.work(job.pid)
+        family.save(work, left_out=Copy(family, work).left_out())
+
+
+def finish(job: Job, host: Host) -> Update | None:
+    """Record the worktree as `verify` left it, since that is what passed."""
+    if (family := Family.of(job, host)) is None:
+        _remove_unfinished_tree(job, host)
+        return None
+    before = family.work(job.pid)
+    work = Copy(family, before).record()
+    if CHECK in job.result:
+        made = dict.fromkeys(set(work.left_out) - set(before.left_out), time.time())
+        left_out = tuple(path for path in work.left_out if path not in made)
+        work = family.save(work, left_out=left_out, by_products=work.by_products | made)
+    changes = family.changes(work)
+    summary = family.snapshots.summary(changes.base, changes.result)
+    return Update(result={"changes": summary}, warnings=warnings_about(work, changes))
+
+
+def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:
+    """Where a job's changes differ from what is in its worktree, or may surprise."""
+    kinds: dict[str, Sequence[str]] = {
+        f"Ignored files and submodules in {work.tree} are not in changes": work.left_out,
+        f"Commits that are not checked out in {work.tree} are not in changes": work.set_aside,
+        f"Edits made in {work.tree} since it was applied are not in changes": work.edited_late,
+        "Changes that undo your work, or came with other people's commits, were held back, "
+        "as a git command may have made them": changes.held_back,
+        "The job edited a version that may lack your work, so apply will conflict in": list(
+            work.disputed if work.state == "unapplied" else ()
+        ),
+        "The changes undo your unpushed commits in": work.reverted,
+    }
+    warnings = [f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names]
+    if changes.discarded and changes.base != changes.result:
+        warnings.append(f"Job {changes.discarded} was discarded, so its changes are left out.")
+    return tuple(warnings)
+
+
+def release(job: Job, host: Host) -> str | None:
+    """Free a job's worktree, or say what would be lost with it."""
+    if (family := Family.of(job, host)) is None:
+        return None
+    with family.lock():
+        work = family.find(job.pid)
+        if work and (reason := _reason_to_keep(family, up_to_date(family, work))):
+            return reason
+        family.release(job.pid)
+    return None
+
+
+def _reason_to_keep(family: Family, work: Work) -> str | None:
+    if work.applying or family.is_pending(work):
+        return f"It has unapplied changes. Run `ai-cli apply {work.pid}`, or `discard`."
+    if work.set_aside:
+        found = f"unapplied commits on {name_some(work.set_aside)}"
+    elif files := work.edited_late + work.left_out:
+        found = f"files that apply leaves out: {name_some(files)}"
+    else:
+        return None
+    return (
+        f"{work.tree} has {found}. "
+        f"Take what you want from there, then run `ai-cli discard {work.pid}`."
+    )
+
+
+def _remove_unfinished_tree(job: Job, host: Host) -> None:
+    """The job failed, was killed or was lost while its worktree was being made."""
+    files = [file for top in worktree_folders(host) for file in top.glob(f"*/{job.pid}.json")]
+    for file in files:
+        with (family := Family(host, file.parent.name)).lock():
+            work = family.find(job.pid)
+            if work and work.result is None:  # or it is another store's job, with the same pid
+                family.release(job.pid)
