@@ -12,10 +12,12 @@ from aicli_plugin_worktree.lifecycle import warnings_about
 from aicli_plugin_worktree.relations import NAME
 
 
-def diff(client: Client, ref: JobRef, *options: str) -> tuple[Work, bytes]:
+def diff(client: Client, ref: JobRef, *options: str, refresh: bool = True) -> tuple[Work, bytes]:
+    """Without `refresh` it is the diff that was last given, so that its pages fit together."""
     family, pid = _find(client, ref, exact=False)
     with family.lock():
-        work = up_to_date(family, family.work(pid))
+        work = family.work(pid)
+        work = up_to_date(family, work) if refresh else work
     base, result, *_ = family.changes(work)
     return work, family.snapshots.diff(base, result, *options)
 

@@ -19,8 +19,6 @@ from aicli_plugin_worktree.repository import Repository
 from aicli_plugin_worktree.snapshots import ABSENT
 from aicli_plugin_worktree.traces import Traces
 
-_GITLINK = "160000"
-
 
 def up_to_date(family: Family, work: Work) -> Work:
     """The record of a job that has ended, with any edits made since. Hold the family's lock."""
@@ -85,23 +83,22 @@ class Copy:
 
     def _uncommitted(self) -> tuple[set[str], set[str]]:
         """The files with staged changes, and those with other changes or untracked."""
-        git, index, files = Git(self.tree), self.traces.index, self.view.versions()
-        staged = set(index)
-        if self.work.head:
-            staged = set(git.fields("diff-index", "--cached", "--name-only", self.work.head, "--"))
-        differing = {
-            path
-            for path, (tag, version) in index.items()
-            if files.get(path) != version
-            and not version.startswith(_GITLINK)
-            and (path in files or tag.upper() != "S")  # not outside a sparse checkout
-        }
-        if differing:
+        git, work = Git(self.tree), self.work
+        if work.head:
+            staged = git.fields("diff-index", "--cached", "--name-only", work.head, "--")
+        else:
+            staged = self.traces.tracked()
+        differing = self.snapshots.compare_index(work.base, self.tree / ".git/index")
+        untracked = {path for path, status in differing.items() if status == "D"}
+        unstaged = {p for p in differing.keys() - untracked if f"{p}/" not in work.submodules}
+        if unstaged:
             # Filters and line endings make clean files differ too. Git does not check flagged ones.
+            tags = {entry[2:]: entry[0] for entry in git.fields("ls-files", "-v")}
+            unstaged -= {p for p in unstaged if tags[p] in "Ss" and differing[p] == "A"}  # sparse
             with suppress(Refused):
                 edited = set(git.fields("diff-files", "--name-only"))
-                differing = {path for path in differing if path in edited or index[path].tag != "H"}
-        return staged, differing | (files.keys() - index.keys())
+                unstaged = {path for path in unstaged if path in edited or tags[path] != "H"}
+        return set(staged), unstaged | untracked
 
     def _as_of(self, source: str | Path | None, paths: Collection[str], snapshot: str) -> str:
         """`snapshot`, with `paths` as git would check them out from a commit or an index."""
@@ -125,7 +122,7 @@ class Copy:
     def record(self) -> Work:
         """Save what the copy holds now."""
         work, submodules = self.work, self._submodules()
-        staged = [path for path in self.traces.index if not path.startswith(submodules)]
+        staged = [path for path in self.traces.tracked() if not path.startswith(submodules)]
         paths = {*self.view.paths(), *self._new_files(submodules), *staged}
         files = self.view.capture(paths.difference(self.hooks))
         work = replace(work, set_aside=self.traces.set_aside(), left_out=self.left_out())
@@ -145,9 +142,7 @@ class Copy:
 
     def _submodules(self) -> tuple[str, ...]:
         """The user's, and those that the agent added."""
-        links = [path for path, entry in self.traces.index.items() if entry[1].startswith(_GITLINK)]
-        added = links if (self.tree / ".gitmodules").exists() else []
-        return tuple(dict.fromkeys([*self.work.submodules, *(f"{path}/" for path in added)]))
+        return tuple(dict.fromkeys([*self.work.submodules, *self.traces.submodules()]))
 
     def _new_files(self, submodules: tuple[str, ...]) -> list[str]:
         """Without caches, other than those that the project keeps files in."""

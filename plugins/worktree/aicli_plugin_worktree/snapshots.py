@@ -64,6 +64,12 @@ class Snapshots:
     def changed(self, old: str, new: str) -> dict[str, str]:
         return self.git.changed(old, new)
 
+    def compare_index(self, snapshot: str, index: Path) -> dict[str, str]:
+        """As `changed`, from a snapshot to another repository's index."""
+        git = self.git.with_env(GIT_INDEX_FILE=index)
+        fields = git.fields("diff-index", "--cached", "--name-status", snapshot, "--")
+        return dict(zip(fields[1::2], fields[::2], strict=True))
+
     def versions(self, old: str, new: str) -> dict[str, tuple[Version, Version]]:
         """The old and the new version of each file that differs."""
         fields = self.git.fields("diff-tree", "-r", old, new) if old != new else []
@@ -151,8 +157,8 @@ class View:
         """Take a snapshot of those of `paths` that are files or links now."""
         self.modes = _modes(self.git.folder, paths)
         present = [path for path, mode in self.modes.items() if not stat.S_ISDIR(mode)]
-        gone = set(self.git.fields("ls-files")).difference(present)
-        self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
+        if gone := set(self.paths()).difference(present):
+            self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
         self.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=listing(present))
         return self.git.text("write-tree")
 

@@ -22,7 +22,7 @@ def changes(
     from aicli_plugin_worktree import actions  # every command loads this module, so it stays light
 
     if action == "diff":
-        work, diff = actions.diff(client, pid)
+        work, diff = actions.diff(client, pid, refresh=offset == 0)
         text, next_offset = client.page(diff.decode(errors="replace"), offset)
         more = {} if next_offset is None else {"nextOffset": next_offset}
         return {"pid": work.pid, "state": work.state, "diff": text, **more}

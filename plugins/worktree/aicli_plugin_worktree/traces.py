@@ -5,22 +5,14 @@ import re
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from aicli_core.api import Refused
 from aicli_plugin_worktree.clone import FIRST_TIPS
 from aicli_plugin_worktree.git import Git, readable
 
 MAX_CHECKOUTS = 12
-_INDEX_ENTRY = re.compile(r"(\S) (\d+ \w+) \d\t([^\0]*)\0.*\n +mtime: (.*)\n(?:  .*\n)*")
+_INDEX_ENTRY = re.compile(r"(\d+ \w+) \d\t([^\0]*)\0.*\n +mtime: (.*)\n")
 _FETCHED = re.compile(r"(fetch|pull).*: (storing|fast-forward|forced-update)", re.IGNORECASE)
-
-
-class Entry(NamedTuple):
-    """A file in the index."""
-
-    tag: str  # as `git ls-files -v` gives it
-    version: str
 
 
 class Traces:
@@ -30,20 +22,24 @@ class Traces:
         env = {"GIT_DIR": str(self.git_dir), "GIT_ALLOW_PROTOCOL": "none"}
         self.git = Git(tree, env, own_config=True)
 
-    @cached_property
-    def index(self) -> dict[str, Entry]:
-        """It has even ignored files, after `git mv` or `git add -f`."""
-        entries = (entry.split("\t", 1) for entry in self._list_index().split("\0")[:-1])
-        return {path: Entry(details[0], details[2:-2]) for details, path in entries}
+    def tracked(self) -> list[str]:
+        """The files in the index, where `git mv` and `git add -f` put even ignored ones."""
+        return self._list_index().split("\0")[:-1]
+
+    def submodules(self) -> list[str]:
+        if not (self.git.folder / ".gitmodules").exists():
+            return []
+        entries = self._list_index("--stage").split("\0")
+        return [entry.split("\t", 1)[1] + "/" for entry in entries if entry.startswith("160000")]
 
     def stamps(self, paths: set[str]) -> dict[str, str]:
         """For those of `paths` in the index, a text that changes when git writes or stages it."""
-        entries = _INDEX_ENTRY.finditer(self._list_index("--debug") if paths else "")
-        return {entry[3]: f"{entry[2]} {entry[4]}" for entry in entries if entry[3] in paths}
+        entries = _INDEX_ENTRY.findall(self._list_index("--stage", "--debug")) if paths else []
+        return {path: f"{version} {time}" for version, path, time in entries if path in paths}
 
     def _list_index(self, *options: str) -> str:
         try:
-            return self.git.text("ls-files", "-z", "-v", "--stage", *options) + "\n"
+            return os.fsdecode(self.git.run("ls-files", "-z", *options))
         except Refused:
             return ""
 
@@ -84,7 +80,9 @@ class Traces:
         tips = [line.partition(" ")[0] for line in self.first_tips if line]
         if head is None:  # on an orphan branch, which has no reflog
             return [self._empty_tree(), *tips[:MAX_CHECKOUTS]]
-        moves = self._reflog("HEAD")[:-1] if first else self._reflog("HEAD")
+        moves = self._reflog("HEAD")
+        while moves and not moves[-1][1]:  # ours, from making the clone
+            moves.pop()
         if all(why.startswith("commit") for _, why in moves) and (moves or head == first):
             return [first]
         if self._merged_a_branch(moves) and not self.git.text("rev-list", "-1", first, f"^{head}"):

@@ -171,6 +171,7 @@ def test_an_edit_in_the_place_of_work_that_git_removed_is_refused(
         "rm unstaged staged-new",
         "mkdir in; mv untracked in; git mv both in; echo more >> in/both",
         "echo back > deleted",
+        "sed 's/my commit/else/' unpushed > .new; mv .new unpushed; git commit -a --amend -m Mine",
         "git rm unpushed-new",
     ],
 )
