@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 from aicli_plugin_worktree.git import Git, borrow_objects
+from aicli_plugin_worktree.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.repository import Repository
 
 FIRST_TIPS = "ai-cli-first-tips"  # the refs that a clone began with, and last its HEAD
@@ -18,13 +19,14 @@ bare = false
 sparseCheckout = false
 fsmonitor = false
 logAllRefUpdates = true
+excludesFile = .git/info/ai-cli-exclude
 [gc]
 auto = 0
 """
 
 
-def make_clone(source: Repository, tree: Path, head: str | None, index: Path) -> None:
-    """`index` is the user's. If there is no such file, nothing is staged."""
+def make_clone(source: Repository, tree: Path, head: str | None, index: Path | None) -> None:
+    """`index` is a copy of the user's. Without one, nothing is staged."""
     git, git_dir = Git(tree), tree / ".git"
     git.run("init", "--quiet", "--template=", f"--object-format={source.object_format}")
     git.run("config", "include.path", str(source.git_dir / "config"))
@@ -36,6 +38,8 @@ def make_clone(source: Repository, tree: Path, head: str | None, index: Path) ->
     refs = source.git.run("for-each-ref", "--format=%(objectname) %(refname)", *kinds)
     (git_dir / "packed-refs").write_bytes(refs)
     source.copy_ignore_rules(git_dir)
+    # Not in `info/exclude`: some agents refuse to read what that or a `.gitignore` names.
+    (git_dir / "info/ai-cli-exclude").write_text(f"{DIFFS_FOLDER}\n", "utf-8")
     for name in ("shallow", "info/attributes"):
         if (source.git_dir / name).is_file():
             shutil.copyfile(source.git_dir / name, git_dir / name)
@@ -43,7 +47,7 @@ def make_clone(source: Repository, tree: Path, head: str | None, index: Path) ->
     git.run("symbolic-ref", "HEAD", branch or "refs/heads/ai-cli")
     if head:
         git.run("update-ref", "HEAD", head)
-    if index.exists():
+    if index and index.exists():
         shutil.copyfile(index, git_dir / "index")
     else:
         git.run("read-tree", head or "--empty")

@@ -58,7 +58,8 @@ class Copy:
         self.view.check_out(work.base, modes)
         for submodule in work.submodules:
             (self.tree / submodule).mkdir(parents=True, exist_ok=True)
-        make_clone(self.repository, self.tree, work.head, self.family.folder / (work.index or "-"))
+        index = self.family.folder / work.index if work.index else None
+        make_clone(self.repository, self.tree, work.head, index)
         if hooks := copy_hooks(self.repository, self.tree):
             hooks -= set(self.view.paths())
         try:

@@ -1,25 +1,28 @@
 """What the plugin does at each stage of a job.
 
-They are in one module so that a running job needs no import that an upgrade could take away.
+The stages share a module so that a running job needs no import that an upgrade could take away.
 """
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Update
-from aicli_plugin_worktree.briefing import briefing
+from aicli_core.api import Host, Job, Refused, Update
+from aicli_plugin_worktree.briefing import briefing, earlier_diffs
 from aicli_plugin_worktree.copies import Copy, up_to_date
 from aicli_plugin_worktree.family import Changes, Family, Work
 from aicli_plugin_worktree.git import name_some
 from aicli_plugin_worktree.projects import check_project, repository_for
 from aicli_plugin_worktree.relations import (
     CHECK,
+    NAME,
     earlier_worktree_jobs,
     session_tree,
     worktree_folders,
 )
+from aicli_plugin_worktree.repository import Repository
 from aicli_plugin_worktree.start import Start
 
 
@@ -33,14 +36,21 @@ def check(job: Job, host: Host) -> Update | None:
 def prepare(job: Job, host: Host) -> Update:
     repository = repository_for(job, host)
     warnings = check_project(job, host, repository)
+    diffs = earlier_diffs(job, host)
+    is_free_to_move = job.request.access == "read-only" and NAME not in job.request.options
+    if repository is None and is_free_to_move and any(diff.is_too_long for diff in diffs):
+        # A confined agent reads only its own folder, and the diff's file must not go in the user's.
+        with suppress(Refused):
+            repository = Repository.around(job.request.folder)
     if repository:
         update = Start(job, host, repository).run()
-        return replace(update, warnings=warnings + update.warnings)
+        quotes = briefing(job, host, update.workdir, diffs)
+        return replace(update, quotes=quotes, warnings=warnings + update.warnings)
     lacking = ["its session's unapplied changes"] if session_tree(job, host) else []
     if earlier_worktree_jobs(job, host) and job.request.access != "read-only":
         lacking.append("the unapplied changes of the jobs in `after`")
     warnings += tuple(f"This job runs in the folder itself, which lacks {it}." for it in lacking)
-    return Update(quotes=briefing(job, host, job.workdir), note={}, warnings=warnings)
+    return Update(quotes=briefing(job, host, None, diffs), note={}, warnings=warnings)
 
 
 def note_ignored_work(job: Job, host: Host) -> None:

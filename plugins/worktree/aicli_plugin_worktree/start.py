@@ -7,7 +7,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, Update
-from aicli_plugin_worktree.briefing import briefing
 from aicli_plugin_worktree.copies import Copy, up_to_date
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.git import REPOSITORY_VARIABLES, name_some
@@ -51,7 +50,6 @@ class Start:
             workdir=str(workdir),
             hold=True,
             note={"root": work.root, "family": family.folder.name},
-            quotes=briefing(self.job, self.host, str(workdir)),
             warnings=tuple(self.warnings),
         )
 
