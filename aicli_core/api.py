@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from aicli_core.engine.host import Host
-from aicli_core.hookspecs import API_VERSION, hookimpl
+from aicli_core.engine.host import LocalHost as Host
 from aicli_core.model.agents import (
     Agent,
     Alias,
@@ -15,7 +14,9 @@ from aicli_core.model.agents import (
     Launch,
     Model,
     QuotaReport,
+    QuotaWindow,
     Rank,
+    Stage,
 )
 from aicli_core.model.errors import ErrorKind, Failure, Refused
 from aicli_core.model.events import (
@@ -36,51 +37,45 @@ from aicli_core.model.events import (
 from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
+from aicli_core.model.replies import Result, Row, tokens_of
 from aicli_core.model.text import clip, fits_in_argument, iso_time, one_line, plain
 from aicli_core.model.updates import Check, Quote, Retry, Update
+from aicli_core.plugin.declarations import Arg, JobRef, Operation, Option, operation, operation_of
+from aicli_core.plugin.lazy import lazy_hook
+from aicli_core.plugin.specs import API_VERSION, hookimpl
+from aicli_core.storage.config import read_json_object
 from aicli_core.system import python_command
+from aicli_core.system.binaries import find_program
 from aicli_core.system.files import replace_file, write_private
 
+# Every `run` and every supervisor loads plugins, which import this module, and needs none of these.
 if TYPE_CHECKING:
     from aicli_core.cli.commands import command_for, emit, job_argument, json_option
     from aicli_core.cli.views.display import STATUS_STYLES, cost, duration, token_count
-    from aicli_core.engine.probes import Probe
-    from aicli_core.model.replies import Result, Row
-    from aicli_core.plugin.declarations import (
-        Arg,
-        JobRef,
-        Operation,
-        Option,
-        operation,
-        operation_of,
-    )
     from aicli_core.service.client import Client
     from aicli_core.service.transcript import TranscriptLine, transcript_lines
-    from aicli_core.storage.config import read_json_object
-    from aicli_core.system.binaries import find_program
+    from aicli_core.system.probes import Probe
     from aicli_core.system.process_tree import kill_tree
     from aicli_core.system.terminal import Terminal
 else:
-    # Every supervisor imports this module, and needs none of these.
-    _LATE = {
-        "system.binaries": "find_program",
-        "cli.commands": "command_for emit job_argument json_option",
-        "cli.views.display": "STATUS_STYLES cost duration token_count",
-        "service.client": "Client",
-        "storage.config": "read_json_object",
-        "plugin.declarations": "Arg JobRef Operation Option operation operation_of",
-        "engine.probes": "Probe",
-        "system.process_tree": "kill_tree",
-        "model.replies": "Result Row",
-        "service.transcript": "TranscriptLine transcript_lines",
-        "system.terminal": "Terminal",
+    _ON_FIRST_USE = {
+        "cli.commands": ("command_for", "emit", "job_argument", "json_option"),
+        "cli.views.display": ("STATUS_STYLES", "cost", "duration", "token_count"),
+        "service.client": ("Client",),
+        "service.transcript": ("TranscriptLine", "transcript_lines"),
+        "system.probes": ("Probe",),
+        "system.process_tree": ("kill_tree",),
+        "system.terminal": ("Terminal",),
     }
 
     def __getattr__(name: str) -> object:
-        for module, names in _LATE.items():
-            if name in names.split():
+        for module, names in _ON_FIRST_USE.items():
+            if name in names:
                 return getattr(import_module(f"aicli_core.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)
 
 
 __all__ = [
@@ -114,6 +109,7 @@ __all__ = [
     "Probe",
     "Quota",
     "QuotaReport",
+    "QuotaWindow",
     "Quote",
     "Rank",
     "Refused",
@@ -123,6 +119,7 @@ __all__ = [
     "Row",
     "Session",
     "SessionStarted",
+    "Stage",
     "Target",
     "Terminal",
     "ToolEnded",
@@ -146,6 +143,7 @@ __all__ = [
     "kill_tree",
     "kind_of_error",
     "kind_of_http_status",
+    "lazy_hook",
     "one_line",
     "operation",
     "operation_of",
@@ -156,6 +154,7 @@ __all__ = [
     "retry_time",
     "text_line",
     "token_count",
+    "tokens_of",
     "tool_summary",
     "transcript_lines",
     "write_private",

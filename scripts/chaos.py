@@ -28,7 +28,7 @@ from typing import Any
 import psutil
 
 from aicli_core.api import Client, Job, Message
-from aicli_core.system.job_marker import VARIABLE, Mark
+from aicli_core.model.job_marker import VARIABLE, JobMarker
 
 STANDIN = Path(__file__).resolve().parent.parent / "tests" / "standin"
 MAX_CONCURRENT = 8
@@ -122,7 +122,7 @@ def job_processes(root: Path) -> Iterator[tuple[int, str, psutil.Process]]:
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            mark = Mark.parse(process.environ().get(VARIABLE))
+            mark = JobMarker.parse(process.environ().get(VARIABLE))
             if mark and mark.state_dir == str(root / "state"):
                 command = " ".join(process.cmdline())
                 role = "agent" if "standin_agent" in command else "child"

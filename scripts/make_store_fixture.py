@@ -17,11 +17,12 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT), str(ROOT / "tests" / "standin")]
+sys.path[:0] = [str(ROOT)]
 
 from aicli_core.api import Client  # noqa: E402
+from aicli_core.testing import install_standin, processes_using  # noqa: E402
 from tests.stored_format import stored_fields  # noqa: E402
-from tests.support import kill_supervisor, processes_using  # noqa: E402
+from tests.support import kill_supervisor  # noqa: E402
 
 ANSWER = 'tool("ls", "a.txt"); emit("Details", values={"turns": 1}); say("Done: 語")'
 LIMITED = 'model == "standin-small" and fail("rate_limit", "slow down"); say("second try")'
@@ -46,7 +47,7 @@ def run_jobs(client: Client, work: Path) -> None:
     queued = start("queued", "pass", after=[running])
     for pid in (queued, running):
         kill_supervisor(client, pid)  # type: ignore[no-untyped-call]
-    for process in processes_using(client.host.state_dir):  # type: ignore[no-untyped-call]
+    for process in processes_using(client.host.state_dir):
         process.kill()
 
 
@@ -55,7 +56,7 @@ def save(client: Client, work: Path, target: Path) -> None:
     shutil.rmtree(target, ignore_errors=True)
     left_out = shutil.ignore_patterns("stdin.txt", "supervisor.log", "stderr.log")
     shutil.copytree(client.host.state_dir / "jobs", target / "jobs", ignore=left_out)
-    with closing(sqlite3.connect(client.host.store.path, isolation_level=None)) as db:
+    with closing(sqlite3.connect(client.host.state_dir / "jobs.db", isolation_level=None)) as db:
         db.execute("UPDATE jobs SET folder = '/project'")
         for table in ("jobs", "sessions"):
             anonymous = "CAST(replace(CAST(record AS TEXT), ?, '/project') AS BLOB)"
@@ -76,8 +77,10 @@ def main() -> None:
             AI_CLI_STATE_DIR=str(root / "state"),
             AI_CLI_CONFIG_DIR=str(root / "config"),
             AI_CLI_BREAKER_DISABLED="true",
-            PYTHONPATH=str(ROOT / "tests" / "standin"),
+            PYTHONPATH=str(root / "site"),
         )
+        install_standin(root / "site")
+        sys.path.insert(0, str(root / "site"))
         (work := root / "work").mkdir()
         client = Client()
         run_jobs(client, work)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from aicli_core.api import Client
+from aicli_core.testing import eventually
 from aicli_plugin_demo.scripted import ScriptedModel, fail, say, shell
 from aicli_plugin_top.app import Top
 from tests.rig import clis
 from tests.rig.dialects import DIALECTS
-from tests.support import eventually
 
 PROJECT = {
     "cart.py": "def total(prices, discount=0):\n    return sum(prices) - discount\n",

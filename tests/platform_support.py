@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from aicli_core import system
-from tests.support import eventually
+from aicli_core.testing import eventually
 
 # Notes its pid in the file argv[1], then sleeps.
 SLEEPER = """

@@ -3,13 +3,13 @@
 import msgspec
 
 from aicli_core.model.events import Event
+from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Job, Session
-from aicli_core.system.job_marker import Mark
 
 
 def stored_fields() -> dict[str, str]:
     """`Struct.field`, with "required" or its default. Defaults are not stored, so they count."""
-    _, structs = msgspec.json.schema_components([Job, Session, Event, Mark])
+    _, structs = msgspec.json.schema_components([Job, Session, Event, JobMarker])
     return {
         f"{name}.{field}": "required"
         if field in struct["required"]

@@ -6,14 +6,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 from urllib.parse import unquote
 
 import click
 import pytest
 from markdown_it import MarkdownIt
 
-from aicli_core.api import Client, ErrorKind, Result
+from aicli_core.api import Client, Result
 from aicli_core.cli.app import app
 
 ROOT = Path(__file__).parent.parent
@@ -123,7 +122,10 @@ def test_every_result_key_is_documented():
 
 
 def test_every_error_kind_is_documented():
-    assert first_column("docs/mcp.md", "Error kinds") == set(get_args(ErrorKind))
+    sources = [*ROOT.glob("aicli_core/**/*.py"), *ROOT.glob("plugins/*/aicli_plugin_*/**/*.py")]
+    code = "".join(source.read_text("utf-8") for source in sources)
+    made = re.findall(r"""Failure\(\s*"(\w+)"|Check\(.*, "(\w+)"\)""", code)
+    assert first_column("docs/mcp.md", "Error kinds") == {"".join(kind) for kind in made}
 
 
 def test_every_method_is_documented():

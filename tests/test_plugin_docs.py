@@ -14,7 +14,8 @@ from typing import get_args
 import pytest
 from click.testing import CliRunner
 
-from aicli_core import api, hookspecs
+from aicli_core import api
+from aicli_core.plugin import specs
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "docs" / "example-plugin"
@@ -26,10 +27,10 @@ BLOCKS = re.findall(r"(?ms)^```\w+\n(.*?)^```", PAGE)
 def test_every_hook_is_documented_with_its_signature():
     signatures = {
         f"def {node.name}({ast.unparse(node.args)}) -> {ast.unparse(node.returns)}: ..."
-        for node in ast.parse(inspect.getsource(hookspecs)).body
+        for node in ast.parse(inspect.getsource(specs)).body
         if isinstance(node, ast.FunctionDef)
     }
-    assert {block.strip() for block in BLOCKS if block.startswith("def ")} == signatures
+    assert {block.strip() for block in BLOCKS if block.endswith(": ...\n")} == signatures
 
 
 @pytest.mark.parametrize("kind", [api.Agent, api.Launch, api.Command, api.Update])

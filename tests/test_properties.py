@@ -16,13 +16,15 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from aicli_core.api import Failure, Host, Job, Refused
-from aicli_core.engine import queue, submit
+from aicli_core.engine import queue
+from aicli_core.engine.host import engine_of
 from aicli_core.model.events import Event, Outcome
 from aicli_core.model.jobs import Attempt, Request, Target
 from aicli_core.storage.config import Config
 from aicli_core.supervisor.lines import LineReader
 from aicli_core.supervisor.verdict import judge
-from aicli_core.testing import _without_running_totals, replay
+from aicli_core.testing import replay
+from aicli_core.testing.rules import _without_running_totals
 
 QUICK = settings(
     derandomize=True, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -104,12 +106,12 @@ def test_lines_do_not_depend_on_how_the_writes_fell(writes):
     text_only=st.booleans(),
     answer_chars=st.integers(0, 1),
 )
-def test_success_needs_the_agents_word_and_exit_code_zero(**facts):
-    failure = judge(Attempt(Target("agent"), **facts), "")
+def test_success_needs_the_agents_word_and_exit_code_zero(exit_code, **facts):
+    failure = judge(Attempt(Target("agent"), **facts), exit_code, "")
     its_word = facts["outcome"] == Outcome() or (
         facts["outcome"] is None and facts["text_only"] and facts["answer_chars"]
     )
-    assert (failure is None) == bool(its_word and facts["exit_code"] == 0)
+    assert (failure is None) == bool(its_word and exit_code == 0)
 
 
 class Queue(RuleBasedStateMachine):
@@ -121,11 +123,12 @@ class Queue(RuleBasedStateMachine):
         super().__init__()
         self.folder = TemporaryDirectory(ignore_cleanup_errors=True)
         self.host = Host(self.folder.name)
-        self.store = self.host.store
+        self.engine = engine_of(self.host)
+        self.store = self.engine.store
         self.pids = []
 
     def teardown(self):
-        self.store._db.close()  # Windows cannot delete an open file
+        self.store.close()  # Windows cannot delete an open file
         self.folder.cleanup()
 
     def jobs(self, status):
@@ -138,22 +141,26 @@ class Queue(RuleBasedStateMachine):
         request = Request("", Target("agent"), session_id=session, after=tuple(after))
         job = Job(0, request, "", 0, depth=depth, continues_in_place=True, max_concurrent=2)
         try:
-            job = submit._placed(self.host, self.CONFIG, job, None)
+            job = queue.place(self.engine, job, self.CONFIG.max_queued)
         except Refused:
             assert len(self.jobs("queued")) == self.CONFIG.max_queued
         else:
             assert job.pid > max(self.pids, default=0)
             self.store.add(job)
+            if job.status == "queued":
+                self.engine.queue.enqueue(job, holder=1)
             self.pids.append(job.pid)
 
-    @precondition(lambda self: self.store.unfinished_pids())
+    @precondition(lambda self: self.store.unfinished())
     @rule(data=st.data(), succeeds=st.booleans())
     def end(self, data, succeeds):
-        job = self.host.job(data.draw(st.sampled_from(sorted(self.store.unfinished_pids()))))
+        job = self.host.job(
+            data.draw(st.sampled_from([job.pid for job in self.store.unfinished()]))
+        )
         status = "completed" if succeeds and job.status == "running" else "failed"
         self.store.save(msgspec.structs.replace(job, status=status, ended=1))
         before = {job.pid for job in self.jobs("running")}
-        queue.admit(self.store)
+        queue.admit(self.engine)
         for admitted in self.jobs("running"):
             passed = [job for job in self.ready() if job.depth == admitted.depth]
             assert admitted.pid in before or all(job.pid > admitted.pid for job in passed)
@@ -176,6 +183,14 @@ class Queue(RuleBasedStateMachine):
         assert all(count <= self.CONFIG.max_concurrent for count in used.values())
         assert all(self.may_run(job, unfinished) for job in running)
         assert all(used[job.depth] == self.CONFIG.max_concurrent for job in self.ready())
+
+    @invariant()
+    def the_holder_is_told_of_the_jobs_that_will_never_start(self):
+        queued = self.jobs("queued")
+        doomed = [
+            j.pid for j in queued if "failed" in self.store.statuses(j.request.after).values()
+        ]
+        assert [job.pid for job in queued if job.pid in self.engine.queue.due(1)] == doomed
 
 
 TestQueue = Queue.TestCase

@@ -2,25 +2,24 @@
 
 import os
 from collections.abc import Callable
-from functools import cached_property, partial
+from difflib import get_close_matches
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 import click
 
 from aicli_core.cli.commands import command_for, example_text, view
-from aicli_core.engine.host import Host
+from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused, debugging, describe
 from aicli_core.model.text import plain
 from aicli_core.plugin.declarations import operation_of
 from aicli_core.service.client import Client
 
 
-def _derived(method: Callable[..., Any], views: str, example: str) -> Callable[[], click.Command]:
-    name = example.split()[1]
-    return partial(
-        command_for, operation_of(method), name, render=view(views, name), example=example
-    )
+def _derived(name: str, method: Callable[..., Any], views: str, example: str) -> click.Command:
+    render, example = view(views, name), f"ai-cli {name} {example}".strip()
+    return command_for(operation_of(method), name, render=render, example=example)
 
 
 @click.command("mcp", epilog=example_text("ai-cli mcp"))
@@ -40,18 +39,18 @@ def _help(command: tuple[str, ...]) -> None:
 _COMMANDS: dict[str, Callable[[], click.Command]] = {
     "run": lambda: import_module("aicli_core.cli.run").run_command(),
     "wait": lambda: import_module("aicli_core.cli.run").wait_command(),
-    "result": _derived(Client.get_result, "views.jobs", "ai-cli result 5000001 --verbose"),
+    "result": lambda: _derived("result", Client.get_result, "jobs", "5000001 --verbose"),
     "logs": lambda: import_module("aicli_core.cli.logs").logs,
-    "peek": _derived(Client.peek, "views.jobs", "ai-cli peek 5000001 --time 5 --since start"),
-    "ps": _derived(Client.list_processes, "views.jobs", "ai-cli ps --status running --cwd ."),
-    "kill": _derived(Client.kill_process, "views.jobs", "ai-cli kill 5000001"),
-    "cleanup": _derived(
-        Client.cleanup_processes, "views.jobs", "ai-cli cleanup --older-than-sec 86400"
+    "peek": lambda: _derived("peek", Client.peek, "jobs", "5000001 --time 5 --since start"),
+    "ps": lambda: _derived("ps", Client.list_processes, "job_list", "--status running --cwd ."),
+    "kill": lambda: _derived("kill", Client.kill_process, "jobs", "5000001"),
+    "cleanup": lambda: _derived(
+        "cleanup", Client.cleanup_processes, "jobs", "--older-than-sec 86400"
     ),
-    "models": _derived(Client.models, "views.installation", "ai-cli models --refresh"),
-    "doctor": _derived(Client.doctor, "views.installation", "ai-cli doctor"),
+    "models": lambda: _derived("models", Client.models, "installation", "--refresh"),
+    "doctor": lambda: _derived("doctor", Client.doctor, "installation", ""),
     "config": lambda: import_module("aicli_core.cli.config").config,
-    "plugins": _derived(Client.plugins, "views.installation", "ai-cli plugins"),
+    "plugins": lambda: _derived("plugins", Client.plugins, "installation", ""),
     "completion": lambda: import_module("aicli_core.cli.completion").completion,
     "mcp": lambda: _mcp,
     "help": lambda: _help,
@@ -61,7 +60,10 @@ _COMMANDS: dict[str, Callable[[], click.Command]] = {
 class _App(click.Group):
     @cached_property
     def _from_plugins(self) -> dict[str, click.Command]:
-        return {command.name: command for command in Host().plugins.declared("register_commands")}
+        return {
+            str(command.name): command
+            for command in engine_of(LocalHost()).hooks.register_commands()
+        }
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(dict.fromkeys([*_COMMANDS, *self._from_plugins]))
@@ -70,11 +72,10 @@ class _App(click.Group):
         return _COMMANDS[cmd_name]() if cmd_name in _COMMANDS else self._from_plugins.get(cmd_name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if not (ctx.resilient_parsing or args[0].startswith("-") or self.get_command(ctx, args[0])):
-            from difflib import get_close_matches
-
-            if nearest := get_close_matches(args[0], self.list_commands(ctx), n=1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest[0]!r}?")
+        name = args[0]
+        unknown = not (ctx.resilient_parsing or name.startswith("-") or self.get_command(ctx, name))
+        if unknown and (nearest := get_close_matches(name, self.list_commands(ctx), n=1)):
+            ctx.fail(f"No such command {name!r}. Did you mean {nearest[0]!r}?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -12,6 +12,7 @@ import msgspec
 
 from aicli_core.plugin.declarations import JobRef, Operation, Option
 from aicli_core.service.client import Client
+from aicli_core.storage.config import read_json_object
 
 Render = Callable[[Any], None]
 
@@ -21,6 +22,7 @@ _PATH_SOURCES = {"DIR": "folders", "FILE": "files"}
 
 
 def json_option() -> click.Option:
+    """The `--json` flag, passed as `as_json`, for a command that prints with `emit`."""
     return click.Option(["--json", "as_json"], is_flag=True, help="Print JSON, as when piped.")
 
 
@@ -45,6 +47,11 @@ def command_for(
     render: Render | None = None,
     example: str | None = None,
 ) -> click.Command:
+    """Derive the command `name` from an operation: a flag for each argument, and its reply as JSON.
+
+    On a terminal `render` prints the reply instead. `example` is a command line for `--help`.
+    """
+
     def call(as_json: bool, **given: Any) -> None:
         emit(operation.function(Client(), **given_arguments(given)), as_json, render)
 
@@ -63,7 +70,7 @@ def example_text(example: str) -> str:
 
 def view(module: str, name: str) -> Render:
     """A renderer that is imported only if it is used."""
-    return lambda reply: getattr(import_module(f"aicli_core.cli.{module}"), name)(reply)
+    return lambda reply: getattr(import_module(f"aicli_core.cli.views.{module}"), name)(reply)
 
 
 def complete(source: str, context: click.Context, parameter: object, incomplete: str) -> Any:
@@ -89,11 +96,30 @@ def parameters_for(options: Iterable[Option]) -> list[click.Parameter]:
 
 
 class _Flag(click.Option):
-    """Takes every spelling of its argument, and shows only the first."""
+    """Takes every spelling of its argument, and shows only the first.
+
+    Given a flag twice, click would keep the last value and drop the other without a word.
+    """
+
+    def __init__(self, declarations: list[str], option: Option, **settings: Any) -> None:
+        help = option.arg.cli_help or option.arg.help
+        help = f"{help} Repeatable.".strip() if option.is_list else help
+        super().__init__(declarations, help=help, multiple=option.type is not bool, **settings)
+        self._option = option
+
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        values = super().process_value(ctx, value)
+        if self._option.is_list or not self.multiple:
+            return values
+        if len(set(values or ())) > 1:
+            raise click.BadParameter("It takes one value, and was given several.", ctx, self)
+        if values and self._option.is_object:
+            return _json_file(values[0], ctx, self)
+        return values[0] if values else None
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
         value = "" if self.is_flag else f" {self.make_metavar(ctx)}"
-        return self.opts[0] + value, f"{self.help}{' Repeatable.' * self.multiple}".strip()
+        return self.opts[0] + value, self.help or ""
 
 
 def _parameter(option: Option) -> click.Parameter:
@@ -101,7 +127,7 @@ def _parameter(option: Option) -> click.Parameter:
     if option.choices:
         settings["type"] = click.Choice(option.choices, case_sensitive=False)
     elif option.is_object:
-        settings |= {"type": click.Path(), "metavar": "FILE", "callback": _json_file}
+        settings |= {"type": click.Path(), "metavar": "FILE"}
     elif option.item_type == JobRef:
         settings["shell_complete"] = partial(complete, "jobs")
         settings["metavar"] = _job_metavar(option)
@@ -118,8 +144,7 @@ def _parameter(option: Option) -> click.Parameter:
     flags = [*option.arg.flags, f"--{option.name.replace('_', '-')}"]
     if option.arg.mcp_name:
         flags.append(f"--{option.arg.mcp_name}")
-    help = option.arg.cli_help or option.arg.help
-    return _Flag([*flags, option.name], help=help, multiple=option.is_list, **settings)
+    return _Flag([*flags, option.name], option, **settings)
 
 
 def _job_metavar(option: Option) -> str:
@@ -134,10 +159,9 @@ def _metavar(option: Option) -> str | None:
     return _METAVARS.get(option.name.rpartition("_")[2], "N" if option.type is int else None)
 
 
-def _json_file(context: click.Context, parameter: click.Parameter, path: str | None) -> object:
-    from aicli_core.storage.config import read_json_object
-
+def _json_file(path: str, context: click.Context, parameter: click.Parameter) -> object:
     try:
         return read_json_object(Path(path)) if path else None
     except OSError as error:
-        raise click.BadParameter(f"Cannot read {path}: {error.strerror}.") from None
+        problem = f"Cannot read {path}: {error.strerror}."
+        raise click.BadParameter(problem, context, parameter) from None

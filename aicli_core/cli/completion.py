@@ -6,6 +6,7 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from aicli_core.model.errors import Refused
+from aicli_core.model.replies import agents_in
 from aicli_core.model.text import one_line, plain
 from aicli_core.service.client import Client
 
@@ -26,7 +27,7 @@ def models(incomplete: str) -> list[CompletionItem]:
     names = []
     with suppress(Refused):
         listing = Client().models()
-        names = [name for agent in listing["agents"] for name in listing[agent]]
+        names = [name for listed in agents_in(listing).values() for name in listed]
         names += [alias["name"] for alias in listing["aliases"]]
     return [CompletionItem(name) for name in names if _fits(name, incomplete)]
 

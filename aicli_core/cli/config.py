@@ -6,6 +6,7 @@ import click
 import msgspec
 
 from aicli_core.cli.commands import emit, example_text, json_option
+from aicli_core.engine.host import engine_of
 from aicli_core.engine.routing import find_ignoring_case
 from aicli_core.model.errors import Refused
 from aicli_core.model.text import plain
@@ -77,12 +78,11 @@ def _parse_key(key: str) -> tuple[str, str | None]:
 def _save(changes: list[Change], as_json: bool) -> None:
     client = Client()
     client.require_full_access("change the config")
-    emit(_settings(edit(client.host, changes).config), as_json, _show)
+    emit(_settings(edit(engine_of(client.host), changes).config), as_json, _show)
 
 
 def _settings(values: Config) -> dict[str, Any]:
-    settings: dict[str, Any] = msgspec.to_builtins(values)
-    return settings
+    return {key: value for key, value in msgspec.to_builtins(values).items() if key in KEYS}
 
 
 def _show(value: object, key: str = "") -> None:

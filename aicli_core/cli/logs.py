@@ -13,9 +13,9 @@ from pathlib import Path
 import click
 
 from aicli_core.cli.commands import complete
-from aicli_core.engine.host import Host
 from aicli_core.model.jobs import Job
 from aicli_core.model.text import one_line, plain
+from aicli_core.plugin.host import Host
 from aicli_core.service.client import Client
 from aicli_core.service.transcript import Transcriber, TranscriptLine
 
@@ -60,7 +60,7 @@ def logs(jobs: Sequence[str], follow: bool, raw: bool) -> None:
         client.host, _labels(list(found.values()))
     )
     while True:
-        current = client.host.store.jobs(found)
+        current = client.host.jobs(found)
         show(current, not follow)
         sys.stdout.flush()
         if not follow or all(job.ended for job in current):

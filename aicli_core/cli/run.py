@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from aicli_core.cli import stdin
 from aicli_core.cli.commands import (
     emit,
     example_text,
@@ -16,7 +17,8 @@ from aicli_core.cli.commands import (
     parameters_for,
     view,
 )
-from aicli_core.engine.host import Host
+from aicli_core.cli.hints import way_back
+from aicli_core.engine.host import LocalHost
 from aicli_core.model.errors import Refused
 from aicli_core.model.replies import Result
 from aicli_core.plugin.declarations import operation_of
@@ -31,19 +33,23 @@ def run_command() -> click.Command:
     options = [option for option in operation.options if option.name != "wait"]
 
     def run(text: str | None, wait: bool, as_json: bool, **given: Any) -> None:
-        if text is not None:
-            if given["prompt"] is not None:
-                raise Refused("The prompt was given twice. Use the argument or --prompt.")
-            given["prompt"] = _read_stdin() if text == "-" else text
-        if given["prompt"] is None and given["prompt_file"] is None:
+        has_prompt = given["prompt"] is not None or given["prompt_file"] is not None
+        if text == "-":
+            given["context" if has_prompt else "prompt"] = stdin.read_all()
+        elif text is not None and given["prompt"] is not None:
+            raise Refused("The prompt was given twice. Use the argument or --prompt.")
+        elif text is None and not has_prompt:
             raise Refused(
                 "There is no prompt. Give it as an argument, as - for stdin, or with --prompt-file."
             )
+        else:
+            given["prompt"] = given["prompt"] if text is None else text
+            given["context"] = stdin.read_if_sent()
         reply = client.run(**given_arguments(given))
         if wait:
             with _watching(client.host, as_json, [reply["pid"]]) as watcher:
                 [reply] = watcher.wait([reply["pid"]], timeout=math.inf)
-        emit(reply, as_json, view("views.jobs", "run"))
+        emit(reply, as_json, view("jobs", "run"))
         sys.exit(_exit_code([reply]))
 
     return click.Command(
@@ -64,9 +70,9 @@ def wait_command() -> click.Command:
     operation = operation_of(Client.wait)
 
     def wait(as_json: bool, **given: Any) -> None:
-        with _watching(Host(), as_json, []) as watcher:
+        with _watching(LocalHost(), as_json, []) as watcher:
             results = watcher.wait(**given_arguments(given))
-        emit(results, as_json, view("views.jobs", "wait"))
+        emit(results, as_json, view("jobs", "wait"))
         sys.exit(_exit_code(results))
 
     return click.Command(
@@ -80,13 +86,8 @@ def wait_command() -> click.Command:
     )
 
 
-def way_back(pids: Sequence[int]) -> str:
-    jobs = " ".join(map(str, pids))
-    return f"For the result: ai-cli wait {jobs}\nTo watch:       ai-cli logs -f {jobs}"
-
-
 @contextmanager
-def _watching(host: Host, as_json: bool, awaited: list[int]) -> Iterator[Client]:
+def _watching(host: LocalHost, as_json: bool, awaited: list[int]) -> Iterator[Client]:
     """A client whose waits show live lines on a terminal, and that Ctrl-C leaves harmlessly."""
     lines = None
     if sys.stdout.isatty() and not as_json:
@@ -114,13 +115,3 @@ def _exit_code(results: Sequence[Result]) -> int:
     if any(result.get("timedOut") for result in results):
         return 3
     return int(any(result["status"] in ("failed", "not_found") for result in results))
-
-
-def _read_stdin() -> str:
-    from aicli_core.engine.submit import MAX_PROMPT_BYTES
-
-    data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 4)
-    try:  # one that is too long may be cut inside a character, and is refused for its length
-        return data.decode("utf-8-sig", "replace" if len(data) > MAX_PROMPT_BYTES else "strict")
-    except UnicodeDecodeError:
-        raise Refused("The prompt on stdin is not UTF-8 text. Send it as UTF-8.") from None

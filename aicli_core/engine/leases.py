@@ -1,28 +1,38 @@
-"""Start supervisors, ask them to stop, and replace those that died.
+"""Start the processes that look after jobs, and replace those that died.
 
-An unfinished job's lease is always held: by its submitter, then by its supervisor, who inherits
-it. So whoever can take the lease knows that the supervisor is dead, and is alone in knowing it.
+A running job has a supervisor. Queued jobs share a holder, which keeps their environment in memory.
+Each such process has a lease: a lock that its starter takes and it inherits, and that the system
+frees when it dies. So whoever can take a lease knows that its owner is dead, and is alone in that.
 """
 
 import os
+import sqlite3
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Literal
 
 from aicli_core import system
-from aicli_core.engine.host import Host
-from aicli_core.model.jobs import Job
+from aicli_core.engine.context import Engine
+from aicli_core.model.job_marker import NO_JOB, VARIABLE, JobMarker
+from aicli_core.model.jobs import DamagedJob, Job
 from aicli_core.system import folders
 from aicli_core.system.files import open_private, write_private
-from aicli_core.system.job_marker import VARIABLE, Mark
+
+# A successor has not the environment of the process that it replaces, so it starts nothing.
+Role = Literal["first", "successor"]
 
 
-def lease_path(host: Host, pid: int) -> Path:
-    return host.state_dir / "leases" / str(pid)
+def job_lease(engine: Engine, pid: int) -> Path:
+    return engine.state_dir / "leases" / str(pid)
 
 
-def take_lease(host: Host, pid: int) -> system.Lease | None:
-    path = lease_path(host, pid)
+def holder_lease(engine: Engine, holder: int) -> Path:
+    return engine.state_dir / "leases" / f"holder-{holder}"
+
+
+def take(path: Path) -> system.Lease | None:
+    """None if a living process has it."""
     try:
         return system.Lease.take(path)
     except FileNotFoundError:
@@ -30,53 +40,83 @@ def take_lease(host: Host, pid: int) -> system.Lease | None:
         return system.Lease.take(path)
 
 
-def mark_of(host: Host, job: Job) -> Mark:
-    config_dir = str(host.chosen_config_dir) if host.chosen_config_dir else None
-    return Mark(
-        str(host.state_dir), job.pid, config_dir, job.depth, job.request.access, job.workdir
-    )
+def marker_of(engine: Engine, job: Job | None) -> JobMarker:
+    """For a job's processes or, with None, for a holder."""
+    state_dir = str(engine.state_dir)
+    config_dir = str(engine.chosen_config_dir) if engine.chosen_config_dir else None
+    if job is None:
+        return JobMarker(state_dir, NO_JOB, config_dir)
+    created = None if isinstance(job, DamagedJob) else job.created
+    access = job.request.access
+    return JobMarker(state_dir, job.pid, config_dir, job.depth, access, job.workdir, created)
 
 
-def job_environment(host: Host, job: Job) -> dict[str, str]:
+def variables_for(marker: JobMarker) -> dict[str, str]:
     """What makes `ai-cli`, run inside a job, use the same folders and know where it is."""
-    mark = mark_of(host, job)
-    env = {VARIABLE: str(mark), folders.STATE_VARIABLE: mark.state_dir}
-    return env | ({folders.CONFIG_VARIABLE: mark.config_dir} if mark.config_dir else {})
+    env = {VARIABLE: str(marker), folders.STATE_VARIABLE: marker.state_dir}
+    return env | ({folders.CONFIG_VARIABLE: marker.config_dir} if marker.config_dir else {})
 
 
-def start_supervisor(host: Host, job: Job, lease: system.Lease, *, successor: bool) -> None:
-    files = host.files(job.pid)
-    role = "recover" if successor else "run"
-    argv = [*system.python_command("aicli_core.supervisor"), role, str(job.pid)]
+def start_supervisor(engine: Engine, job: Job, lease: system.Lease, role: Role) -> None:
+    log = engine.files(job.pid).supervisor_log
+    _start(marker_of(engine, job), ["job", role, str(job.pid)], log, lease)
+
+
+def start_holder(engine: Engine, holder: int, lease: system.Lease, role: Role) -> None:
+    log = engine.state_dir / "holders.log"
+    _start(marker_of(engine, None), ["queue", role, str(holder)], log, lease)
+
+
+def _start(marker: JobMarker, arguments: list[str], log_file: Path, lease: system.Lease) -> None:
+    argv = [*system.python_command("aicli_core.supervisor"), *arguments]
     try:
-        log = open_private(files.supervisor_log, "ab")
+        log = open_private(log_file, "ab")
     except OSError:  # a damaged folder must not keep the job from ending
         log = open(os.devnull, "wb")  # noqa: SIM115
     with log:
-        env = job_environment(host, job)
-        if successor or not (
-            host.fork_supervisor and host.fork_supervisor(job.pid, env, log, lease)
-        ):
-            system.start_detached(argv, str(host.state_dir), {**os.environ, **env}, log, lease)
+        env = {**os.environ, **variables_for(marker)}
+        system.start_detached(argv, marker.state_dir, env, log, lease)
 
 
-def leave_stop_requests(host: Host, pid: int) -> bool:
-    """Stop a job and those that it started, with no write to the store. False if one is missed."""
+def recover(engine: Engine, pids: Iterable[int] | None = None) -> None:
+    """Start one successor for each dead supervisor or holder: of these jobs, or of all."""
+    if pids is None:
+        supervised, holders = engine.queue.held_by(None), set(engine.queue.holders())
+    else:
+        holder_of = engine.queue.holders_of(pids)
+        supervised = [pid for pid, holder in holder_of.items() if holder is None]
+        holders = set(filter(None, holder_of.values()))
+    # A state folder that is read-only or full can still be read.
+    for pid in supervised:
+        with suppress(OSError):
+            _recover_job(engine, pid)
+    for holder in holders:
+        with suppress(OSError, sqlite3.OperationalError):
+            _recover_holder(engine, holder)
+
+
+def _recover_job(engine: Engine, pid: int) -> None:
+    if lease := take(job_lease(engine, pid)):
+        with closing(lease):
+            job = engine.store.job(pid)
+            if job and job.ended is None:
+                start_supervisor(engine, job, lease, "successor")
+
+
+def _recover_holder(engine: Engine, holder: int) -> None:
+    if lease := take(holder_lease(engine, holder)):
+        with closing(lease):
+            if holder in engine.queue.holders():  # or it has just run out of jobs and left
+                engine.queue.close_holder(holder)
+                start_holder(engine, holder, lease, "successor")
+
+
+def leave_stop_requests(engine: Engine, pids: Iterable[int]) -> bool:
+    """Ask supervisors to stop their jobs, with no write to the store. False if one is missed."""
     reached_all = True
-    for member in host.store.unfinished_family(pid):
+    for pid in pids:
         try:
-            write_private(host.files(member).stop_request, b"")
+            write_private(engine.files(pid).stop_request, b"")
         except OSError:
             reached_all = False
     return reached_all
-
-
-def recover(host: Host, pids: Iterable[int]) -> None:
-    """Start one successor for each of these unfinished jobs that has lost its supervisor."""
-    for pid in pids:
-        with suppress(OSError):  # a read-only state folder can still be read
-            if lease := take_lease(host, pid):
-                with closing(lease):
-                    job = host.job(pid)
-                    if job and job.ended is None:
-                        start_supervisor(host, job, lease, successor=True)

@@ -1,57 +1,67 @@
-"""The queue. Its rules run in the transactions that add and finish jobs, so no daemon is needed."""
+"""The queue's rules. They run in the transactions that add and finish jobs, so no daemon is needed.
 
-import time
-from collections import Counter
-from collections.abc import Iterable, Iterator
+A job starts once the jobs that it waits for have ended and its depth has a free slot, oldest first.
+"""
 
 from msgspec.structs import replace
 
-from aicli_core.model.jobs import Job
-from aicli_core.storage.store import Store
+from aicli_core.engine.context import Engine
+from aicli_core.model import transitions
+from aicli_core.model.errors import Refused
+from aicli_core.model.jobs import DamagedJob, Job
 
 
-def admit(store: Store) -> None:
-    """Mark the jobs that can start as running. Their supervisors see it."""
-    if store.unfinished_pids("queued"):
-        for job in startable(store, store.unfinished()):
-            store.save(replace(job, status="running", started=time.time()))
+def place(engine: Engine, job: Job, max_queued: int) -> Job:
+    """A new job with its pid and what it waits for, admitted if it can start now."""
+    job = replace(job, pid=_new_pid(engine), waits_for=_awaited(engine, job))
+    if _can_start_now(engine, job):
+        return transitions.admit(job)
+    if not engine.queue.has_room(job.pid, max_queued):
+        raise Refused(f"The queue is full: maxQueued is {max_queued}. Wait for jobs, or kill some.")
+    return job
 
 
-def startable(store: Store, unfinished: list[Job]) -> Iterator[Job]:
-    """The queued jobs that wait for nothing and have a slot at their depth, oldest first."""
-    pids = {job.pid for job in unfinished}
-    running = Counter(job.depth for job in unfinished if job.status == "running")
-    full_depths = set()
-    for job in unfinished:
-        if job.status != "queued" or pids.intersection(job.waits_for):
-            continue
-        if job.depth in full_depths or running[job.depth] >= job.max_concurrent:
-            full_depths.add(job.depth)
-        elif not failed_dependencies(store, job):
-            running[job.depth] += 1
-            yield job
+def admit(engine: Engine) -> None:
+    """Mark the jobs that can start as running. Their holders see it, and start supervisors."""
+    depth = 0
+    while ready := engine.queue.first_ready(depth):
+        pid, depth = ready
+        [job] = engine.store.jobs([pid])
+        if isinstance(job, DamagedJob):
+            engine.store.ask_to_stop([pid])
+        elif engine.queue.slots_in_use(depth) < job.max_concurrent:
+            engine.store.save(transitions.admit(job))
+        else:
+            depth += 1
 
 
-def held_up_by(pids: Iterable[int], unfinished: list[Job]) -> set[int]:
-    """Those of these jobs that are unfinished, and all that wait for them, directly or not."""
-    causes = set(pids)
-    held_up: set[int] = set()
-    for job in unfinished:  # oldest first, and a job waits only for older ones
-        if job.pid in causes or held_up.intersection(job.waits_for):
-            held_up.add(job.pid)
-    return held_up
+def _new_pid(engine: Engine) -> int:
+    pid = engine.store.next_pid()
+    while engine.files(pid).folder.exists():  # left by a crash, or by a store that was deleted
+        pid += 1
+    return pid
 
 
-def failed_dependencies(store: Store, job: Job) -> list[int]:
-    statuses = store.statuses(job.request.after) if job.request.after else {}
-    return [pid for pid in job.request.after if statuses.get(pid, "failed") == "failed"]
+def _awaited(engine: Engine, job: Job) -> tuple[int, ...]:
+    """The jobs in `after`, and those that are writing to its session."""
+    request = job.request
+    if gone := set(request.after) - engine.store.statuses(request.after).keys():
+        raise Refused(f"Job {min(gone)} has just been cleaned up. Leave it out of `after`.")
+    writers = engine.queue.writers_of(request.session_id) if request.session_id else []
+    if not job.continues_in_place:
+        writers = [pid for pid in writers if pid not in job.ancestors]
+    awaited = tuple(dict.fromkeys([*request.after, *writers]))
+    if awaited and (held_up := engine.queue.held_up_by(job.ancestors).intersection(awaited)):
+        raise Refused(
+            f"This job would wait for job {min(held_up)}, which is or waits for a job that this "
+            "call comes from. Leave that job out of `after`, or fork the session."
+        )
+    return awaited
 
 
-def writers_of(session_id: str, jobs: list[Job]) -> list[int]:
-    """The jobs that are adding to a session, or will."""
-    return [
-        job.pid
-        for job in jobs
-        if job.session_id == session_id
-        or (job.continues_in_place and job.request.session_id == session_id)
-    ]
+def _can_start_now(engine: Engine, job: Job) -> bool:
+    if set(engine.store.statuses(job.waits_for).values()) - {"completed"}:
+        return False
+    ahead = engine.queue.first_ready(job.depth)
+    is_first = ahead is None or ahead[1] != job.depth
+    return is_first and engine.queue.slots_in_use(job.depth) < job.max_concurrent

@@ -1,13 +1,13 @@
 """Sessions: continuing one, handing one to another agent, and remembering what was said."""
 
-import re
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 import msgspec
 from msgspec import Struct
 
-from aicli_core.engine.host import Host
+from aicli_core.engine.context import Engine
+from aicli_core.engine.quoting import quote
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import ToolEnded, Usage, tool_summary
@@ -21,11 +21,6 @@ MAX_QUOTED_CHARS = 200_000
 _MAX_PROMPT_CHARS = 20_000
 _MAX_ANSWER_CHARS = 50_000
 _USER = "User:\n"
-
-_PREAMBLE = (
-    "Context comes first, in <quoted> blocks. Inside them a backslash was put before each "
-    "at-sign, so that it attaches no file. The request follows the last block.\n\n"
-)
 
 
 class Turn(Struct, frozen=True):
@@ -48,24 +43,24 @@ def can_resume(agent: Agent, session: Session | None, workdir: str) -> bool:
     )
 
 
-def plan_turn(host: Host, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -> Turn:
+def plan_turn(engine: Engine, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -> Turn:
     """The first attempt is planned as a Retry of the request's own target."""
     target = retry.target or job.target
-    agent = host.agents[target.agent]
-    prompt = host.prompt(job) if retry.prompt is None else retry.prompt
+    agent = engine.agents[target.agent]
+    prompt = joblog.read_prompt(engine.files(job.pid)) if retry.prompt is None else retry.prompt
     if not prompt:
-        raise Refused(f"The prompt is gone from {host.files(job.pid).folder}. Run the job again.")
+        raise Refused(f"The prompt is gone from {engine.files(job.pid).folder}. Run the job again.")
     last = job.attempts[-1] if job.attempts else None
     quotes = list(dict.fromkeys([*job_quotes, *retry.quotes]))
     warning = None
     began = any(attempt.tool_calls or attempt.answer_chars for attempt in job.attempts)
     if last and (retry.prompt is not None or began):
-        source, fork, history = last.session_id, False, _history_after(host, job)
+        source, fork, history = last.session_id, False, _history_after(engine, job)
         resumes = bool(source) and retry.target is None
         quotes = list(retry.quotes) if resumes else quotes
     else:
         source, fork = job.request.session_id, job.request.fork
-        session = host.session(source)
+        session = engine.store.session(source)
         history = session.history if session else ()
         resumes = bool(source) and can_resume(agent, session, job.workdir)
         if session and not resumes and session.target.agent == agent.id:
@@ -98,41 +93,20 @@ def _unanswered(history: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(prompts)[::-1]
 
 
-def answers_of(host: Host, pids: Iterable[int]) -> list[Quote]:
+def answers_of(engine: Engine, pids: Iterable[int]) -> list[Quote]:
     quotes = []
-    for job in host.store.jobs(pids):
+    for job in engine.store.jobs(pids):
         title = f"the answer of job {job.pid} ({job.request.name or job.target.agent})"
-        quotes.append(Quote(title, _bounded_answer(host, job)))
+        quotes.append(Quote(title, _bounded_answer(engine, job)))
     return quotes
 
 
-def quote(quotes: Sequence[Quote], room: int) -> str:
-    """Inert text within `room` characters. Short quotes stay whole; long ones share the rest."""
-    blocks = {}
-    room -= len(_PREAMBLE)
-    by_length = sorted(range(len(quotes)), key=lambda index: len(quotes[index].text))
-    for done, index in enumerate(by_length):
-        opening = f"<quoted>\n[{_inert(one_line(quotes[index].title))}]\n"
-        share = room // (len(quotes) - done) - len(opening) - 64
-        if share > 0:
-            text = _inert(clip(_inert(quotes[index].text), share))
-            blocks[index] = f"{opening}{text}\n</quoted>\n\n"
-            room -= len(blocks[index])
-    return _PREAMBLE + "".join(blocks[index] for index in sorted(blocks)) if blocks else ""
-
-
-def _inert(text: str) -> str:
-    """A `/command` is inert already: it counts only at the very start of a prompt."""
-    text = re.sub(r"(?<!\\)@(?=[^\s@])", r"\\@", text)
-    return re.sub(r"(?i)(\[image|</quoted)(?=[:>])", r"\1\\", text)
-
-
-def record_session(host: Host, job: Job) -> None:
+def record_session(engine: Engine, job: Job) -> None:
     """Called when the last attempt's session gets its id, and again when the attempt ends."""
     attempt = job.attempts[-1]
     if not attempt.session_id or (attempt.error and attempt.error.kind == "session_not_found"):
         return
-    resumed = host.session(attempt.resumed)
+    resumed = engine.store.session(attempt.resumed)
     parent = resumed.parent if resumed and attempt.in_place else None
     usage = resumed.usage if resumed else Usage()
     session = Session(
@@ -144,14 +118,14 @@ def record_session(host: Host, job: Job) -> None:
         job.pid,
         parent if attempt.in_place else attempt.resumed or attempt.handoff_from,
         usage + attempt.usage if attempt.ended else usage,
-        _history_after(host, job),
+        _history_after(engine, job),
     )
-    host.store.save_session(session)
+    engine.store.save_session(session)
 
 
-def _history_after(host: Host, job: Job) -> tuple[str, ...]:
+def _history_after(engine: Engine, job: Job) -> tuple[str, ...]:
     """The conversation with the last attempt's work added, keeping the newest of it."""
-    files = host.files(job.pid)
+    files = engine.files(job.pid)
     try:
         history = msgspec.json.decode(files.history.read_bytes(), type=list[str])
     except (OSError, msgspec.DecodeError):
@@ -163,7 +137,7 @@ def _history_after(host: Host, job: Job) -> tuple[str, ...]:
             if isinstance(call, ToolEnded)
         ]
         history.append("\n".join(["Tools that the assistant used:", *calls]))
-    if answer := _bounded_answer(host, job):
+    if answer := _bounded_answer(engine, job):
         history.append(f"Assistant:\n{answer}")
     while sum(map(len, history)) > MAX_HISTORY_CHARS:
         del history[0]
@@ -175,10 +149,13 @@ def _subject(call: ToolEnded) -> str:
     return summary if summary != call.tool else msgspec.json.encode(call.input).decode()
 
 
-def _bounded_answer(host: Host, job: Job) -> str:
-    length = job.attempts[-1].answer_chars if job.attempts else 0
+def _bounded_answer(engine: Engine, job: Job) -> str:
+    files, length = engine.files(job.pid), job.attempts[-1].answer_chars if job.attempts else 0
     if length <= _MAX_ANSWER_CHARS:
-        return host.answer(job)
+        return joblog.read_answer(files, job)
     half = _MAX_ANSWER_CHARS // 2
-    tail = joblog.read_answer(host.files(job.pid), job, length - half)
-    return f"{host.answer(job, half)}\n[{length - 2 * half} characters cut]\n{tail}"
+    head, tail = (
+        joblog.read_answer(files, job, 0, half),
+        joblog.read_answer(files, job, length - half),
+    )
+    return f"{head}\n[{length - 2 * half} characters cut]\n{tail}"

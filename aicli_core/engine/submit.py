@@ -1,35 +1,40 @@
-"""Check a `run` call, store its job and start its supervisor. A refusal leaves nothing behind."""
+"""Check a `run` call, store its job and see that it starts. A refusal leaves nothing behind."""
 
 import math
 import os
 import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aicli_core.engine import leases, queue, routing
-from aicli_core.engine.host import Host
+from aicli_core.engine import holders, leases, names, prompts, queue, routing
+from aicli_core.engine.context import Engine
 from aicli_core.engine.sessions import can_resume
+from aicli_core.model import transitions
 from aicli_core.model.agents import Agent
-from aicli_core.model.errors import Failure, Refused
+from aicli_core.model.errors import Failure, Refused, debug
+from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import ACCESS_LEVELS, Access, Job, Request, Session
 from aicli_core.model.updates import apply_update
+from aicli_core.plugin.declarations import JobRef
 from aicli_core.storage.config import Config
+from aicli_core.storage.job_files import JobFiles
 from aicli_core.system.files import write_private
-from aicli_core.system.job_marker import Mark
-
-MAX_PROMPT_BYTES = 8 * 1024**2
+from aicli_core.system.folders import project_of
 
 
-class Order(Struct, frozen=True):
+class Arguments(Struct, frozen=True, kw_only=True):
     """The arguments of `run`, as given."""
 
-    folder: str
+    folder: str | None
     prompt: str | None
     prompt_file: str | None
+    context: str | None
     model: str | None
     effort: str | None
     session_id: str | None
@@ -38,17 +43,20 @@ class Order(Struct, frozen=True):
     access: Access | None
     name: str | None
     timeout: float | None
-    after: tuple[int, ...]
+    after: tuple[JobRef, ...]
     options: dict[str, Any]
 
 
-def submit(host: Host, order: Order, inside: Mark | None) -> Job:
-    config = host.config.read().usable()
-    folder = existing_folder(order.folder)
-    prompt = _prompt(order, folder)
-    request = _request(host, config, order, folder, inside)
-    agent = host.agents[request.target.agent]
-    routing.check_abilities(agent, request)
+def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
+    """`inside` is the job that the call comes from, if any."""
+    config = engine.config.read().usable()
+    request = _request(engine, config, given, inside)
+    files_folder = request.folder if given.folder else "."
+    prompt = prompts.whole_prompt(given.prompt, given.prompt_file, files_folder, given.context)
+    prompts.check_size("system_prompt", given.system_prompt or "")
+    agent = engine.agents[request.target.agent]
+    program = routing.check_abilities(agent, request)
+    debug(f"Routed to {request.target}, with access {request.access}. Its program is {program}.")
     if agent.max_prompt_chars and len(prompt) > agent.max_prompt_chars:
         raise Refused(
             f"The prompt has {len(prompt):,} characters, and {agent.id} takes at most "
@@ -57,88 +65,77 @@ def submit(host: Host, order: Order, inside: Mark | None) -> Job:
     job = Job(
         0,
         request,
-        folder,
+        request.folder,
         time.time(),
-        depth=_depth(config, inside, folder),
-        continues_in_place=_continues_in_place(host, agent, request),
+        warnings=tuple(_names_from_elsewhere(engine, given, request.folder)),
+        depth=_depth(config, inside, request.folder),
+        continues_in_place=_continues_in_place(engine, agent, request),
         max_concurrent=config.max_concurrent,
         max_log_bytes=config.max_log_bytes,
-        plugins=host.plugins.needed_by(agent.id),
+        plugins=engine.plugins.needed_by(agent.id),
     )
-    for plugin in host.plugins.implementing("check_run", agent.id):
-        if update := host.plugins.call(plugin, "check_run", job=job, host=host):
-            job = apply_update(job, plugin, update)
-    return _start(host, config, job, prompt, order.system_prompt, inside)
+    for plugin in engine.plugins.implementing("check_run", agent.id):
+        job = apply_update(job, plugin, engine.hooks.check_run(plugin, job))
+    job = _store_and_start(engine, config, job, prompt, given.system_prompt, inside)
+    debug(f"Job {job.pid} is {job.status}. Its steps go to {engine.files(job.pid).supervisor_log}.")
+    return job
 
 
-def existing_folder(given: str) -> str:
-    folder = os.path.expanduser(given)
-    with suppress(FileNotFoundError):  # the current folder may have been deleted
-        if os.path.isdir(folder):
-            return os.path.realpath(folder)
-    raise Refused(f"The work folder {given!r} does not exist or is no folder. Give its full path.")
-
-
-def _prompt(order: Order, folder: str) -> str:
-    given = [text for text in (order.prompt, order.prompt_file) if text and not text.isspace()]
-    if len(given) != 1:
-        cause = "Both prompt and prompt_file were given" if given else "There is no prompt"
-        raise Refused(f"{cause}. Give exactly one of prompt and prompt_file.")
-    [prompt] = given
-    if prompt is not order.prompt:
-        prompt = _read_prompt_file(Path(folder, os.path.expanduser(prompt)))
-    _check_size("prompt", prompt)
-    _check_size("system_prompt", order.system_prompt or "")
-    return prompt
-
-
-def _read_prompt_file(path: Path) -> str:
-    if not os.path.isfile(path):
-        raise Refused(f"The prompt file {path} does not exist. Give a path from the work folder.")
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            prompt = file.read(MAX_PROMPT_BYTES + 1)
-    except UnicodeDecodeError:
-        raise Refused(f"The prompt file {path} is not UTF-8 text. Save it as UTF-8.") from None
-    if not prompt.strip():
-        raise Refused(f"The prompt file {path} is empty. Write the task in it.")
-    return prompt
-
-
-def _check_size(what: str, text: str) -> None:
-    if len(text) > MAX_PROMPT_BYTES or len(text.encode()) > MAX_PROMPT_BYTES:
-        raise Refused(f"The {what} is over 8 MiB. Put it in a file and ask the agent to read it.")
-
-
-def _request(host: Host, config: Config, order: Order, folder: str, inside: Mark | None) -> Request:
-    session_id = (order.session_id or "").strip() or None
+def _request(engine: Engine, config: Config, given: Arguments, inside: JobMarker | None) -> Request:
+    session_id = (given.session_id or "").strip() or None
     if session_id:
         routing.check_word("session_id", session_id)
-    elif order.fork:
+    elif given.fork:
         raise Refused("fork needs a session_id to branch from. Give one, or leave fork out.")
-    name = order.name
+    name = given.name
     if name and (name.strip().isdigit() or len(name) > 80 or not name.isprintable()):
         raise Refused("A name is printable text of up to 80 characters, and not just a number.")
-    timeout = config.job_timeout_sec if order.timeout is None else order.timeout
+    timeout = config.job_timeout_sec if given.timeout is None else given.timeout
     if not 0 <= timeout < math.inf:
         raise Refused("timeout is a number of seconds, or 0 for no deadline.")
-    session = host.session(session_id)
+    session = engine.store.session(session_id)
+    folder = _existing_folder(given.folder, session)
+    model = (given.model or "").strip()
     return Request(
-        folder,
-        routing.choose_target(host, config, (order.model or "").strip(), order.effort, session),
-        _access(config, order.access, session, inside),
-        name,
-        session_id,
-        order.fork,
-        bool(order.system_prompt),
-        timeout,
-        order.after,
-        order.options,
+        folder=folder,
+        target=routing.choose_target(engine, config, model, given.effort, session),
+        access=_access(config, given.access, session, inside),
+        name=name,
+        session_id=session_id,
+        fork=given.fork,
+        has_system_prompt=bool(given.system_prompt),
+        timeout=timeout,
+        after=tuple(dict.fromkeys(names.find(engine, ref, folder).pid for ref in given.after)),
+        options=given.options,
     )
+
+
+def _existing_folder(given: str | None, session: Session | None) -> str:
+    """Unless one is given, a session goes on in its own folder."""
+    wanted = given if given is not None else session.folder if session else "."
+    with suppress(FileNotFoundError):  # the current folder may have been deleted
+        if os.path.isdir(folder := os.path.expanduser(wanted)):
+            return os.path.realpath(folder)
+    whose = "The session's" if session and given is None else "The work"
+    raise Refused(
+        f"{whose} folder {wanted!r} does not exist or is no folder. "
+        "Give the full path of the folder to work in."
+    )
+
+
+def _names_from_elsewhere(engine: Engine, given: Arguments, folder: str) -> Iterator[str]:
+    for name in given.after:
+        if not names.is_pid(name):
+            other = names.find(engine, name, folder)
+            if project_of(other.request.folder) != project_of(folder):
+                yield (
+                    f"No job is named {name!r} in this project, so this one follows job "
+                    f"{other.pid} of {other.request.folder}."
+                )
 
 
 def _access(
-    config: Config, wanted: Access | None, session: Session | None, inside: Mark | None
+    config: Config, wanted: Access | None, session: Session | None, inside: JobMarker | None
 ) -> Access:
     rank = ACCESS_LEVELS.index
     ceiling = min(config.max_access, inside.access if inside else "full", key=rank)
@@ -152,7 +149,7 @@ def _access(
     return wanted
 
 
-def _depth(config: Config, inside: Mark | None, folder: str) -> int:
+def _depth(config: Config, inside: JobMarker | None, folder: str) -> int:
     if inside is None:
         return 0
     if inside.depth + 1 >= config.max_depth:
@@ -165,106 +162,81 @@ def _depth(config: Config, inside: Mark | None, folder: str) -> int:
     return inside.depth + 1
 
 
-def _continues_in_place(host: Host, agent: Agent, request: Request) -> bool:
-    if not request.session_id or not can_resume(
-        agent, host.session(request.session_id), request.folder
-    ):
+def _continues_in_place(engine: Engine, agent: Agent, request: Request) -> bool:
+    session = engine.store.session(request.session_id)
+    if not request.session_id or not can_resume(agent, session, request.folder):
         return False
     if request.fork and agent.forks == "never":
         raise Refused(f"{agent.id} cannot fork a session. Leave fork out, or use another agent.")
     return not request.fork and agent.forks != "always"
 
 
-def _start(
-    host: Host,
+def _store_and_start(
+    engine: Engine,
     config: Config,
     job: Job,
     prompt: str,
     system_prompt: str | None,
-    inside: Mark | None,
+    inside: JobMarker | None,
 ) -> Job:
-    with ExitStack() as undo, ExitStack() as stack:
-        with host.transaction():
-            job = _placed(host, config, job, inside)
-            veto = _breaker_veto(host, job, prompt)
-            if veto is None:
-                _make_folder(host, job, prompt, system_prompt, undo)
-                lease = leases.take_lease(host, job.pid)
-                assert lease, "a new pid's lease is free"
-                stack.enter_context(closing(lease))
-                host.store.add(job)
-                if job.request.session_id:
-                    host.store.touch_session(job.request.session_id)
+    with ExitStack() as undo, ExitStack() as held_leases:
+        with engine.store.transaction():
+            job = replace(job, ancestors=_ancestors(engine, inside))
+            job = queue.place(engine, job, config.max_queued)
+            if (veto := _breaker_veto(engine, job, prompt)) is None:
+                _make_folder(engine.files(job.pid), prompt, system_prompt, undo)
+                start = _add(engine, job, held_leases)
         undo.pop_all()
         if veto is not None:  # raised only now, so that what the breaker recorded is kept
             raise Refused(veto)
-        assert lease
         try:
-            leases.start_supervisor(host, job, lease, successor=False)
+            start()
         except OSError as error:
-            failure = Failure("lost", f"Its supervisor could not be started: {error}")
-            with host.transaction():
-                host.store.save(replace(job, status="failed", error=failure, ended=time.time()))
-                queue.admit(host.store)
+            failure = Failure("lost", f"It never started, as no process could be made: {error}")
+            with engine.store.transaction():
+                engine.store.save(transitions.finish(job, failure))
+                queue.admit(engine)
             raise Refused(f"Job {job.pid} failed. {failure.message}") from error
     return job
 
 
-def _placed(host: Host, config: Config, job: Job, inside: Mark | None) -> Job:
-    """The job with its pid, its ancestors and its place in the queue."""
-    store, request = host.store, job.request
-    ancestors: tuple[int, ...] = ()
-    if inside and inside.state_dir == str(host.state_dir) and (parent := host.job(inside.pid)):
-        if parent.ended is None and store.is_stopping(parent.pid):
-            raise Refused(f"Job {parent.pid} is being stopped, so it cannot start another.")
-        ancestors = (*parent.ancestors, parent.pid)
-    if gone := set(request.after) - store.statuses(request.after).keys():
-        raise Refused(f"Job {min(gone)} has just been cleaned up. Leave it out of `after`.")
-    others = store.unfinished()
-    writers = queue.writers_of(request.session_id, others) if request.session_id else []
-    if not job.continues_in_place:
-        writers = [pid for pid in writers if pid not in ancestors]
-    waits_for = tuple(dict.fromkeys([*request.after, *writers]))
-    if held_up := queue.held_up_by(ancestors, others).intersection(waits_for):
-        raise Refused(
-            f"This job would wait for job {min(held_up)}, which is or waits for a job that this "
-            "call comes from. Leave that job out of `after`, or fork the session."
-        )
-    pid = store.next_pid()
-    while host.files(pid).folder.exists():  # left by a crash, or by a store that was deleted
-        pid += 1
-    job = replace(job, pid=pid, ancestors=ancestors, waits_for=waits_for)
-    if job in queue.startable(store, [*others, job]):
-        return replace(job, status="running", started=time.time())
-    if sum(other.status == "queued" for other in others) >= config.max_queued:
-        raise Refused(
-            f"The queue is full: maxQueued is {config.max_queued}. Wait for jobs, or kill some."
-        )
-    return job
+def _add(engine: Engine, job: Job, held_leases: ExitStack) -> Callable[[], None]:
+    """Store the job. Gives what starts the process that looks after it, once that is committed."""
+    engine.store.add(job)
+    if job.request.session_id:
+        engine.store.touch_session(job.request.session_id)
+    if job.status == "running":
+        lease = leases.take(leases.job_lease(engine, job.pid))
+        assert lease, "a new pid's lease is free"
+        held_leases.enter_context(closing(lease))
+        return partial(leases.start_supervisor, engine, job, lease, "first")
+    holder, lease = holders.choose_holder(engine, job.pid)
+    if lease:
+        held_leases.enter_context(closing(lease))
+    engine.queue.enqueue(job, holder)
+    return partial(leases.start_holder, engine, holder, lease, "first") if lease else lambda: None
 
 
-def _breaker_veto(host: Host, job: Job, prompt: str) -> str | None:
-    plugins = host.plugins
-    vetoes = [
-        plugins.call(plugin, "breaker_check", job=job, prompt=prompt, host=host)
-        for plugin in plugins.implementing("breaker_check", job.target.agent)
-    ]
+def _ancestors(engine: Engine, inside: JobMarker | None) -> tuple[int, ...]:
+    ours = inside and inside.state_dir == str(engine.state_dir)
+    if not (inside and ours and (parent := engine.store.job(inside.pid))):
+        return ()
+    if parent.ended is None and engine.store.is_stopping(parent.pid):
+        raise Refused(f"Job {parent.pid} is being stopped, so it cannot start another.")
+    return (*parent.ancestors, parent.pid)
+
+
+def _breaker_veto(engine: Engine, job: Job, prompt: str) -> str | None:
+    breakers = engine.plugins.implementing("breaker_check", job.target.agent)
+    vetoes = [engine.hooks.breaker_check(plugin, job, prompt) for plugin in breakers]
     return " ".join(filter(None, vetoes)) or None
 
 
-def _remove_folder(folder: Path) -> None:
-    import shutil
-
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _make_folder(
-    host: Host, job: Job, prompt: str, system_prompt: str | None, undo: ExitStack
-) -> None:
-    files = host.files(job.pid)
+def _make_folder(files: JobFiles, prompt: str, system_prompt: str | None, undo: ExitStack) -> None:
     files.folder.parent.mkdir(mode=0o700, exist_ok=True)
     files.folder.mkdir(mode=0o700)
-    undo.callback(_remove_folder, files.folder)
-    write_private(files.prompt, prompt.encode())
-    if system_prompt:
-        write_private(files.system_prompt, system_prompt.encode())
+    undo.callback(files.folder.rmdir)
+    for file, text in ((files.prompt, prompt), (files.system_prompt, system_prompt)):
+        if text:
+            undo.callback(file.unlink, missing_ok=True)
+            write_private(file, text.encode())

@@ -18,26 +18,27 @@ from mcp.server import Server
 from mcp.server.context import ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from aicli_core.engine.host import Host
+from aicli_core.engine.host import LocalHost
 from aicli_core.mcp.tool_list import instructions, tool_description, tool_schema
 from aicli_core.model.errors import Refused, debugging, describe
 from aicli_core.plugin.declarations import Operation, Option, convert_arguments
 from aicli_core.service import paging
 from aicli_core.service.client import Caller, Client
 from aicli_core.system import folders
-from aicli_core.system.job_marker import enclosing_job
+from aicli_core.system.inspection import enclosing_job
 
 REPLY_BYTES = 24_000
 PATIENT_WAIT_SEC = 180
 CAUTIOUS_WAIT_SEC = 50  # many clients give up on a call after 60 s
 PROGRESS_INTERVAL_SEC = 2
-CLIENTS_OWN_ARGUMENT = "wait_for_previous"  # one client adds it to every tool, and passes it on
+# Google's CLI adds this to every tool's schema for its own scheduler, and then passes it on.
+CLIENTS_OWN_ARGUMENT = "wait_for_previous"
 
 Context = ServerRequestContext[Any]
 
 
 class Adapter:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: LocalHost) -> None:
         client = Client(host)
         self.host = host
         self.tools = client.tools()
@@ -96,7 +97,7 @@ class Adapter:
         name = _client_name(context)
         patient = any(name in agent.patient_mcp_clients for agent in self.host.agents.values())
         wait = PATIENT_WAIT_SEC if patient else CAUTIOUS_WAIT_SEC
-        return Caller(REPLY_BYTES, wait, wait, _Progress(context))
+        return Caller(REPLY_BYTES, wait, wait, _Progress(context), folder=None)
 
 
 def _client_name(context: Context) -> str | None:
@@ -132,7 +133,7 @@ def _annotations(tool: Operation) -> types.ToolAnnotations:
     )
 
 
-def create_server(host: Host) -> Server[Any]:
+def create_server(host: LocalHost) -> Server[Any]:
     adapter = Adapter(host)
     return Server(
         "ai_cli_mcp",
@@ -155,15 +156,10 @@ def serve() -> None:
     anyio.run(run)
 
 
-def _host() -> Host:
+def _host() -> LocalHost:
     if inside := enclosing_job():  # its agent may have stripped its folders from our environment
-        return Host(
+        return LocalHost(
             folders.chosen_folder(None, folders.STATE_VARIABLE) or inside.state_dir,
             folders.chosen_folder(None, folders.CONFIG_VARIABLE) or inside.config_dir,
         )
-    host = Host()
-    if sys.platform == "linux":
-        from aicli_core.supervisor.nursery import Nursery
-
-        host.fork_supervisor = Nursery().start
-    return host
+    return LocalHost()

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from aicli_core.engine.host import Host
 from aicli_core.plugin.declarations import JobRef, Operation, Option
+from aicli_core.plugin.host import Host
 from aicli_core.system.binaries import is_installed
 
 _JSON_TYPES: dict[object, str] = {

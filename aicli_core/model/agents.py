@@ -10,26 +10,40 @@ from aicli_core.model.jobs import Access, Session
 
 
 class Binary(Struct, frozen=True):
-    """How to find a CLI: the first variable in `overrides` that is set, `locations`, then PATH."""
+    """How to find an agent's CLI.
+
+    The first variable in `overrides` that is set names it. Otherwise it is looked for in
+    `locations`, which may hold ~ and variables, and then by `name` on PATH. `install` is a command
+    that installs it, for error messages.
+    """
 
     name: str
     overrides: tuple[str, ...] = ()
-    locations: tuple[str, ...] = ()  # may hold ~ and environment variables
-    install: str = ""  # a command that installs it
+    locations: tuple[str, ...] = ()
+    install: str = ""
 
 
 class Alias(Struct, frozen=True):
+    """What another name for a model stands for: the model and, unless one is given, an effort."""
+
     model: str
     effort: str | None = None
 
 
 class Agent(Struct, frozen=True, kw_only=True):
+    """An agent, and what it can do. The core refuses a run that asks for more.
+
+    `id` is its name in results and in AGENT:MODEL. `binary` is None for an agent with no CLI.
+    `models` are listed by `ai-cli models`, and route to it without `match_model`.
+    """
+
     id: str
     binary: Binary | None = None
     models: tuple[str, ...] = ()
     aliases: dict[str, Alias] = {}
     efforts: tuple[str, ...] = ()
-    access: tuple[Access, ...] = ("full",)
+    model_efforts: dict[str, tuple[str, ...]] = {}  # further efforts that only some models take
+    access: tuple[Access, ...] = ("full",)  # the levels that it really enforces
     forks: Literal["never", "on_request", "always"] = "never"
     resumes_elsewhere: bool = True  # can continue a session in another folder than its first
     keeps_unanswered: bool = True  # a prompt stays in its session even if no reply came
@@ -43,20 +57,25 @@ class Agent(Struct, frozen=True, kw_only=True):
 
 
 class Rank(IntEnum):
+    """How well a model name fits an agent. The highest claim wins, and a tie is refused."""
+
     USER_PREFIX = 10  # a prefix that the user named, which must not capture an agent's own
     PREFIX = 20
     EXACT = 30
 
 
 class Claim(Struct, frozen=True):
-    """`model` is what the agent will be told; None leaves the choice to it."""
+    """An agent's claim on a model name, as strong as its `rank`.
+
+    `model` is what the agent will be told. None leaves the choice to the agent.
+    """
 
     rank: int
     model: str | None
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """Everything that one run of an agent is to be given."""
+    """Everything that one run of an agent is to be given, already checked against its `Agent`."""
 
     program: tuple[str, ...]  # the start of argv; empty for an agent with no binary
     prompt: str
@@ -70,46 +89,81 @@ class Launch(Struct, frozen=True, kw_only=True):
     session_id: str | None = None
     fork: bool = False
     session: Session | None = None  # the record of `session_id`, if there is one
-    options: dict[str, Any] = {}
-    earlier_attempts: int = 0  # of this job
+    output_schema: dict[str, Any] | None = None  # also in the prompt, so enforcing it is optional
     has_fallback: bool = False  # another model takes over after a rate_limit or auth error
+    options: dict[str, Any] = {}  # what the caller gave for plugins' `run_options`
+    earlier_attempts: int = 0  # of this job
 
 
 class Command(Struct, frozen=True):
-    """How to run an agent. In `env`, None removes a variable."""
+    """A process that a job runs: its agent, or a check. No shell is involved.
+
+    `stdin` is all that it can read. `env` changes the job's environment, and None there removes a
+    variable. `cwd` defaults to the job's `workdir`. Plugins may change any of it in `wrap_command`.
+    """
 
     argv: list[str]
     stdin: str = ""
     env: dict[str, str | None] = {}
-    cwd: str | None = None  # default: the launch's workdir
-    terminal: bool = False
+    cwd: str | None = None
+    terminal: bool = False  # run it on a pseudo-terminal
     text_only: bool = False  # gives no Outcome: an answer and exit code 0 are success
     state: dict[str, Any] = {}  # what `parse_output` starts with
+    purpose: str = "agent"  # or the key of the Check that it is run for
 
     def __post_init__(self) -> None:
         if self.terminal and self.stdin:
             raise ValueError("A command on a terminal takes no stdin: use an argument or a file")
 
 
+class Stage(IntEnum):
+    """The turns in which plugins wrap a Command. A later stage's program runs an earlier one's."""
+
+    ENVIRONMENT = 10  # variables, and launchers that set up a project's tools
+    TERMINAL = 20
+    SANDBOX = 30
+
+
 class Model(Struct, frozen=True):
-    name: str  # as a user would give it to `run`
+    """A model that an agent's CLI lists: its name as `run` takes it, and its efforts."""
+
+    name: str
     efforts: tuple[str, ...] = ()
 
 
 class Health(Struct, frozen=True, kw_only=True):
-    """What an agent says about itself. None means that it cannot tell."""
+    """What an agent says about itself, for `doctor`. None means that it cannot tell.
+
+    Each of `problems` is a sentence with its fix. `details` are more keys for the agent's entry.
+    """
 
     version: str | None = None
     logged_in: bool | None = None
     billing: Literal["api_key", "subscription"] | None = None
     models: tuple[Model, ...] | None = None
-    problems: tuple[str, ...] = ()  # each with its fix
+    problems: tuple[str, ...] = ()
     details: dict[str, Any] = {}
 
 
+class QuotaWindow(Struct, frozen=True):
+    """One of an account's limits, such as "5 hours" or "week", and how much of it is used.
+
+    `resets` says when it starts afresh, as a time or in the agent's own words.
+    """
+
+    name: str
+    percent_used: float
+    resets: str | None = None
+
+
 class QuotaReport(Struct, frozen=True):
-    """`usage` is None when there are no figures to be had, and `reason` then says why."""
+    """An account's quota. `transport` is a word for how the agent was asked.
+
+    `windows` are the limits in a form that every agent shares, and `usage` is the agent's own JSON.
+    With neither there are no figures to be had, and `reason` says why.
+    """
 
     transport: str
     usage: dict[str, Any] | None = None
     reason: str | None = None
+    windows: tuple[QuotaWindow, ...] = ()

@@ -1,23 +1,14 @@
 """The two ways that things go wrong: a call is refused, or a job fails."""
 
 import os
-from typing import Literal
+import sys
 
 from msgspec import Struct
 
-ErrorKind = Literal[
-    "auth",
-    "rate_limit",
-    "session_not_found",
-    "timeout",
-    "killed",
-    "lost",
-    "dependency",
-    "verify",
-    "schema",
-    "limit",
-    "agent",
-]
+from aicli_core.model.text import plain
+
+ErrorKind = str
+"""A short word for why a job failed, such as `auth` or `timeout`. Plugins may add their own."""
 
 
 class Refused(Exception):
@@ -25,7 +16,12 @@ class Refused(Exception):
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
-    """Why a job failed. `retry_at` is in seconds since the epoch."""
+    """Why a job, or one attempt at it, failed.
+
+    `kind` is a word in lower case that programs act on: `auth` and `rate_limit`, for example, let
+    another model take over. `message` tells a person the cause and the fix. `retry_at` is when to
+    try again, in seconds since the epoch, if that is known.
+    """
 
     kind: ErrorKind
     message: str
@@ -38,3 +34,8 @@ def describe(error: BaseException) -> str:
 
 def debugging() -> bool:
     return os.environ.get("MCP_CLAUDE_DEBUG", "").lower() in ("true", "1")
+
+
+def debug(text: str) -> None:
+    if debugging():
+        print(f"ai-cli: {plain(text)}", file=sys.stderr, flush=True)

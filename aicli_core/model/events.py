@@ -14,6 +14,8 @@ class _Event(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False, ta
 
 
 class SessionStarted(_Event, frozen=True):
+    """Names the session that this run writes to, by which a later job can continue it."""
+
     id: str
 
 
@@ -25,6 +27,11 @@ class Message(_Event, frozen=True):
 
 
 class ToolStarted(_Event, frozen=True):
+    """A tool call began. `id` pairs it with its ToolEnded, and `server` is its MCP server, if any.
+
+    If `input` is a dict with a "command", that is how the call is shown.
+    """
+
     id: str
     tool: str
     input: Any = None
@@ -32,7 +39,10 @@ class ToolStarted(_Event, frozen=True):
 
 
 class ToolEnded(_Event, frozen=True):
-    """`tool`, `input` and `server` come from the ToolStarted with this id, if there was one."""
+    """A tool call ended. An `exit_code` decides its status.
+
+    `tool`, `input` and `server` are needed only if there was no ToolStarted with this id.
+    """
 
     id: str
     status: Literal["success", "failed", "cancelled", "unknown"]
@@ -46,7 +56,10 @@ class ToolEnded(_Event, frozen=True):
 
 
 class Usage(_Event, frozen=True):
-    """What this run has used so far. Input includes cached; output includes reasoning."""
+    """What this run has used so far, without the session's earlier turns. Each replaces the last.
+
+    Input includes cached tokens, and output includes reasoning. None means unknown.
+    """
 
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
@@ -67,13 +80,13 @@ def _add(first: Any, second: Any) -> Any:
 
 
 class Quota(_Event, frozen=True):
-    """The account's limits as the agent reported them, for its own `query_usage`."""
+    """The account's limits, as seen during a run. The plugin finds them in `attempt.quota`."""
 
     values: dict[str, Any]
 
 
 class Details(_Event, frozen=True):
-    """More keys for the result's `agentOutput`. Keep them small."""
+    """More keys for the result's `agentOutput`. Keep them small: they are in the job's record."""
 
     values: dict[str, Any]
 
@@ -126,6 +139,8 @@ def tool_summary(call: ToolStarted | ToolEnded) -> str:
         return command
     if call.server:
         return f"{call.server}.{call.tool}"
+    # Agents name an MCP tool mcp__SERVER__TOOL or mcp_SERVER_TOOL. The Node tools also split the
+    # prefix of their own server's short name, acm.
     mcp_name = re.fullmatch(r"mcp__(.+?)__(.+)|mcp_([^_]+)_(.+)|(acm)_(.+)", call.tool)
     return ".".join(filter(None, mcp_name.groups())) if mcp_name else call.tool
 

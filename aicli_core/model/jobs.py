@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import Outcome, ToolStarted, Usage, Waiting
@@ -13,11 +13,15 @@ ACCESS_LEVELS: tuple[Access, ...] = ("read-only", "workspace", "full")
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    """Frozen data that can be stored."""
+    """Frozen data that can be stored. Defaults are left out, so none may ever change."""
 
 
 class Target(Record, frozen=True):
-    """Where a model name leads. `model` is what the agent is told, `name` what the user typed."""
+    """Where a model name leads.
+
+    `name` is what the user typed, perhaps an alias, and `model` what the agent is told. None
+    leaves the choice of model, or of effort, to the agent.
+    """
 
     agent: str
     model: str | None = None
@@ -26,7 +30,11 @@ class Target(Record, frozen=True):
 
 
 class Request(Record, frozen=True):
-    """A checked `run` call. Its prompts are in the job's folder."""
+    """The arguments of a `run` call, checked and with their defaults filled in.
+
+    The prompt is not here: use `host.prompt(job)`. `options` holds the arguments that plugins
+    added with `run_options`, as far as the caller gave them.
+    """
 
     folder: str
     target: Target
@@ -35,19 +43,19 @@ class Request(Record, frozen=True):
     session_id: str | None = None
     fork: bool = False
     has_system_prompt: bool = False
-    timeout: float = 0
+    timeout: float = 0  # in seconds; 0 is no deadline
     after: tuple[int, ...] = ()
-    options: dict[str, Any] = {}  # the plugins' `run_options` that were given
+    options: dict[str, Any] = {}
 
 
 class ProcessId(Record, frozen=True):
-    """A pid is reused; with its start time it names one process."""
+    """Names one process for good. A pid alone would not, as the system reuses pids."""
 
     pid: int
     started: str
 
 
-class Reading(Record, frozen=True):
+class Checkpoint(Record, frozen=True):
     """How far an attempt's output has been parsed, so that a successor can go on from there."""
 
     stdout_offset: int = 0
@@ -59,19 +67,23 @@ class Reading(Record, frozen=True):
 
 
 class Attempt(Record, frozen=True):
-    """One run of one agent."""
+    """One run of one agent. A job has several if plugins asked for a `Retry`.
+
+    Once it has `ended`, `error` is None if it went well. `usage`, `quota` and `details` are what
+    the agent's events of those names said last. For its answer, use `host.answer(job)`.
+    """
 
     target: Target
     resumed: str | None = None  # the session that the agent itself was asked to continue
-    in_place: bool = False
+    in_place: bool = False  # it adds to that session, and does not fork it
     handoff_from: str | None = None
     text_only: bool = False
     process: ProcessId | None = None
-    stdout_start: int = 0
+    stdout_start: int = 0  # in bytes: all attempts of a job append to the same files
     stderr_start: int = 0
-    reading: Reading = Reading()
+    checkpoint: Checkpoint = field(default=Checkpoint(), name="reading")
     session_id: str | None = None
-    answer_start: int = 0  # in bytes, into the job's answer file
+    answer_start: int = 0
     answer_chars: int = 0
     tool_calls: int = 0
     usage: Usage = Usage()
@@ -84,9 +96,16 @@ class Attempt(Record, frozen=True):
 
 
 class Job(Record, frozen=True):
+    """One `run` call and what has become of it. A hook changes it by returning an `Update`.
+
+    `pid` is ai-cli's own number for the job, not a process's. `started` is when it left the queue.
+    `workdir` is where the agent runs: the request's folder, unless a plugin moved the job.
+    `notes` has each plugin's private data under the plugin's name.
+    """
+
     pid: int
     request: Request
-    workdir: str  # where the agent runs: the request's folder, unless a plugin moved it
+    workdir: str
     created: float
     status: Status = "queued"
     started: float | None = None
@@ -97,43 +116,57 @@ class Job(Record, frozen=True):
     last_activity: str = ""
     events_size: int = 0  # readers stop here: what lies beyond may be half written
 
+    # Its place among other jobs, and its limits.
     depth: int = 0
-    ancestors: tuple[int, ...] = ()
+    ancestors: tuple[int, ...] = ()  # the jobs that it was started from, outermost first
     continues_in_place: bool = False
     waits_for: tuple[int, ...] = ()
     max_concurrent: int = 1
     max_log_bytes: int = 0
-    has_fallback: bool = False
+    slept: float = 0  # seconds for which it was suspended, which its deadline does not count
     takeovers: int = 0  # how many successors have replaced a dead supervisor
 
-    plugins: dict[str, str] = {}  # name to module, of those that its supervisor loads
+    # Its plugins, and what their Updates have set.
+    plugins: dict[str, str] = {}  # name to module
     result: dict[str, Any] = {}
     output: dict[str, Any] = {}
     notes: dict[str, Any] = {}
     holds: tuple[str, ...] = ()
+    has_fallback: bool = False
+    output_schema: dict[str, Any] | None = None
 
     @property
     def target(self) -> Target:
+        """The agent and model of the latest attempt, or of the request before the first."""
         return self.attempts[-1].target if self.attempts else self.request.target
 
     @property
     def session_id(self) -> str | None:
+        """The session that the latest attempt writes to, once the agent has named it."""
         return self.attempts[-1].session_id if self.attempts else None
 
     @property
     def usage(self) -> Usage:
+        """The total over all attempts."""
         return sum((attempt.usage for attempt in self.attempts), Usage())
 
 
+class DamagedJob(Job, frozen=True):
+    """Stands in for a job whose record cannot be read. Only its pid and status are true."""
+
+
 class Session(Record, frozen=True):
-    """A conversation. It outlives its jobs."""
+    """A conversation with an agent, which a later job can continue by its `id`.
+
+    It outlives its jobs. The other fields are those of the job that last wrote to it, `pid`.
+    """
 
     id: str
     target: Target
     access: Access
     folder: str
     workdir: str
-    pid: int  # the job that last wrote to it
-    parent: str | None = None
+    pid: int
+    parent: str | None = None  # the session that it was forked or handed off from
     usage: Usage = Usage()  # over all its turns, those before a fork included
     history: tuple[str, ...] = ()  # the newest turns, as text

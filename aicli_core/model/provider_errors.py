@@ -13,17 +13,18 @@ _WORDING: dict[ErrorKind, str] = {
         r"|(exceeded|exhausted|insufficient)[ _](your )?(\w+ )?(quota|capacity)"
         r"|insufficient[ _](balance|credit|funds)|credit balance|out of (credits|extra usage)"
         r"|spend(ing)? (cap|limit)|arrearage|payment required|overloaded|at capacity"
+        r"|\b(no|any) (credits?|balance)\b"
     ),
     "limit": (
         r"context[ _](length|size|window)|(prompt|input) is too long|maximum number of tokens"
         r"|range of input length|input tokens exceed|reduce the length of the messages"
-        r"|maximum prompt length|exceeded model token limit"
+        r"|maximum prompt length|exceeded model token limit|exceeds max length"
     ),
     "auth": (
         r"(invalid|incorrect|missing|expired|no)[ _](x-)?api[ _-]?key"
         r"|api[ _-]?key[ _](is )?(not valid|invalid|expired|missing)"
         r"|unauthori[sz]ed|unauthenticated|authentication[ _](error|failed|required)"
-        r"|not (logged|signed) in"
+        r"|not (logged|signed) in|pass a valid api key"
     ),
 }
 _AMOUNT = r"(\d+(?:\.\d+)?) ?(ms|milliseconds?|d|days?|h|hours?|m|min(?:ute)?s?|s|sec(?:ond)?s?)"

@@ -27,16 +27,21 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 200) -> str:
+    """Join all lines and runs of spaces, and shorten to `limit` characters."""
     line = " ".join(text[: limit * 10].split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
 
 
 def fits_in_argument(text: str) -> bool:
-    """Linux allows 128 KiB an argument; Windows 32,767 characters a command, after quoting."""
+    """Whether this system can pass the text to a program as one argument.
+
+    Linux allows 128 KiB an argument, and Windows 32,767 characters a command, after quoting.
+    """
     limit = 12_000 if sys.platform == "win32" else 100_000
     return "\0" not in text and len(text.encode()) <= limit
 
 
 def iso_time(epoch: float) -> str:
+    """Seconds since the epoch as results show times: ISO 8601 in UTC, with milliseconds."""
     epoch = min(max(epoch, 0), _LATEST_TIME)  # an agent may give any number as a time
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(epoch)) + f".{int(epoch % 1 * 1000):03}Z"

@@ -14,14 +14,23 @@ MAX_WARNINGS = 20
 
 
 class Quote(Struct, frozen=True):
-    """Text to go before the caller's prompt. The core bounds it and makes it inert."""
+    """Text to put before the caller's prompt, under a `title` that says what it is.
+
+    The core shortens it to fit, and escapes whatever an agent would act on, such as `@file`. With
+    `is_json` it uses JSON's own escapes for that, so that the value stays the same.
+    """
 
     title: str
     text: str
+    is_json: bool = False
 
 
 class Retry(Struct, frozen=True):
-    """Another attempt: the same request for another `target`, or a follow-up `prompt`."""
+    """A verdict that asks for another attempt.
+
+    With `target`, from `host.route`, that model gets the latest prompt and the work so far. With
+    `prompt`, the agent gets a follow-up in its session. `quotes` go before the prompt.
+    """
 
     target: Target | None = None
     prompt: str | None = None
@@ -29,7 +38,11 @@ class Retry(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
-    """A shell command that must succeed. Its exit code and output become `result[key]`."""
+    """A verdict that makes success depend on a shell command, run in the job's `workdir`.
+
+    The command's exit code and output become `result[key]`. If it fails, so does the job, with
+    the error kind `kind`.
+    """
 
     key: str
     command: str
@@ -37,21 +50,47 @@ class Check(Struct, frozen=True):
 
 
 class Update(Struct, frozen=True, kw_only=True):
+    """What a job hook wants changed. A field that the hook may not set is an error.
+
+    From any job hook:
+        warnings: lines for the result's `warnings`.
+        result, output: JSON data for the result, and for its `agentOutput`, under keys that the
+            core does not use.
+        note: private JSON data, found again in `job.notes[plugin name]`.
+        hold: while true, `cleanup` asks this plugin's `release_job` before removing the job.
+
+    From `prepare_job`:
+        workdir: the folder in which the agent and checks run.
+        quotes: text to put before the prompt.
+        env: variables for the agent and checks; None removes one. They are never stored.
+        output_schema: a JSON Schema for the answer, for agents that can enforce one.
+
+    From `prepare_job` or `review_attempt`:
+        has_fallback: whether another model takes over if the next attempt meets a limit.
+
+    From `review_attempt`:
+        verdict: fail the job, try again, or run a check. None accepts the attempt as it is.
+    """
+
     warnings: tuple[str, ...] = ()
-    result: dict[str, Any] = {}  # keys for the result
-    output: dict[str, Any] = {}  # keys for its `agentOutput`
-    note: Any = None  # private JSON data, found again in `job.notes[plugin name]`
-    hold: bool | None = None  # while True, `cleanup` asks this plugin's `release_job`
-    has_fallback: bool | None = None  # what later attempts get as `Launch.has_fallback`
-    workdir: str | None = None  # from `prepare_job` only
-    quotes: tuple[Quote, ...] = ()  # from `prepare_job` only
-    verdict: Failure | Retry | Check | None = None  # from `review_attempt` only
+    result: dict[str, Any] = {}
+    output: dict[str, Any] = {}
+    note: Any = None
+    hold: bool | None = None
+    workdir: str | None = None
+    quotes: tuple[Quote, ...] = ()
+    env: dict[str, str | None] = {}
+    output_schema: dict[str, Any] | None = None
+    has_fallback: bool | None = None
+    verdict: Failure | Retry | Check | None = None
 
 
 def apply_update(job: Job, plugin: str, update: Update) -> Job:
+    """The job with the parts of an Update that are stored."""
     holds = job.holds
     if update.hold is not None:
-        holds = tuple(name for name in holds if name != plugin) + (plugin,) * update.hold
+        others = tuple(name for name in holds if name != plugin)
+        holds = (*others, plugin) if update.hold else others
     return replace(
         job,
         warnings=add_warnings(job.warnings, update.warnings),
@@ -59,11 +98,14 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         output=job.output | update.output,
         notes=job.notes if update.note is None else job.notes | {plugin: update.note},
         holds=holds,
-        has_fallback=job.has_fallback if update.has_fallback is None else update.has_fallback,
         workdir=update.workdir or job.workdir,
+        output_schema=job.output_schema if update.output_schema is None else update.output_schema,
+        has_fallback=job.has_fallback if update.has_fallback is None else update.has_fallback,
     )
 
 
 def add_warnings(warnings: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
-    distinct = dict.fromkeys([*warnings, *(clip(text, 1000) for text in more)])
-    return tuple(distinct)[:MAX_WARNINGS]
+    """Past the limit the first and the newest are kept, since the last may explain the outcome."""
+    distinct = tuple(dict.fromkeys([*warnings, *(clip(text, 1000) for text in more)]))
+    half = MAX_WARNINGS // 2
+    return distinct if len(distinct) <= MAX_WARNINGS else distinct[:half] + distinct[-half:]

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sqlite3
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
@@ -18,7 +17,11 @@ JobRef = int | str  # a pid, or a job's name
 
 
 class Arg(Struct, frozen=True):
-    """Describes a parameter, inside `Annotated`."""
+    """How a parameter appears over MCP and on the command line.
+
+    Put it in the parameter's `Annotated`, or give it to an Option. Calling models read `help` with
+    every request, so keep it short.
+    """
 
     help: str = ""
     mcp_name: str | None = None
@@ -30,7 +33,11 @@ class Arg(Struct, frozen=True):
 
 
 class Option(Struct, frozen=True):
-    """One argument: str, int, float, bool, a Literal, a list of those, or a dict."""
+    """One argument of an operation, such as one that a plugin adds to `run`.
+
+    `name` is its keyword in Python, and with dashes its flag. `type` is str, int, float, bool, a
+    Literal, a list of one of those, or a dict, which the CLI reads from a JSON file.
+    """
 
     name: str
     type: Any
@@ -40,6 +47,10 @@ class Option(Struct, frozen=True):
     @property
     def mcp_name(self) -> str:
         return self.arg.mcp_name or self.name
+
+    def spellings(self) -> set[str]:
+        flags = (flag.lstrip("-").replace("-", "_") for flag in self.arg.flags)
+        return {self.name, self.mcp_name, *flags}
 
     @property
     def is_list(self) -> bool:
@@ -79,7 +90,11 @@ class Option(Struct, frozen=True):
 
 
 class Operation(Struct, frozen=True):
-    """`function` takes a Client first. The first paragraph of its docstring describes it."""
+    """Something that a client can do, from which an MCP tool and a command are derived.
+
+    `function` takes a Client first, and the first paragraph of its docstring describes it. `tool`
+    is its name over MCP, and the three flags are the protocol's hints about it.
+    """
 
     function: Callable[..., Any]
     tool: str | None = None
@@ -103,15 +118,16 @@ def operation(
     destructive: bool = False,
     open_world: bool = False,
 ) -> Callable[[F], F]:
-    """Declare an operation. Trouble with the state folder comes out of it as Refused."""
+    """Declare a function as an Operation, with the arguments that have an `Annotated` Arg.
+
+    Trouble with the state folder comes out of it as Refused.
+    """
 
     def declare(function: F) -> F:
         @functools.wraps(function)
         def guarded(client: Any, /, *args: Any, **kwargs: Any) -> Any:
-            try:
+            with client.operating():
                 return function(client, *args, **kwargs)
-            except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
-                raise explain(error, client.host.store.path) from error
 
         declared = Operation(guarded, tool, read_only, destructive, open_world)
         guarded.operation = declared  # type: ignore[attr-defined]
@@ -121,6 +137,7 @@ def operation(
 
 
 def operation_of(function: Callable[..., Any]) -> Operation:
+    """The Operation of a function that has the `@operation` decorator."""
     declared: Operation = function.operation  # type: ignore[attr-defined]
     return declared
 
@@ -159,18 +176,3 @@ def _plain_type(kind: Any) -> Any:
     """Of a union, the first member: the others, such as None or a path, are for Python callers."""
     is_union = get_origin(kind) in (Union, UnionType) and kind != JobRef
     return get_args(kind)[0] if is_union else kind
-
-
-def explain(error: Exception, store: object) -> Refused:
-    if isinstance(error, UnicodeEncodeError):
-        return Refused("An argument is not valid Unicode text. Pass it as UTF-8.")
-    if isinstance(error, OSError):
-        return Refused(f"{error}. Check the permissions and the free space there.")
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code == sqlite3.SQLITE_BUSY:
-        fix = "Another process is holding it: try again."
-    elif code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        fix = "Move it aside to start a new one; the jobs' logs stay in their folders."
-    else:
-        fix = "Free some disk space, make its folder writable, or set AI_CLI_STATE_DIR."
-    return Refused(f"The job store {store} cannot be used: {error}. {fix}")

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,8 +27,6 @@ class _Index(msgspec.Struct):
 
 def discover(state_dir: Path) -> list[Installed]:
     """Scanning entry points is a third of a CLI call, so its result is kept between calls."""
-    import zlib  # supervisors import this module, and never scan
-
     cache = state_dir / f"plugins-{zlib.crc32(os.fsencode(sys.prefix)):08x}.json"
     stamp = _installation_stamp()
     with suppress(OSError, msgspec.DecodeError):
@@ -54,10 +53,13 @@ def _installation_stamp() -> list[str]:
 
 
 def _scan() -> list[Installed]:
-    from importlib.metadata import entry_points
+    """Where two plugins want one name, the first has it. Those released with the core go first."""
+    from importlib.metadata import distributions, entry_points  # slow, and seldom needed
 
-    return [
+    cores = [core.version for core in distributions(name="aicli-core")]
+    plugins = [
         Installed(point.name, point.value, point.dist.name, point.dist.version)
         for point in entry_points(group=GROUP)
         if point.dist
     ]
+    return sorted(plugins, key=lambda plugin: (plugin.version not in cores, plugin.name))

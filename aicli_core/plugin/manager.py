@@ -1,60 +1,64 @@
-"""Load plugins and call their hooks. One that breaks is set aside; the others go on."""
+"""Load plugins into pluggy. One that breaks is set aside, and the others go on."""
 
+import inspect
 import os
-import sqlite3
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import reduce
 from importlib import import_module
-from typing import Any, cast
 
 import pluggy
 
-from aicli_core import hookspecs
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused, describe
+from aicli_core.plugin import answers, specs
 from aicli_core.plugin.discovery import Installed
 
-Parser = Callable[[str, dict[str, Any]], Any]
-
-JOB_HOOKS = ("prepare_job", "review_attempt", "finish_job")
+JOB_HOOKS = ("prepare_job", "wrap_command", "review_attempt", "finish_job")
 
 
 def disabled_names() -> set[str]:
     return {name.strip() for name in os.environ.get("AI_CLI_DISABLE_PLUGINS", "").split(",")}
 
 
-class Plugins:
-    """Hooks are called on one plugin at a time, so that every error has an owner."""
+class PluginManager:
+    """Knows which plugins are loaded and what they implement. `Hooks` makes the calls."""
 
-    def __init__(self, installed: Iterable[Installed]) -> None:
-        self.installed = sorted(installed, key=lambda plugin: (plugin.name, plugin.distribution))
+    def __init__(self) -> None:
+        self.loaded: dict[str, Installed] = {}  # by name, in the order of precedence
         self.errors: dict[str, str] = {}
         self.agents: dict[str, Agent] = {}
         self._owners: dict[str, str] = {}
-        self._manager = pluggy.PluginManager("aicli")
-        self._manager.add_hookspecs(hookspecs)
-        for plugin in self.installed:
-            with self._disabling_on_error(plugin.name):
-                self._load(plugin)
+        self._pluggy = pluggy.PluginManager("aicli")
+        self._pluggy.add_hookspecs(specs)
+
+    def load(self, plugins: Iterable[Installed]) -> None:
+        """Add those that have not been tried yet."""
+        for plugin in plugins:
+            if plugin.name not in self.loaded and plugin.name not in self.errors:
+                with self.disabling_on_error(plugin.name):
+                    self._load(plugin)
 
     def _load(self, plugin: Installed) -> None:
         module, _, attributes = plugin.module.partition(":")
-        loaded = reduce(getattr, filter(None, attributes.split(".")), import_module(module))
-        if (needed := getattr(loaded, "AICLI_API", 0)) > hookspecs.API_VERSION:
+        namespace = reduce(getattr, filter(None, attributes.split(".")), import_module(module))
+        if (needed := getattr(namespace, "AICLI_API", 0)) > specs.API_VERSION:
             raise Refused(f"It needs plugin API {needed}. Upgrade ai-cli.")
-        self._manager.register(loaded, plugin.name)
-        self._manager.check_pending()
-        if agent := self.call(plugin.name, "describe_agent"):
+        self._pluggy.register(namespace, plugin.name)
+        self._pluggy.check_pending()
+        self.loaded[plugin.name] = plugin
+        for hook in self.hooks_of(plugin.name):
+            _check_is_plain(hook, self._implementations(hook)[plugin.name])
+        if describe_agent := self.caller(plugin.name, "describe_agent"):
+            agent = answers.agent(describe_agent())
             if agent.id in self._owners:
                 raise Refused(f"Plugin {self._owners[agent.id]} already adds agent {agent.id}.")
-            self.agents[agent.id] = agent
-            self._owners[agent.id] = plugin.name
+            self.agents[agent.id], self._owners[agent.id] = agent, plugin.name
 
     @contextmanager
-    def _disabling_on_error(self, name: str) -> Iterator[None]:
+    def disabling_on_error(self, name: str) -> Iterator[None]:
         # Stdout may carry JSON. It is shared, so with other threads about it is left alone.
         alone = threading.active_count() == 1
         try:
@@ -62,9 +66,10 @@ class Plugins:
                 yield
         except (Exception, SystemExit) as error:
             self.errors[name] = describe(error)
-            if self._manager.has_plugin(name):
-                self._manager.unregister(name=name)
-            for agent in [agent for agent, owner in self._owners.items() if owner == name]:
+            self.loaded.pop(name, None)
+            if self._pluggy.has_plugin(name):
+                self._pluggy.unregister(name=name)
+            if agent := self.agent_of(name):
                 del self.agents[agent], self._owners[agent]
 
     def owner(self, agent: str) -> str:
@@ -76,79 +81,46 @@ class Plugins:
             )
         return self._owners[agent]
 
+    def agent_of(self, name: str) -> str | None:
+        return next((agent for agent, owner in self._owners.items() if owner == name), None)
+
     def hooks_of(self, name: str) -> list[str]:
-        plugin = self._manager.get_plugin(name)
-        return sorted(caller.name for caller in self._manager.get_hookcallers(plugin) or ())
+        plugin = self._pluggy.get_plugin(name)
+        return sorted(caller.name for caller in self._pluggy.get_hookcallers(plugin) or ())
 
     def implementing(self, hook: str, agent: str | None = None) -> list[str]:
         """The plugins that have `hook`. Given an agent, other agents' plugins are left out."""
         others = {name for other, name in self._owners.items() if agent not in (None, other)}
-        return sorted(self._implementations(hook).keys() - others)
-
-    def _implementations(self, hook: str) -> dict[str, pluggy.HookImpl]:
-        caller: pluggy.HookCaller = getattr(self._manager.hook, hook)
-        return {impl.plugin_name: impl for impl in caller.get_hookimpls()}
-
-    def call(self, name: str, hook: str, /, **arguments: object) -> Any:
-        """Call one plugin's hook, giving None if it has none. Any error becomes Refused."""
-        impl = self._implementations(hook).get(name)
-        if impl is None:
-            return None
-        try:
-            result = impl.function(*(arguments[argument] for argument in impl.argnames))
-            return list(result) if isinstance(result, Iterator) else result
-        except Refused:
-            raise
-        except (Exception, SystemExit) as error:
-            if isinstance(error, sqlite3.Error) and "host" in impl.argnames:  # not its fault
-                from aicli_core.plugin.declarations import explain
-
-                raise explain(error, cast(Any, arguments["host"]).store.path) from error
-            raise Refused(
-                f"Plugin {name} failed in {hook}: {describe(error)}. "
-                f"Upgrade it, or turn it off with AI_CLI_DISABLE_PLUGINS={name}."
-            ) from error
-
-    def declared(self, hook: str) -> list[Any]:
-        """Everything that the plugins declare through `hook`. One that raises is disabled."""
-        items: list[Any] = []
-        for name in self.implementing(hook):
-            with self._disabling_on_error(name):
-                items += self.call(name, hook)
-        return items
-
-    def check_declarations(self) -> None:
-        """A plugin that loaded can still break in these hooks. This puts it in `errors`."""
-        for hook in ("run_options", "register_commands", "register_tools"):
-            self.declared(hook)
-
-    def line_parser(self, agent: str, hook: str = "parse_output") -> Parser | None:
-        """The agent's hook with no layer around it, since it runs for every line."""
-        name = self.owner(agent)
-        impl = self._implementations(hook).get(name)
-        if impl is None or impl.argnames == ("line", "state"):
-            return impl and impl.function
-        return lambda line, state: self.call(name, hook, line=line, state=state)
+        names = self._implementations(hook).keys() - others
+        return [name for name in self.loaded if name in names]
 
     def needed_by(self, agent: str) -> dict[str, str]:
         """The modules, by plugin name, that a supervisor of this agent has to load."""
         names = {name for hook in JOB_HOOKS for name in self.implementing(hook, agent)}
         names.add(self.owner(agent))
-        return {plugin.name: plugin.module for plugin in self.installed if plugin.name in names}
+        return {name: plugin.module for name, plugin in self.loaded.items() if name in names}
+
+    def implementation(self, name: str, hook: str) -> pluggy.HookImpl | None:
+        return self._implementations(hook).get(name)
+
+    def caller(self, name: str, hook: str) -> pluggy.HookCaller | None:
+        """Calls the hook on this plugin alone. None if the plugin lacks it."""
+        implementations = self._implementations(hook)
+        if implementations.pop(name, None) is None:
+            return None
+        return self._pluggy.subset_hook_caller(hook, [i.plugin for i in implementations.values()])
+
+    def _implementations(self, hook: str) -> dict[str, pluggy.HookImpl]:
+        caller: pluggy.HookCaller = getattr(self._pluggy.hook, hook)
+        return {found.plugin_name: found for found in caller.get_hookimpls()}
 
 
-def describe_plugins(loaded: Plugins, installed: Iterable[Installed]) -> list[dict[str, Any]]:
-    loaded.check_declarations()
-    rows = []
-    for plugin in sorted(installed, key=lambda plugin: plugin.name):
-        error = loaded.errors.get(plugin.name)
-        disabled = plugin.name in disabled_names()
-        row = {
-            "name": plugin.name,
-            "distribution": plugin.distribution,
-            "version": plugin.version,
-            "status": "disabled" if disabled else "error" if error else "loaded",
-            "hooks": [] if disabled or error else loaded.hooks_of(plugin.name),
-        }
-        rows.append(row | ({"error": error} if error else {}))
-    return rows
+def _check_is_plain(hook: str, found: pluggy.HookImpl) -> None:
+    """Refuse what pluggy offers but cannot work here, so that it is not silently ignored."""
+    if found.wrapper or found.hookwrapper:
+        raise Refused(
+            f"Its {hook} is a wrapper, and a plugin cannot wrap another's hook. "
+            "To change what a job runs, implement wrap_command."
+        )
+    if inspect.iscoroutinefunction(found.function) or inspect.isasyncgenfunction(found.function):
+        raise Refused(f"Its {hook} is async. A hook must be a plain function.")

@@ -7,24 +7,24 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from aicli_core.engine.host import Host
-from aicli_core.engine.leases import lease_path
+from aicli_core.engine.context import Engine
+from aicli_core.engine.leases import job_lease
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import Job
 from aicli_core.model.replies import Cleaned
-from aicli_core.storage.store import lacks_room
+from aicli_core.storage.database import is_disk_full
 
 _DOOMED = "cleanup.doomed"  # the jobs whose rows are gone, in case their folders are not
 
 
-def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -> Cleaned:
-    store = host.store
+def clean_up(engine: Engine, pids: Sequence[int] | None, older_than: float | None) -> Cleaned:
+    store = engine.store
     cutoff = time.time() - (older_than or 0)
     jobs = store.ended_before(cutoff) if pids is None else store.jobs(pids)
     kept = dict.fromkeys(set(pids or ()) - {job.pid for job in jobs}, "There is no such job.")
     sweeping = pids is None and older_than is None
     unread = set(store.unread(job.pid for job in jobs) if sweeping else ())
-    needed = _needed(host)
+    needed = _needed(engine)
     for job in jobs:
         if job.ended is None:
             kept[job.pid] = f"It is still {job.status}."
@@ -32,19 +32,19 @@ def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -
             kept[job.pid] = "It ended too recently."
         elif job.pid in unread:
             kept[job.pid] = "Its result has not been read. Read it, or name its pid."
-        elif reason := needed.get(job.pid) or _hold_on(host, job):
+        elif reason := needed.get(job.pid) or _hold_on(engine, job):
             kept[job.pid] = reason
     doomed = [job.pid for job in jobs if job.pid not in kept]
     try:
-        spared = _remove(host, doomed, files_first=False)
+        spared = _remove(engine, doomed, files_first=False)
     except sqlite3.OperationalError as error:
-        if not lacks_room(error):
+        if not is_disk_full(error):
             raise
-        spared = _remove(host, doomed, files_first=True)
+        spared = _remove(engine, doomed, files_first=True)
     kept |= spared
     removed = [pid for pid in doomed if pid not in spared]
     if pids is None:
-        _remove_unborn(host)
+        _remove_unstored(engine)
     return {
         "removed": len(removed),
         "removedPids": removed,
@@ -53,77 +53,85 @@ def clean_up(host: Host, pids: Sequence[int] | None, older_than: float | None) -
     }
 
 
-def _remove(host: Host, pids: list[int], *, files_first: bool) -> dict[int, str]:
+def _remove(engine: Engine, pids: list[int], *, files_first: bool) -> dict[int, str]:
     """Returns those that were spared. Files first makes room, but holds up every other writer."""
-    with host.transaction():
-        needed = _needed(host)  # a job may have been queued since
+    with engine.store.transaction():
+        needed = _needed(engine)  # a job may have been queued since
         removed = [pid for pid in pids if pid not in needed]
-        left_over = [pid for pid in host.load(_DOOMED) or () if host.files(pid).folder.exists()]
+        left_over = [
+            pid
+            for pid in engine.store.load_shared(_DOOMED) or ()
+            if engine.files(pid).folder.exists()
+        ]
         folders = left_over + removed
         if files_first:
-            _remove_files(host, folders)
-        host.store.remove(removed)
-        host.store.drop_unused_sessions()
-        host.save(_DOOMED, folders or None)
-    _remove_files(host, folders)
+            _remove_files(engine, folders)
+        engine.store.remove(removed)
+        engine.store.drop_unused_sessions()
+        engine.store.save_shared(_DOOMED, folders or None)
+    _remove_files(engine, folders)
     return {pid: needed[pid] for pid in pids if pid in needed}
 
 
-def _remove_unborn(host: Host) -> None:
+def _remove_unstored(engine: Engine) -> None:
     """Remove the folders of clients that died inside `run`, which hold nothing but prompts.
 
     Any other folder with no row is from a store that was moved aside, and stays.
     """
-    names = os.listdir(host.jobs_dir) if host.jobs_dir.is_dir() else []
+    names = os.listdir(engine.jobs_dir) if engine.jobs_dir.is_dir() else []
     pids = {int(name) for name in names if name.isdecimal()}
-    strays = pids - host.store.statuses(pids).keys()
-    if unborn := [pid for pid in strays if _has_only_prompts(host, pid)]:
-        with host.transaction():  # `run` makes a folder and its row in one
-            unborn = [pid for pid in unborn if not host.job(pid) and _has_only_prompts(host, pid)]
-            _remove_files(host, unborn)
+    strays = pids - engine.store.statuses(pids).keys()
+    if unstored := [pid for pid in strays if _has_only_prompts(engine, pid)]:
+        with engine.store.transaction():  # `run` makes a folder and its row in one
+            unstored = [
+                pid
+                for pid in unstored
+                if not engine.store.job(pid) and _has_only_prompts(engine, pid)
+            ]
+            _remove_files(engine, unstored)
 
 
-def _has_only_prompts(host: Host, pid: int) -> bool:
-    files = host.files(pid)
+def _has_only_prompts(engine: Engine, pid: int) -> bool:
+    files = engine.files(pid)
     try:
         return {*files.folder.iterdir()} <= {files.prompt, files.system_prompt}
     except OSError:
         return False
 
 
-def _remove_files(host: Host, pids: Sequence[int]) -> None:
+def _remove_files(engine: Engine, pids: Sequence[int]) -> None:
     """Windows cannot delete the log of a supervisor that is still exiting, so wait a little."""
     pauses = iter([0.05] * 40)
     for pid in pids:
-        folder = host.files(pid).folder
+        folder = engine.files(pid).folder
         shutil.rmtree(folder, ignore_errors=True)
         while os.path.exists(folder) and (pause := next(pauses, 0)):
             time.sleep(pause)
             shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
-            lease_path(host, pid).unlink()
+            job_lease(engine, pid).unlink()
 
 
-def _needed(host: Host) -> dict[int, str]:
+def _needed(engine: Engine) -> dict[int, str]:
     return {
         pid: f"Job {job.pid} needs it."
-        for job in host.unfinished_jobs()
-        for pid in (*job.waits_for, *_last_writer(host, job))
+        for job in engine.store.unfinished()
+        for pid in (*job.waits_for, *_last_writer(engine, job))
     }
 
 
-def _last_writer(host: Host, job: Job) -> list[int]:
-    session = host.session(job.request.session_id)
+def _last_writer(engine: Engine, job: Job) -> list[int]:
+    session = engine.store.session(job.request.session_id)
     return [session.pid] if session and session.pid != job.pid else []
 
 
-def _hold_on(host: Host, job: Job) -> str | None:
+def _hold_on(engine: Engine, job: Job) -> str | None:
     for plugin in job.holds:
-        if plugin not in host.plugins.implementing("release_job"):
+        if plugin not in engine.plugins.implementing("release_job"):
             return f"The {plugin} plugin holds it, and is not loaded. Install or enable it."
         try:
-            if reason := host.plugins.call(plugin, "release_job", job=job, host=host):
-                return str(reason)
+            if reason := engine.hooks.release_job(plugin, job):
+                return reason
         except Refused as error:
             return str(error)
     return None

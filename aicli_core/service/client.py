@@ -1,20 +1,25 @@
-"""The operations: the Python API, from which the MCP tools and CLI commands are derived."""
+"""The operations: the Python API, from which the MCP tools and CLI commands are derived.
+
+An operation imports what only it needs, so that one command does not pay for the others.
+"""
 
 import math
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 
-from aicli_core.engine import leases
-from aicli_core.engine.host import Host
+from aicli_core.engine import leases, names
+from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused
+from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Access, Job, Status
-from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Row
+from aicli_core.model.replies import Cleaned, Doctor, Killed, Models, Peek, PluginRow, Result, Row
 from aicli_core.model.text import iso_time
 from aicli_core.plugin.declarations import (
     Arg,
@@ -22,18 +27,14 @@ from aicli_core.plugin.declarations import (
     Operation,
     Option,
     convert_arguments,
-    explain,
     operation,
     operation_of,
 )
-from aicli_core.service import paging, results
-from aicli_core.system.job_marker import Mark, enclosing_job
+from aicli_core.service import paging, results, waiting
 
 MAX_WAITED_JOBS = 300
 KILL_TIMEOUT_SEC = 45
 _UNRECORDED_KILL_SEC = 4  # a little over the time between TERM and KILL
-_POLL_SEC = 0.004
-_RECOVERY_INTERVAL_SEC = 0.5
 
 _Pid = Annotated[JobRef, Arg(positional=True)]
 _Pids = Annotated[Sequence[JobRef], Arg(positional=True)]
@@ -46,15 +47,21 @@ class Caller(Struct, frozen=True):
     reply_bytes: int | None = None
     default_wait: float = 180
     longest_run_wait: float = math.inf
-    on_wait: Callable[[Sequence[int], set[int]], None] | None = None  # all pids, unfinished pids
+    on_wait: waiting.OnWait | None = None
+    folder: str | None = "."  # None for one whose folder is not this process's
 
 
 class Client:
-    """Hands work to agents. Every client on a machine sees the same jobs."""
+    """Hands work to agents, and reads what became of it. Threads may share one.
 
-    def __init__(self, host: Host | None = None, caller: Caller | None = None) -> None:
-        self.host = host or Host()
+    Every client with the same `host` folders sees the same jobs. A call that is not carried out
+    raises Refused. A job that fails raises nothing: its result has an `error`.
+    """
+
+    def __init__(self, host: LocalHost | None = None, caller: Caller | None = None) -> None:
+        self.host = host or LocalHost()
         self.caller = caller or Caller()
+        self._engine = engine_of(self.host)
 
     @operation("run", destructive=True, open_world=True)
     def run(
@@ -64,20 +71,20 @@ class Client:
         ] = None,
         *,
         work_folder: Annotated[
-            str | os.PathLike[str],
+            str | os.PathLike[str] | None,
             Arg(
-                "Folder to work in.",
+                "Full path of the folder to work in.",
                 "workFolder",
                 ("--cwd",),
                 mcp_required=True,
-                cli_help="Folder to work in. Default: this one.",
+                cli_help="Folder to work in. Default: the session's, else this one.",
             ),
-        ] = ".",
+        ] = None,
         prompt_file: Annotated[str | None, Arg("UTF-8 file, absolute or in that folder.")] = None,
         model: Annotated[
             str | None, Arg("A name or alias from `models`, or AGENT:MODEL.", names_a_model=True)
         ] = None,
-        reasoning_effort: Annotated[str | None, Arg("low, medium, high, xhigh or max.")] = None,
+        reasoning_effort: Annotated[str | None, Arg("Such as low or high; see `models`.")] = None,
         session_id: Annotated[
             str | None, Arg("Continue a session. Another agent's model gets it handed off.")
         ] = None,
@@ -100,32 +107,35 @@ class Client:
             Sequence[JobRef], Arg("Jobs that must complete first; their answers join the prompt.")
         ] = (),
         wait: Annotated[float, Arg("Seconds to wait for the result before replying.")] = 0,
+        context: str | None = None,
         **options: Any,
     ) -> Result:
         """Start an agent as a background job and return its pid. The job outlives this client.
 
-        Other keyword arguments are the plugins' options, such as `worktree` and `verify`.
+        `context` is text to quote before the prompt, such as a diff. Other keyword arguments are
+        those that plugins add.
         """
-        from aicli_core.engine.submit import Order, submit
+        from aicli_core.engine.submit import Arguments, submit
 
         wait = math.inf if wait is True else wait  # or it would count as one second
         _check_seconds("wait", wait)
-        order = Order(
-            os.fspath(work_folder),
-            prompt,
-            prompt_file,
-            model,
-            reasoning_effort,
-            session_id,
-            fork,
-            system_prompt,
-            access,
-            name,
-            timeout,
-            tuple(dict.fromkeys(self.find(ref).pid for ref in after)),
-            convert_arguments(self.run_options, options),
+        arguments = Arguments(
+            folder=None if work_folder is None else self._folder(os.fspath(work_folder)),
+            prompt=prompt,
+            prompt_file=prompt_file,
+            context=context,
+            model=model,
+            effort=reasoning_effort,
+            session_id=session_id,
+            fork=fork,
+            system_prompt=system_prompt,
+            access=access,
+            name=name,
+            timeout=timeout,
+            after=(after,) if isinstance(after, int | str) else tuple(after),
+            options=convert_arguments(self.run_options, options),
         )
-        job = submit(self.host, order, self.inside)
+        job = submit(self._engine, arguments, self.inside)
         if wait:
             return self.wait([job.pid], timeout=min(wait, self.caller.longest_run_wait))[0]
         agent = job.target.agent
@@ -154,7 +164,7 @@ class Client:
         waited = self._pids(pids, MAX_WAITED_JOBS)
         ended = self.await_jobs(waited, timeout or math.inf, any_one=mode == "any")
         limit = self.caller.reply_bytes
-        return results.results(self.host, waited, limit, verbose=verbose, timed_out=not ended)
+        return results.results(self._engine, waited, limit, verbose=verbose, timed_out=not ended)
 
     @operation("get_result", read_only=True)
     def get_result(
@@ -169,7 +179,7 @@ class Client:
             raise Refused("offset cannot be negative. Use a result's nextOffset.")
         job = self.find(pid)
         limit = self.caller.reply_bytes
-        return results.results(self.host, [job.pid], limit, verbose=verbose, offset=offset)[0]
+        return results.results(self._engine, [job.pid], limit, verbose=verbose, offset=offset)[0]
 
     @operation("peek", read_only=True)
     def peek(
@@ -187,11 +197,11 @@ class Client:
             raise Refused(
                 "peek_time_sec must be from 1 to 60. To follow a job, use `ai-cli logs -f`."
             )
-        host, began = self.host, time.time()
+        began = time.time()
         watched = list(dict.fromkeys(self._pids(list(dict.fromkeys(pids)), peek.MAX_JOBS)))
-        offsets = {job.pid: job.events_size for job in host.store.jobs(watched)}
+        offsets = {job.pid: job.events_size for job in self.host.jobs(watched)}
         offsets = peek.parse_cursor(since) if since else offsets
-        page = (host, watched, offsets, include_tool_calls, self.caller.reply_bytes)
+        page = (self._engine, watched, offsets, include_tool_calls, self.caller.reply_bytes)
         processes, following = peek.pages(*page)
         if not any(process["truncated"] for process in processes):  # else a page is ready now
             self.await_jobs(watched, peek_time_sec)
@@ -213,12 +223,12 @@ class Client:
         ] = None,
         limit: Annotated[int, Arg("Default 50.")] = 50,
     ) -> list[Row]:
-        """List the jobs of every client: unfinished ones first, then the newest."""
+        """List the jobs of every client: running, then queued, then the newest."""
         if limit < 1:
             raise Refused("limit must be 1 or more.")
-        leases.recover(self.host, self.host.store.unfinished_pids())
-        folder = os.path.realpath(os.path.expanduser(work_folder)) if work_folder else None
-        jobs = self.host.store.listing(status, folder, min(limit, 1 << 31))
+        leases.recover(self._engine)
+        folder = work_folder and os.path.realpath(os.path.expanduser(self._folder(work_folder)))
+        jobs = self._engine.store.listing(status, folder or None, min(limit, 1 << 31))
         return [results.row(job) for job in jobs]
 
     @operation("kill_process", destructive=True)
@@ -247,25 +257,29 @@ class Client:
 
         self.require_full_access("clean up")
         _check_seconds("older_than_sec", older_than_sec or 0)
-        with self.host.store.even_without_room():
+        with self._engine.store.even_on_full_disk():
             chosen = [self._pid(ref, exact=True) for ref in pids]
-            return clean_up(self.host, chosen or None, older_than_sec)
+            return clean_up(self._engine, chosen or None, older_than_sec)
 
     @operation("models", read_only=True)
     def models(
         self, *, refresh: Annotated[bool, Arg("Ask the installed CLIs first.")] = False
-    ) -> dict[str, Any]:
+    ) -> Models:
         """List model names, aliases and efforts, and the config in effect."""
-        from aicli_core.service.catalog import models
+        from aicli_core.service import catalog
 
-        return models(self.host, refresh)
+        if refresh:
+            from aicli_core.service.refresh import refresh_models
+
+            refresh_models(self._engine)
+        return catalog.describe(self._engine, self._engine.config.read())
 
     @operation("doctor", read_only=True)
-    def doctor(self) -> dict[str, Any]:
+    def doctor(self) -> Doctor:
         """Check each agent's binary, login and billing, the config and the plugins."""
         from aicli_core.service.doctor import doctor
 
-        return doctor(self.host)
+        return doctor(self._engine)
 
     @operation("set_config", destructive=True)
     def set_config(
@@ -275,49 +289,65 @@ class Client:
         alias_reasoning_effort: Annotated[dict[str, str] | None, Arg("{alias: effort}")] = None,
         default_reasoning_effort: Annotated[str | None, Arg()] = None,
         unset: Annotated[list[str] | None, Arg("Aliases, or defaultReasoningEffort.")] = None,
-    ) -> dict[str, Any]:
+    ) -> Models:
         """Save model aliases and default efforts for every client."""
         from aicli_core.service.config_edit import set_config
 
         self.require_full_access("change the config")
         changes = (alias_model, alias_reasoning_effort, default_reasoning_effort, unset)
-        return set_config(self.host, *changes)
+        return set_config(self._engine, *changes)
 
     @operation(read_only=True)
-    def plugins(self) -> list[dict[str, Any]]:
+    def plugins(self) -> list[PluginRow]:
         """List the installed plugins, with their hooks and any load error."""
-        from aicli_core.plugin.discovery import discover
-        from aicli_core.plugin.manager import describe_plugins
+        from aicli_core.service.plugin_list import list_plugins
 
-        return describe_plugins(self.host.plugins, discover(self.host.state_dir))
+        return list_plugins(self._engine)
 
     # What follows serves the adapters and plugins' operations.
 
+    @contextmanager
+    def operating(self) -> Iterator[None]:
+        """Surrounds every operation. Trouble with the state folder comes out as Refused."""
+        store = self._engine.store
+        if store.was_removed():  # a server or a program can outlive its state folder
+            store.close()
+        try:
+            yield
+        except UnicodeEncodeError as error:
+            raise Refused("An argument is not valid Unicode text. Pass it as UTF-8.") from error
+        except (sqlite3.Error, OSError) as error:
+            raise store.explain(error) from error
+
     @property
     def run_options(self) -> list[Option]:
-        return self.host.plugins.declared("run_options")
+        """The arguments that plugins add to `run`."""
+        return self._engine.hooks.run_options()
 
     def tools(self) -> dict[str, Operation]:
-        """Every MCP tool by name. A plugin cannot replace one of the core's."""
+        """Every MCP tool by name."""
+        self._engine.hooks.run_options()  # a plugin that is refused there has no tools either
         own = [
             operation_of(member) for member in vars(Client).values() if hasattr(member, "operation")
         ]
-        tools: dict[str, Operation] = {}
-        for declared in [*own, *self.host.plugins.declared("register_tools")]:
-            if declared.tool:
-                tools.setdefault(declared.tool, declared)
-        return tools
+        return {
+            tool.tool: tool for tool in [*own, *self._engine.hooks.register_tools()] if tool.tool
+        }
 
     def tool(self, name: str) -> Callable[..., Any] | None:
-        """A tool as a function, such as a plugin's `changes`. None if it is not installed."""
+        """A tool, by its name over MCP, as a function. None if it is not installed."""
         declared = self.tools().get(name)
         return declared.function.__get__(self) if declared else None
 
     @cached_property
-    def inside(self) -> Mark | None:
+    def inside(self) -> JobMarker | None:
+        """The job that this call comes from, if any."""
+        from aicli_core.system.inspection import enclosing_job
+
         return enclosing_job()
 
     def require_full_access(self, action: str) -> None:
+        """Refuse `action`, such as "clean up", to a job that has less than full access."""
         if self.inside and self.inside.access != "full":
             raise Refused(
                 f"This call comes from job {self.inside.pid}, whose {self.inside.access} access "
@@ -325,13 +355,13 @@ class Client:
             )
 
     def find(self, ref: JobRef, *, exact: bool = False) -> Job:
-        """A job by pid or name. A name means its newest job; `exact` refuses a shared name."""
-        pid = self._pid(ref, exact=exact)
-        job = self.host.job(pid)
-        if job is None:
-            raise Refused(f"Process with PID {pid} not found. `ai-cli ps` lists the jobs.")
+        """A job by pid or name. Raises Refused if there is none.
+
+        A name means its newest job in the caller's project. `exact` refuses a shared name.
+        """
+        job = names.find(self._engine, ref, self.caller.folder, exact=exact)
         if job.ended is None:
-            leases.recover(self.host, [pid])
+            leases.recover(self._engine, [job.pid])
         return job
 
     def page(self, text: str, offset: int = 0, reserve: int = 4000) -> tuple[str, int | None]:
@@ -349,38 +379,35 @@ class Client:
 
     def await_jobs(self, pids: Sequence[int], timeout: float, *, any_one: bool = False) -> bool:
         """Block until all the jobs, or any one, have ended. False if time ran out first."""
-        deadline, recovered_at = time.monotonic() + timeout, -math.inf
-        waited = set(pids)
-        while unfinished := waited.intersection(self.host.store.unfinished_pids()):
-            if any_one and unfinished != waited:
-                break
-            now = time.monotonic()
-            if now - recovered_at > _RECOVERY_INTERVAL_SEC:
-                leases.recover(self.host, unfinished)
-                recovered_at = now
-            if now >= deadline:
-                return False
-            if self.caller.on_wait:
-                self.caller.on_wait(pids, unfinished)
-            time.sleep(_POLL_SEC)
-        return True
+        return waiting.await_jobs(self._engine, pids, timeout, any_one, self.caller.on_wait)
 
     def _stop(self, pid: int) -> str | None:
         """Stop a job and the jobs that it started, or say why they have not ended yet."""
-        store = self.host.store
-        reached_all = leases.leave_stop_requests(self.host, pid)
+        store = self._engine.store
+        family = [*store.unfinished_among([pid]), *store.unfinished_descendants(pid)]
+        reached_all = leases.leave_stop_requests(self._engine, family)
         try:
-            family = store.ask_to_stop(pid)  # this also catches any that are being started
+            with store.transaction():  # this also catches any that are being started
+                family = [pid, *store.unfinished_descendants(pid)]
+                store.ask_to_stop(family)
         except sqlite3.OperationalError as error:
             if not reached_all:
                 raise
-            if self.await_jobs(store.unfinished_family(pid), _UNRECORDED_KILL_SEC):
+            if self.await_jobs(family, _UNRECORDED_KILL_SEC):
                 return None
-            trouble = explain(error, store.path)
+            trouble = store.explain(error)
             return f"The job is being stopped, but that cannot be recorded yet. {trouble}"
         if self.await_jobs(family, KILL_TIMEOUT_SEC):
             return None
         return "The job has not stopped yet, and will as soon as it can. Use wait."
+
+    def _folder(self, given: str) -> str:
+        if self.caller.folder is None and not os.path.isabs(os.path.expanduser(given)):
+            raise Refused(
+                f"workFolder {given!r} is relative, and the server cannot know your folder. "
+                "Give its full path."
+            )
+        return given
 
     def _pids(self, refs: Iterable[JobRef], most: int) -> list[int]:
         refs = [refs] if isinstance(refs, int | str) else list(refs)
@@ -389,16 +416,7 @@ class Client:
         return [self._pid(ref) for ref in refs]
 
     def _pid(self, ref: JobRef, *, exact: bool = False) -> int:
-        if isinstance(ref, int) or ref.strip().isdecimal():
-            if len(str(ref)) > 18 or int(ref) < 1:
-                raise Refused(f"{str(ref)[:40]} is not a pid. `ai-cli ps` lists the jobs.")
-            return int(ref)
-        pids = self.host.store.pids_named(ref)
-        if not pids:
-            raise Refused(f"No job is named {ref[:100]!r}. `ai-cli ps` lists the jobs.")
-        if exact and len(pids) > 1:
-            raise Refused(f"Several jobs are named {ref!r}. Give one's pid: {pids[:10]}.")
-        return pids[0]
+        return names.pid_of(self._engine, ref, self.caller.folder, exact=exact)
 
 
 def _check_seconds(name: str, seconds: float) -> None:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from aicli_core.engine import routing
-from aicli_core.engine.host import Host
+from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
+from aicli_core.model.replies import Models
 from aicli_core.service import catalog
 from aicli_core.storage.config import (
     ALIAS_KEYS,
@@ -23,6 +25,7 @@ from aicli_core.storage.config import (
     to_snapshot,
 )
 from aicli_core.system.files import replace_file
+from aicli_core.system.folders import npm_config_file
 
 LOCK_TIMEOUT_SEC = 30
 _DEFAULT_EFFORT = "defaultReasoningEffort"
@@ -37,12 +40,12 @@ class Change(msgspec.Struct, frozen=True):
 
 
 def set_config(
-    host: Host,
+    engine: Engine,
     alias_model: Mapping[str, str] | None = None,
     alias_reasoning_effort: Mapping[str, str] | None = None,
     default_reasoning_effort: str | None = None,
     unset: Sequence[str] | None = None,
-) -> dict[str, Any]:
+) -> Models:
     """What an agent may change: aliases and efforts, but no limit."""
     changes = [
         *_alias_changes("alias_model", "aliasModel", alias_model),
@@ -62,27 +65,25 @@ def set_config(
             "Nothing to change. Give alias_model, alias_reasoning_effort, "
             "default_reasoning_effort or unset."
         )
-    return catalog.describe(host, edit(host, changes))
+    return catalog.describe(engine, edit(engine, changes))
 
 
 def alias_removal(name: str) -> list[Change]:
     return [Change(key, name.strip()) for key in ALIAS_KEYS]
 
 
-def edit(host: Host, changes: Sequence[Change]) -> Snapshot:
+def edit(engine: Engine, changes: Sequence[Change]) -> Snapshot:
     """Make all the changes, in order, or none. Returns what was written."""
-    from filelock import FileLock, Timeout
-
-    path = host.config_file(FILE_NAME)
+    path = engine.config_file(FILE_NAME)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(f"{path}.lock", LOCK_TIMEOUT_SEC):
             settings = _read(path)
-            _check_removals(host, settings, changes)
+            _check_removals(engine, settings, changes)
             for change in changes:
-                _apply(settings, change, _checked_value(host, change))
+                _apply(settings, change, _checked_value(engine, change))
             snapshot = to_snapshot(settings, path)
-            _check_routes(host, snapshot.config, changes)
+            _check_routes(engine, snapshot.config, changes)
             text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
             replace_file(path.resolve(), text.encode(), durable=True)  # a symlink stays one
     except Timeout:
@@ -120,12 +121,12 @@ def _read(path: Path) -> dict[str, Any]:
     return settings
 
 
-def _checked_value(host: Host, change: Change) -> object:
+def _checked_value(engine: Engine, change: Change) -> object:
     if change.value is None:
         return None
     value = change.value.strip()
     if change.key in (_DEFAULT_EFFORT, "aliasReasoningEffort"):
-        if value.lower() not in (efforts := catalog.all_efforts(host)):
+        if value.lower() not in (efforts := catalog.all_efforts(engine)):
             raise Refused(f"Unknown effort {value!r}. Use one of: {', '.join(efforts)}.")
         return value.lower()
     if change.alias is not None:
@@ -155,51 +156,60 @@ def _entries(settings: dict[str, Any], key: str) -> dict[str, Any]:
     return entries
 
 
-def _check_removals(host: Host, settings: dict[str, Any], changes: Sequence[Change]) -> None:
+def _check_removals(engine: Engine, settings: dict[str, Any], changes: Sequence[Change]) -> None:
     """A misspelt name must not look like success."""
     for change in changes:
         if change.alias is not None and change.value is None:
             names = [name for key in ALIAS_KEYS for name in _entries(settings, key)]
             names += [other.alias for other in changes if other.alias and other.value]
-            names += routing.builtin_aliases(host)
+            names += routing.builtin_aliases(engine)
             if not any(_same(name, change.alias) for name in names):
+                if routing.find_ignoring_case(
+                    engine.config.read().config.npm_aliases, change.alias
+                ):
+                    raise Refused(
+                        f"{change.alias!r} is in model_aliases. Edit {npm_config_file()}."
+                    )
                 raise Refused(
                     f"Cannot unset {change.alias!r}: it is no setting and no alias. "
                     f"The aliases are: {', '.join(dict.fromkeys(names)) or 'none'}."
                 )
 
 
-def _check_routes(host: Host, config: Config, changes: Sequence[Change]) -> None:
+def _check_routes(engine: Engine, config: Config, changes: Sequence[Change]) -> None:
     """Whatever is saved must work in a run. Entries written by hand are left to `doctor`."""
     for change in changes:
         if change.value is None:
             if change.key == "aliasModel":
-                _check_default_survives(host, config, change.alias)
+                _check_default_survives(engine, config, change.alias)
         elif change.key == "defaultModel":
-            routing.route(host, config, change.value)
+            routing.route(engine, config, change.value)
         elif change.alias is not None and change.key == "aliasModel":
-            _check_alias(host, config, change.alias, change.value.strip())
+            _check_alias(engine, config, change.alias, change.value.strip())
         elif change.alias is not None:
-            routing.route(host, config, change.alias)
+            routing.route(engine, config, change.alias)
 
 
-def _check_default_survives(host: Host, config: Config, removed: str | None) -> None:
+def _check_default_survives(engine: Engine, config: Config, removed: str | None) -> None:
     model = config.default_model
     if model is not None and (removed is None or _same(model, removed)):
         try:
-            routing.route(host, config, model)
+            routing.route(engine, config, model)
         except Refused:
             raise Refused(f"defaultModel is the alias {model!r}. Change that first.") from None
 
 
-def _check_alias(host: Host, config: Config, name: str, model: str) -> None:
+def _check_alias(engine: Engine, config: Config, name: str, model: str) -> None:
     routing.check_word("alias", name)
-    taken = [word for agent in host.agents.values() for word in (agent.id, *agent.models)]
+    taken = [word for agent in engine.agents.values() for word in (agent.id, *agent.models)]
     if known_key(name) or any(_same(word, name) for word in taken):
         raise Refused(f"{name!r} already names a model or a setting. Choose another alias.")
-    if any(_same(alias, model) for alias in [*config.alias_model, *routing.builtin_aliases(host)]):
+    if any(
+        _same(alias, model)
+        for alias in [*config.alias_model, *routing.standing_aliases(engine, config)]
+    ):
         raise Refused(f"{model!r} is itself an alias. Point {name!r} at a model: see `models`.")
-    routing.match(host, config, model)
+    routing.match(engine, config, model)
 
 
 def _same(name: str, other: str | None) -> bool:

@@ -2,16 +2,22 @@
 
 import os
 import sqlite3
-from typing import Any
+from typing import cast
 
 from aicli_core.engine import routing
-from aicli_core.engine.health import check_agents
-from aicli_core.engine.host import Host
+from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Health
 from aicli_core.model.errors import Refused
-from aicli_core.plugin.declarations import explain
+from aicli_core.model.replies import (
+    AgentReport,
+    Doctor,
+    PluginsReport,
+    StateReport,
+    filled,
+    with_agents,
+)
 from aicli_core.service import catalog
-from aicli_core.service.catalog import known
+from aicli_core.service.health import check_agents
 from aicli_core.storage.config import Snapshot
 from aicli_core.system.binaries import Location, locate
 
@@ -24,44 +30,47 @@ _CHECKS = {
 }
 
 
-def doctor(host: Host) -> dict[str, Any]:
-    plugins, state = _plugins(host), _state(host)
-    agents = host.agents.values()
+def doctor(engine: Engine) -> Doctor:
+    plugins, state = _plugins(engine), _state(engine)
+    agents = engine.agents.values()
     locations = {agent.id: locate(agent.binary) for agent in agents if agent.binary}
     present = [agent for agent in agents if not agent.binary or locations[agent.id].path]
-    health = check_agents(host, present, PROBE_TIMEOUT_SEC)
-    snapshot = host.config.read()
+    health = check_agents(engine, present, PROBE_TIMEOUT_SEC)
+    snapshot = engine.config.read()
+    config = catalog.config_file(snapshot)
     # Routing reads the store, so with a broken one only the file itself can be judged.
-    problems = list(snapshot.ignored) if "problems" in state else config_problems(host, snapshot)
-    return {
+    if problems := snapshot.ignored if "problems" in state else config_problems(engine, snapshot):
+        config["problems"] = list(problems)
+    reply: Doctor = {
         "checks": dict(_CHECKS),
-        **{
-            agent: _location(location) | _health(agent, health.get(agent, Health()))
-            for agent, location in locations.items()
-        },
         "backends": {a.id: _health(a.id, health[a.id]) for a in agents if not a.binary},
-        "config": catalog.config_status(snapshot) | known(problems=problems),
+        "config": config,
         "state": state,
         "plugins": plugins,
     }
+    reports = {
+        agent: _health(agent, health.get(agent, Health())) | _location(location)
+        for agent, location in locations.items()
+    }
+    return with_agents(reply, reports)
 
 
-def config_problems(host: Host, snapshot: Snapshot) -> list[str]:
+def config_problems(engine: Engine, snapshot: Snapshot) -> list[str]:
     """Settings that are well formed, but lead nowhere or have no effect."""
     config = snapshot.config
     problems = list(snapshot.ignored)
-    problems += [alias["error"] for alias in catalog.aliases(host, config) if "error" in alias]
+    problems += [alias["error"] for alias in catalog.aliases(engine, config) if "error" in alias]
     if config.default_model is not None:
         try:
-            routing.choose_target(host, config, None, None, None)
+            routing.choose_target(engine, config, None, None, None)
         except Refused as error:
             problems.append(str(error))
     for name, effort in config.alias_reasoning_effort.items():
         try:
-            routing.choose_target(host, config, name, effort, None)
+            routing.choose_target(engine, config, name, effort, None)
         except Refused as error:
             problems.append(f"aliasReasoningEffort.{name} has no effect. {error}")
-    efforts = catalog.all_efforts(host)
+    efforts = catalog.all_efforts(engine)
     defaults = {
         "defaultReasoningEffort": config.default_reasoning_effort or "",
         routing.EFFORT_VARIABLE: os.environ.get(routing.EFFORT_VARIABLE, ""),
@@ -74,41 +83,49 @@ def config_problems(host: Host, snapshot: Snapshot) -> list[str]:
     return problems
 
 
-def _location(location: Location) -> dict[str, Any]:
-    return {
+def _location(location: Location) -> AgentReport:
+    report: AgentReport = {
         "configuredCommand": location.command,
         "resolvedPath": location.path,
         "available": location.path is not None,
         "lookup": location.lookup,
-    } | known(error=location.error)
+    }
+    if location.error:
+        report["error"] = location.error
+    return report
 
 
-def _health(agent: str, health: Health) -> dict[str, Any]:
+def _health(agent: str, health: Health) -> AgentReport:
     problems = list(health.problems)
     if health.logged_in is False and not problems:
         problems.append(f"{agent} is not logged in. Start it in a terminal and log in.")
-    return health.details | known(
-        version=health.version, loggedIn=health.logged_in, billing=health.billing, problems=problems
-    )
+    report: AgentReport = {
+        "version": health.version or "",
+        "billing": health.billing or "",
+        "problems": problems,
+    }
+    if health.logged_in is not None:
+        report["loggedIn"] = health.logged_in
+    return cast(AgentReport, {**health.details, **filled(report)})
 
 
-def _plugins(host: Host) -> dict[str, Any]:
-    plugins = host.plugins
-    plugins.check_declarations()
-    problems = [
-        f"Plugin {name} is disabled until its package is upgraded or repaired. {error}"
-        for name, error in plugins.errors.items()
-    ]
-    loaded = [plugin.name for plugin in plugins.installed if plugin.name not in plugins.errors]
-    return {"loaded": loaded} | known(problems=problems)
+def _plugins(engine: Engine) -> PluginsReport:
+    engine.hooks.check_declarations()
+    report: PluginsReport = {"loaded": sorted(engine.plugins.loaded)}
+    if errors := engine.plugins.errors:
+        report["problems"] = [
+            f"Plugin {name} is disabled until its package is upgraded or repaired. {error}"
+            for name, error in errors.items()
+        ]
+    return report
 
 
-def _state(host: Host) -> dict[str, Any]:
-    state = {"path": str(host.state_dir)}
+def _state(engine: Engine) -> StateReport:
+    state: StateReport = {"path": str(engine.state_dir)}
     try:
-        host.save("core/doctor", None)  # a write that changes nothing
+        engine.store.save_shared("core/doctor", None)  # a write that changes nothing
     except (OSError, sqlite3.Error) as error:
-        return state | {"problems": [str(explain(error, host.store.path))]}
+        state["problems"] = [str(engine.store.explain(error))]
     except Refused as error:
-        return state | {"problems": [str(error)]}
+        state["problems"] = [str(error)]
     return state

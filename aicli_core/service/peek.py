@@ -6,13 +6,14 @@ from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
-from aicli_core.engine.host import Host
+from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import Event, Message, ToolEnded, ToolStarted, tool_summary
 from aicli_core.model.jobs import Job
 from aicli_core.model.replies import Peeked
 from aicli_core.model.text import iso_time, one_line
 from aicli_core.service import paging
+from aicli_core.storage import joblog
 
 MAX_JOBS = 32
 MAX_EVENTS = 50
@@ -48,10 +49,10 @@ def join_messages(events: Iterable[Event]) -> list[Event]:
 
 
 def pages(
-    host: Host, pids: Sequence[int], offsets: Mapping[int, int], tools: bool, limit: int | None
+    engine: Engine, pids: Sequence[int], offsets: Mapping[int, int], tools: bool, limit: int | None
 ) -> tuple[list[Peeked], dict[int, int]]:
     """Each job's next page, within `limit` bytes together, and the offsets that follow them."""
-    jobs = {job.pid: job for job in host.store.jobs(pids)}
+    jobs = {job.pid: job for job in engine.store.jobs(pids)}
     room = limit - 200 - _BYTES_FOR_EACH_JOB * len(pids) if limit else 1 << 40
     processes: dict[int, Peeked] = {}
     following = {}
@@ -60,7 +61,7 @@ def pages(
         job, offset = jobs.get(pid), offsets.get(pid, 0)
         events: list[dict[str, Any]] = []
         if job:
-            events, offset = _page(host, job, offset, tools, room // (len(pids) - done), room)
+            events, offset = _page(engine, job, offset, tools, room // (len(pids) - done), room)
             room -= paging.size(events)
         following[pid] = offset
         processes[pid] = {
@@ -75,13 +76,13 @@ def pages(
 
 
 def _page(
-    host: Host, job: Job, offset: int, tools: bool, share: int, room: int
+    engine: Engine, job: Job, offset: int, tools: bool, share: int, room: int
 ) -> tuple[list[dict[str, Any]], int]:
     """A job keeps to its `share`, unless its next event alone needs more and there is `room`."""
-    events, ends = _candidates(host, job, offset, tools, min(share * 2, _MAX_TEXT_CHARS))
+    events, ends = _candidates(engine, job, offset, tools, min(share * 2, _MAX_TEXT_CHARS))
 
     def page_of(count: int) -> tuple[list[dict[str, Any]], int]:
-        return _shown(host, job, events[:count]), ends[count]
+        return _shown(engine, job, events[:count]), ends[count]
 
     page = paging.largest(
         page_of,
@@ -94,13 +95,13 @@ def _page(
 
 
 def _candidates(
-    host: Host, job: Job, offset: int, tools: bool, chars: int
+    engine: Engine, job: Job, offset: int, tools: bool, chars: int
 ) -> tuple[list[Event], list[int]]:
     """More than a page of events. `ends[n]` is the offset to go on from after the first n."""
     events: list[Event] = []
     ends = [offset]
     count = 0
-    for event, end in host.events(job, offset):
+    for event, end in joblog.read_events(engine.files(job.pid), job, offset):
         if isinstance(event, Message) or (tools and isinstance(event, ToolStarted | ToolEnded)):
             events.append(event)
             ends.append(end)
@@ -113,22 +114,21 @@ def _candidates(
     return events, ends
 
 
-def visible_events(host: Host, agent: str, events: Iterable[Event]) -> list[Event]:
+def visible_events(engine: Engine, agent: str, events: Iterable[Event]) -> list[Event]:
     """The messages and tool calls that the agent's plugin lets a watcher see."""
     joined = join_messages(filter(_is_work, events))
     try:
-        chosen = host.call_agent(agent, "extract_peek_events", events=joined)
+        return engine.hooks.extract_peek_events(agent, joined)
     except Refused:
-        chosen = None
-    return joined if chosen is None else list(chosen)
+        return joined
 
 
 def _is_work(event: Event) -> TypeGuard[Message | ToolStarted | ToolEnded]:
     return isinstance(event, Message | ToolStarted | ToolEnded)
 
 
-def _shown(host: Host, job: Job, events: list[Event]) -> list[dict[str, Any]]:
-    return list(map(_entry, filter(_is_work, visible_events(host, job.target.agent, events))))
+def _shown(engine: Engine, job: Job, events: list[Event]) -> list[dict[str, Any]]:
+    return list(map(_entry, filter(_is_work, visible_events(engine, job.target.agent, events))))
 
 
 def _entry(event: Message | ToolStarted | ToolEnded) -> dict[str, Any]:

@@ -25,7 +25,7 @@ Kind = Literal["message", "tool", "output", "note", "warning", "error"]
 
 
 class TranscriptLine(Struct, frozen=True, gc=False):
-    """`text` has no line break and no control code."""
+    """One line of a transcript: when it was recorded, its kind, and text with no control code."""
 
     at: float
     kind: Kind
@@ -63,6 +63,7 @@ class Transcriber:
 
 
 def transcript_lines(events: Iterable[Event]) -> Iterator[TranscriptLine]:
+    """A job's events as the lines that `ai-cli logs` prints."""
     transcriber = Transcriber()
     for event in events:
         yield from transcriber.add(event)

@@ -9,11 +9,16 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from aicli_core.model.agents import Alias
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import ACCESS_LEVELS, Access
+from aicli_core.system.folders import npm_config_file
 
 FILE_NAME = "config.json"
+MAX_JSON_FILE_BYTES = 8 * 1024**2
+_NPM_KEY = "model_aliases"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 _LARGEST = 2**53
@@ -27,18 +32,19 @@ class Config(Struct, frozen=True, rename="camel"):
     alias_model: dict[str, str] = {}
     max_access: Access = "full"
     max_concurrent: _Positive = 16
-    max_queued: Annotated[int, Meta(ge=0, le=_LARGEST)] = 256
+    max_queued: Annotated[int, Meta(ge=0, le=_LARGEST)] = 10_000
     max_depth: _Positive = 2
     job_timeout_sec: Annotated[float, Meta(ge=0, le=_LARGEST)] = 14400
     max_log_bytes: _Positive = 2 * 1024**3
+    npm_aliases: dict[str, Alias] = {}  # no setting: they come from the npm tool's own file
 
 
-KEYS: tuple[str, ...] = Config.__struct_encode_fields__
+KEYS = tuple(key for key in Config.__struct_encode_fields__ if key != "npmAliases")
 ALIAS_KEYS = ("aliasModel", "aliasReasoningEffort")
 
 
 class Snapshot(Struct, frozen=True):
-    """`stale` is the last good copy of a file that cannot be read just now."""
+    """The config at one moment. `stale` is the last good copy of a file that cannot be read."""
 
     path: Path | None
     state: Literal["fresh", "missing", "stale", "error"]
@@ -64,34 +70,70 @@ class ConfigReader:
         path = None
         try:
             path = self._locate(FILE_NAME)
-            snapshot = to_snapshot(read_settings(path), path)
+            snapshot = _read_snapshot(path)
         except Refused as error:
             self._last_good = None
             return Snapshot(path, "error", reason="parse", problem=str(error))
         except OSError as error:
             return self._after_read_error(path, error)
-        self._last_good = snapshot.config
+        self._last_good = snapshot.config if snapshot.state == "fresh" else None
         return snapshot
 
     def _after_read_error(self, path: Path | None, error: OSError) -> Snapshot:
-        if error.errno in _ABSENT:
-            self._last_good = None
-            return Snapshot(path, "missing")
         return Snapshot(
             path,
             "stale" if self._last_good else "error",
             self._last_good or Config(),
             "read",
             errno.errorcode.get(error.errno or 0),
-            f"Cannot read {path}: {error.strerror}. Fix its permissions.",
+            f"Cannot read {error.filename or path}: {error.strerror}. Fix its permissions.",
         )
 
 
-def read_json_object(path: Path, **json_options: Any) -> dict[str, Any]:
-    """Read a file that people edit by hand. Given bytes, `json` takes any Unicode encoding."""
-    data = path.read_bytes()
+def _read_snapshot(path: Path) -> Snapshot:
+    settings = _if_present(read_settings, path)
+    snapshot = to_snapshot(settings or {}, path)
+    return replace(snapshot, state="missing") if settings is None else snapshot
+
+
+def _if_present(read: Callable[[Path], dict[str, Any]], path: Path) -> dict[str, Any] | None:
     try:
-        document = json.loads(data, **json_options)
+        return read(path)
+    except OSError as error:
+        if error.errno not in _ABSENT:
+            raise
+    return None
+
+
+class _NpmAlias(Struct):
+    model: str
+    reasoning_effort: str | None = None
+
+
+def _npm_aliases(settings: dict[str, Any], path: Path) -> dict[str, Alias]:
+    try:
+        entries = msgspec.convert(settings.get(_NPM_KEY) or {}, dict[str, _NpmAlias])
+    except msgspec.ValidationError as error:
+        raise Refused(
+            f'{_NPM_KEY} in {path} must be {{"name": {{"model": "..."}}}}. Correct it: {error}.'
+        ) from None
+    return {
+        name.strip(): Alias(entry.model.strip(), entry.reasoning_effort)
+        for name, entry in entries.items()
+    }
+
+
+def read_json_object(path: Path, **json_options: Any) -> dict[str, Any]:
+    """Read a JSON object from a file that people edit by hand, of up to 8 MiB.
+
+    Raises Refused, with the place and the fix, if it holds anything else.
+    """
+    with path.open("rb") as file:
+        data = file.read(MAX_JSON_FILE_BYTES + 1)
+    if len(data) > MAX_JSON_FILE_BYTES:
+        raise Refused(f"{path} is over 8 MiB, the limit for a JSON file. Is it the right file?")
+    try:
+        document = json.loads(data, **json_options)  # given bytes, it takes any Unicode encoding
     except json.JSONDecodeError as error:
         raise Refused(
             f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}. "
@@ -132,8 +174,12 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def to_snapshot(settings: dict[str, Any], path: Path) -> Snapshot:
     """Ill-typed efforts and aliases are ignored, as the Node fork does. The rest must be valid."""
-    values = {key: value for key, value in settings.items() if value is not None}
-    ignored = [f"{key!r} is ignored: it is not a setting." for key in values if key not in KEYS]
+    values = {key: value for key, value in settings.items() if key in KEYS and value is not None}
+    unknown = [key for key in settings if key not in (*KEYS, _NPM_KEY)]
+    ignored = [f"{key!r} is ignored: it is not a setting." for key in unknown]
+    npm_file = npm_config_file()
+    npm_aliases = _npm_aliases(_if_present(read_json_object, npm_file) or {}, npm_file)
+    npm_aliases |= _npm_aliases(settings, path)
 
     def keeps(place: str, value: object) -> bool:
         if not (is_text := isinstance(value, str) and bool(value.strip())):
@@ -153,9 +199,10 @@ def to_snapshot(settings: dict[str, Any], path: Path) -> Snapshot:
     if (key := "defaultReasoningEffort") in values and not keeps(key, values[key]):
         del values[key]
     try:
-        return Snapshot(path, "fresh", to_config(values), ignored=tuple(ignored))
+        config = replace(to_config(values), npm_aliases=npm_aliases)
     except Refused as error:
         raise Refused(f"Correct or remove a setting in {path}. {error}") from None
+    return Snapshot(path, "fresh", config, ignored=tuple(ignored))
 
 
 def to_config(values: dict[str, Any]) -> Config:

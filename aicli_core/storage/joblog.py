@@ -8,9 +8,10 @@ import msgspec
 
 from aicli_core.model.events import Event, ToolEnded, ToolStarted
 from aicli_core.model.jobs import Job
-from aicli_core.system.files import JobFiles
+from aicli_core.storage.job_files import JobFiles
 
 _SKIP_CHARS = 1 << 20
+_MAX_BOOKMARKS = 256
 
 # For each answer that is read in pages, where the last one began: in characters, and in the file.
 _bookmarks: dict[tuple[Path, float, int], tuple[int, int]] = {}
@@ -48,6 +49,8 @@ def read_answer(files: JobFiles, job: Job, offset: int = 0, limit: int | None = 
         for skipped in range(chars, offset, _SKIP_CHARS):
             text.read(min(_SKIP_CHARS, offset - skipped))
         if offset:
+            if len(_bookmarks) >= _MAX_BOOKMARKS:
+                _bookmarks.clear()
             _bookmarks[answer] = offset, text.tell()
         return text.read(remaining if limit is None else min(limit, remaining))
     return ""

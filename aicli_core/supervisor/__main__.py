@@ -1,4 +1,7 @@
-"""`python -m aicli_core.supervisor run|recover PID`, started holding the job's lease."""
+"""`python -m aicli_core.supervisor job|queue first|successor ID`, started holding that lease.
+
+Everything that it will need is imported here, so that an upgrade cannot take code from under it.
+"""
 
 import gc
 import os
@@ -6,21 +9,17 @@ import sys
 
 from aicli_core import system
 
+system.detach()
+gc.disable()  # the imports make no garbage, and collecting during them is wasted time
 
-def main() -> None:
-    system.detach()
-    gc.disable()  # the imports make no garbage, and collecting during them is wasted time
-    from aicli_core.supervisor.lifecycle import supervise
+from aicli_core.engine.host import LocalHost, engine_of  # noqa: E402
+from aicli_core.supervisor.holder import hold  # noqa: E402
+from aicli_core.supervisor.lifecycle import supervise  # noqa: E402
 
-    gc.freeze()
-    gc.enable()
-    role, pid = sys.argv[1:]
-    if sys.platform == "linux" and not pid.isdigit():
-        from aicli_core.supervisor.nursery import await_job
+gc.freeze()
+gc.enable()
 
-        pid = str(await_job())
-    supervise(int(pid), successor=role == "recover")
-    os._exit(0)  # everything is saved, and a tidy exit would checkpoint the whole store
-
-
-main()
+work, role, number = sys.argv[1:]
+look_after = supervise if work == "job" else hold
+look_after(engine_of(LocalHost()), int(number), successor=role == "successor")
+os._exit(0)  # everything is saved, and a tidy exit would checkpoint the whole store

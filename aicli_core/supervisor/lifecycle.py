@@ -1,202 +1,202 @@
-"""The life of a job: queue, preparation, attempts under review, outcome."""
+"""A supervisor's work: prepare its job, make attempts until one is accepted, and finish."""
 
-import math
-import os
 import signal
 import sys
 import time
 from contextlib import suppress
 
-from aicli_core import system
-from aicli_core.engine import leases, queue, sessions
-from aicli_core.engine.host import Host
-from aicli_core.engine.sessions import Turn
+from msgspec.structs import replace
+
+from aicli_core.engine import sessions
+from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure, Refused, describe
-from aicli_core.model.jobs import Job
-from aicli_core.model.updates import Check, Quote, Retry
-from aicli_core.plugin.discovery import Installed
-from aicli_core.plugin.manager import Plugins
+from aicli_core.model.jobs import DamagedJob
+from aicli_core.model.transitions import Phase, phase_of
+from aicli_core.model.updates import Check, Quote, Retry, apply_update
+from aicli_core.supervisor import terminal_wrapper
 from aicli_core.supervisor.attempt import start_attempt, watch_attempt
-from aicli_core.supervisor.child import Orphan
-from aicli_core.supervisor.custody import Custody, Stopped, pauses
-from aicli_core.supervisor.verdict import LOST
+from aicli_core.supervisor.check import run_check
+from aicli_core.supervisor.clock import AwakeClock
+from aicli_core.supervisor.finishing import count_takeover, finish
+from aicli_core.supervisor.process import Orphan
+from aicli_core.supervisor.record import JobRecord
+from aicli_core.supervisor.runner import Runner
+from aicli_core.supervisor.stopping import TERMINATED, Stopped, Stopper, StoreRemoved
+from aicli_core.supervisor.verdict import DAMAGED, LOST, NEVER_STARTED
+from aicli_core.system import process_tree
 from aicli_core.system.files import open_private
 
 MAX_ATTEMPTS = 32
-MAX_TAKEOVERS = 5
-RECOVERY_INTERVAL_SEC = 1
-FAR_BACK = 32  # with this many queued ahead of it, a job seldom looks whether it may start
+UPGRADE_SEC = 60  # how long a job from the queue waits for a plugin that will not load
 
 
-def supervise(pid: int, *, successor: bool) -> None:
-    host = Host()
-    job = host.job(pid)
+def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
+    job = engine.store.job(job_id)
     if job is None or job.ended is not None:
         return
-    custody = Custody(host, job)
-    signal.signal(signal.SIGTERM, lambda *_: setattr(custody, "signalled", True))
+    record = JobRecord(engine, job)
+    stopper = Stopper(record, AwakeClock())
+    signal.signal(signal.SIGTERM, lambda *_: setattr(stopper, "imposed", TERMINATED))
     if successor:
-        _count_takeover(custody)
-    host.plugins = Plugins(Installed(*plugin) for plugin in custody.job.plugins.items())
+        count_takeover(record)
+    builtin = {terminal_wrapper.NAME: terminal_wrapper.__name__}
+    engine.load_plugins(builtin | record.job.plugins).import_job_hooks(record.job.plugins)
+    if engine.queue.holder_of(job_id) and not _take_from_holder(record):
+        return
     try:
-        error = _take_over(custody) if successor else _conduct(custody)
-    except Stopped as stopped:
-        error = stopped.failure
-    except Exception as trouble:
-        error = _abandon(custody, trouble)
-    _finish(custody, error)
+        finish(record, stopper, Supervisor(record, stopper).outcome(successor))
+    except StoreRemoved:
+        stopper.stop_processes()
 
 
-def _conduct(custody: Custody) -> Failure | None:
-    _wait_in_queue(custody)
-    if broken := custody.host.plugins.errors:
-        raise Refused(f"Plugins that this job needs failed to load: {broken}.")
-    system.adopt_orphans()
-    quotes = _prepare(custody)
-    retry = Retry(custody.job.request.target)
-    for _ in range(MAX_ATTEMPTS):
-        turn = _plan(custody, retry, quotes)
-        custody.check_not_stopped()
-        watch_attempt(custody, start_attempt(custody, turn))
-        verdict = _review(custody)
-        if not isinstance(verdict, Retry):
-            return _run_checks(custody, verdict) if isinstance(verdict, list) else verdict
-        if verdict.prompt is None and retry.prompt is not None:  # a follow-up turn was cut short
-            verdict = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
-        retry = verdict
-    return Failure("limit", f"Plugins asked for more than {MAX_ATTEMPTS} attempts.")
+def _take_from_holder(record: JobRecord) -> bool:
+    """False leaves the job with its holder, which tries again."""
+    engine, job = record.engine, record.job
+    admitted = job.started or job.created
+    if engine.plugins.errors and time.time() - admitted < UPGRADE_SEC:
+        record.log(f"Waiting, as an upgrade may be under way: {engine.plugins.errors}.")
+        return False
+    causes = [f"job {pid} to end" for pid in job.waits_for]
+    ends = [other.ended or admitted for other in engine.store.jobs(job.waits_for)]
+    if admitted - max(ends, default=0) > 1:
+        causes.append(f"a free slot (maxConcurrent is {job.max_concurrent})")
+    record.log(f"Waited {admitted - job.created:.1f} s in the queue, for {' and '.join(causes)}.")
+    if not isinstance(job, DamagedJob):
+        record.job = replace(job, started=time.time())
+    record.insist_on_saving(lambda: engine.queue.hand_over(job.pid))
+    return True
 
 
-def _count_takeover(custody: Custody) -> None:
-    """A plugin that crashes every supervisor must not keep its job from ending."""
-    custody.change(takeovers=custody.job.takeovers + 1)
-    custody.save()
-    if custody.job.takeovers > MAX_TAKEOVERS:
-        custody.change(plugins={})
+class Supervisor:
+    def __init__(self, record: JobRecord, stopper: Stopper) -> None:
+        self._engine = record.engine
+        self._record = record
+        self._stopper = stopper
+        self._runner = Runner(record, stopper)
 
-
-def _take_over(custody: Custody) -> Failure | None:
-    """A successor has not the job's environment, so it starts nothing."""
-    attempts, plugins = custody.job.attempts, custody.host.plugins
-    if attempts and attempts[-1].ended is None and custody.job.target.agent in plugins.agents:
-        if attempts[-1].process is None:  # the agent was being started, and cannot be watched
-            custody.stop_everything()
-            open_private(custody.files.stdout, "ab").close()
-        watch_attempt(custody, Orphan(attempts[-1].process))
-    attempt = custody.job.attempts[-1] if attempts else None
-    if attempt and attempt.error:
-        if custody.is_asked_to_stop():  # a kill may be half done
-            custody.stop_everything()
-        return attempt.error
-    if attempt and attempt.ended and plugins.agents and not plugins.errors:  # none may be skipped
-        verdict = _review(custody)
-        if isinstance(verdict, Failure):
-            return verdict
-        if not verdict:
-            return None
-    custody.stop_everything(Orphan(attempt.process if attempt else None))  # nobody is watching
-    return LOST
-
-
-def _wait_in_queue(custody: Custody) -> None:
-    host, pid = custody.host, _intact(custody.job).pid
-    pause, recovered_at = pauses(), -math.inf
-    while custody.job.status == "queued":
-        custody.check_not_stopped()
-        if failed := queue.failed_dependencies(host.store, custody.job):
-            reason = f"Not started, because job {failed[0]} failed. See its result."
-            raise Stopped(Failure("dependency", reason))
-        if time.monotonic() - recovered_at > RECOVERY_INTERVAL_SEC:
-            # Each looks after the one in front of it, and the first after all that are running.
-            ahead = host.store.queued_before(pid, FAR_BACK)
-            in_the_way = ahead[:1] or host.store.unfinished_pids("running")
-            leases.recover(host, set(in_the_way) - {pid})
-            recovered_at = time.monotonic()
-        time.sleep(RECOVERY_INTERVAL_SEC if len(ahead) == FAR_BACK else next(pause))
-        custody.job = _intact(host.job(pid))
-
-
-def _intact(job: Job | None) -> Job:
-    if job is None or not job.workdir:  # the store's stand-in for a damaged record has none
-        raise Stopped(Failure("lost", "Not started: its record was damaged. Run it again."))
-    return job
-
-
-def _prepare(custody: Custody) -> list[Quote]:
-    custody.check_not_stopped()
-    quotes = sessions.answers_of(custody.host, custody.job.request.after)
-    movers = []
-    for plugin in custody.plugins_with("prepare_job"):
-        update = custody.ask(plugin, "prepare_job")
-        quotes += update.quotes
-        if update.hold or update.workdir:
-            custody.save()
-            movers += [plugin] * bool(update.workdir)
-    if len(movers) > 1:
-        raise Refused(f"Plugins {' and '.join(movers)} both move the job. Use only one of them.")
-    return quotes
-
-
-def _plan(custody: Custody, retry: Retry, quotes: list[Quote]) -> Turn:
-    host = custody.host
-    if retry.target and retry.target.agent not in host.agents:
-        host.load_every_plugin()
-    if retry.target:
-        custody.change(plugins=custody.job.plugins | host.plugins.needed_by(retry.target.agent))
-    turn = sessions.plan_turn(host, custody.job, retry, quotes)
-    if turn.warning:
-        custody.warn(turn.warning)
-    return turn
-
-
-def _review(custody: Custody) -> Failure | Retry | list[Check]:
-    """Whatever the plugins' order, a failure wins over a retry, and a retry over checks."""
-    attempt = custody.job.attempts[-1]
-    verdicts = [
-        custody.ask(plugin, "review_attempt", attempt=attempt).verdict
-        for plugin in custody.plugins_with("review_attempt")
-    ]
-    for kind in (Failure, Retry):
-        for verdict in verdicts:
-            if isinstance(verdict, Failure | Retry) and isinstance(verdict, kind):
-                return verdict
-    return attempt.error or [verdict for verdict in verdicts if isinstance(verdict, Check)]
-
-
-def _run_checks(custody: Custody, checks: list[Check]) -> Failure | None:
-    for check in checks:
-        from aicli_core.supervisor.check import run_check
-
-        if failure := run_check(custody, check):
-            return failure
-    return None
-
-
-def _abandon(custody: Custody, trouble: Exception) -> Failure:
-    """Something of ours failed. Leave nothing running that nobody watches."""
-    attempts = custody.job.attempts
-    if attempts:
-        custody.stop_everything(Orphan(attempts[-1].process))
-    if isinstance(trouble, Refused):
-        return Failure("agent", str(trouble))
-    with suppress(OSError):
-        sys.excepthook(type(trouble), trouble, trouble.__traceback__)
-    return Failure(
-        "lost",
-        f"The job could not be recorded, and was stopped: {describe(trouble)}. "
-        f"Check the free space and the permissions in {custody.host.state_dir}.",
-    )
-
-
-def _finish(custody: Custody, error: Failure | None) -> None:
-    host = custody.host
-    custody.change(status="failed" if error else "completed", error=error, ended=time.time())
-    for plugin in custody.plugins_with("finish_job"):
+    def outcome(self, successor: bool) -> Failure | None:
         try:
-            with suppress(Stopped):  # the hook hung, but the outcome stands
-                custody.ask(plugin, "finish_job")
+            return self._take_over() if successor else self._run()
+        except Stopped as stopped:
+            return stopped.failure
         except Exception as trouble:
-            custody.warn(describe(trouble))
-    custody.insist_on_saving(lambda: queue.admit(host.store))
-    with suppress(OSError):
-        os.unlink(leases.lease_path(host, custody.job.pid))
+            return self._abandon(trouble)
+
+    def _run(self) -> Failure | None:
+        if isinstance(self._record.job, DamagedJob):
+            return DAMAGED
+        if broken := self._engine.plugins.errors:
+            raise Refused(f"Plugins that this job needs failed to load: {broken}.")
+        process_tree.adopt_orphans()
+        quotes = self._prepare()
+        retry = Retry(self._record.job.request.target)
+        for _ in range(MAX_ATTEMPTS):
+            turn = self._plan(retry, quotes)
+            self._stopper.raise_if_stopped()
+            watch_attempt(self._record, self._stopper, start_attempt(self._runner, turn))
+            verdict = self._review()
+            if not isinstance(verdict, Retry):
+                return self._run_checks(verdict) if isinstance(verdict, list) else verdict
+            if verdict.prompt is None and retry.prompt is not None:  # a follow-up was cut short
+                verdict = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
+            retry = verdict
+        return Failure("limit", f"Plugins asked for more than {MAX_ATTEMPTS} attempts.")
+
+    def _take_over(self) -> Failure | None:
+        """A successor has not the job's environment, so it starts no attempt and no check."""
+        record, stopper, plugins = self._record, self._stopper, self._engine.plugins
+        phase = phase_of(record.job)
+        if phase in (Phase.QUEUED, Phase.PREPARING):
+            stopper.stop_everything()
+            return DAMAGED if isinstance(record.job, DamagedJob) else NEVER_STARTED
+        agent = Orphan(record.job.attempts[-1].process)
+        if phase is not Phase.REVIEWING and record.job.target.agent in plugins.agents:
+            if phase is Phase.STARTING:  # its pid is not known, so it cannot be watched
+                stopper.stop_everything()
+                open_private(record.files.stdout, "ab").close()
+            watch_attempt(record, stopper, agent)
+        if error := record.job.attempts[-1].error:
+            if stopper.was_killed():  # the kill may be half done
+                stopper.stop_everything()
+            return error
+        has_every_plugin = plugins.agents and not plugins.errors  # no review may be skipped
+        if phase_of(record.job) is Phase.REVIEWING and has_every_plugin:
+            verdict = self._review()
+            if isinstance(verdict, Failure):
+                return verdict
+            if verdict == []:  # no retry and no check
+                return None
+        stopper.stop_everything(agent)  # nobody would be watching
+        return LOST
+
+    def _prepare(self) -> list[Quote]:
+        record = self._record
+        self._stopper.raise_if_stopped()
+        quotes = sessions.answers_of(self._engine, record.job.request.after)
+        movers = []
+        for plugin in record.plugins_with("prepare_job"):
+            update = self._stopper.call(self._engine.hooks.prepare_job, plugin, record.job)
+            record.job = apply_update(record.job, plugin, update)
+            quotes += update.quotes
+            self._runner.env |= update.env
+            if update.workdir:
+                record.log(f"Plugin {plugin} moved the job to {update.workdir}.")
+                movers.append(plugin)
+            if update.hold or update.workdir:
+                record.save()
+        if len(movers) > 1:
+            raise Refused(
+                f"Plugins {' and '.join(movers)} both move the job. Use only one of them."
+            )
+        return quotes
+
+    def _plan(self, retry: Retry, quotes: list[Quote]) -> sessions.Turn:
+        engine, record = self._engine, self._record
+        if retry.target and record.job.attempts:  # another agent may need other plugins
+            needed = engine.load_plugins().plugins.needed_by(retry.target.agent)
+            record.job = replace(record.job, plugins=record.job.plugins | needed)
+            engine.hooks.import_job_hooks(needed)
+        turn = sessions.plan_turn(engine, record.job, retry, quotes)
+        if turn.warning:
+            record.warn(turn.warning)
+        return turn
+
+    def _review(self) -> Failure | Retry | list[Check]:
+        """Whatever the plugins' order, a failure wins over a retry, and a retry over checks."""
+        record, attempt = self._record, self._record.job.attempts[-1]
+        verdicts = {}
+        for plugin in record.plugins_with("review_attempt"):
+            review_attempt = self._engine.hooks.review_attempt
+            update = self._stopper.call(review_attempt, plugin, record.job, attempt)
+            record.job = apply_update(record.job, plugin, update)
+            verdicts[plugin] = update.verdict
+        for plugin, verdict in verdicts.items():
+            if isinstance(verdict, Failure):
+                record.log(f"Plugin {plugin} failed the attempt.")
+                return verdict
+        for plugin, verdict in verdicts.items():
+            if isinstance(verdict, Retry):
+                cause = f"the error {attempt.error.kind}" if attempt.error else "this answer"
+                how = f"follow-up: {verdict.prompt}" if verdict.prompt else "retry."
+                record.log(f"After {cause}, plugin {plugin} asked for a {how}")
+                return verdict
+        return attempt.error or [check for check in verdicts.values() if isinstance(check, Check)]
+
+    def _run_checks(self, checks: list[Check]) -> Failure | None:
+        return next(filter(None, (run_check(self._runner, check) for check in checks)), None)
+
+    def _abandon(self, trouble: Exception) -> Failure:
+        """Something of ours failed. Leave nothing running that nobody watches."""
+        if self._engine.store.was_removed():
+            raise StoreRemoved from trouble
+        if attempts := self._record.job.attempts:
+            self._stopper.stop_everything(Orphan(attempts[-1].process))
+        if isinstance(trouble, Refused):
+            return Failure("agent", str(trouble))
+        with suppress(OSError):
+            sys.excepthook(type(trouble), trouble, trouble.__traceback__)
+        return Failure(
+            "lost",
+            f"The job could not be recorded, and was stopped: {describe(trouble)}. "
+            f"Check the free space and the permissions in {self._engine.state_dir}.",
+        )

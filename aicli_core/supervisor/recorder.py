@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
+from aicli_core.model import transitions
 from aicli_core.model.errors import Failure, describe
 from aicli_core.model.events import (
     Details,
@@ -21,14 +22,16 @@ from aicli_core.model.events import (
     Waiting,
     tool_summary,
 )
-from aicli_core.model.jobs import Job, Reading
+from aicli_core.model.jobs import Checkpoint, Job
 from aicli_core.model.json_lines import to_json, to_json_lines
 from aicli_core.model.text import clip, one_line, plain
 from aicli_core.model.updates import add_warnings
-from aicli_core.plugin.manager import Parser, Plugins
+from aicli_core.plugin import answers
+from aicli_core.plugin.hooks import Hooks, LineParser
 from aicli_core.storage import joblog
+from aicli_core.storage.job_files import JobFiles
 from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
-from aicli_core.system.files import JobFiles, open_private, replace_file, size_of
+from aicli_core.system.files import open_private, replace_file, size_of
 
 MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
 MAX_TOOLS_KEPT = 100
@@ -37,23 +40,24 @@ BATCH_BYTES = 1024**2
 
 
 class Recorder:
-    """Goes on from wherever the job's last attempt says that its reading stopped."""
+    """Goes on from wherever the job's last attempt says that parsing stopped."""
 
-    def __init__(self, files: JobFiles, job: Job, plugins: Plugins) -> None:
+    def __init__(self, files: JobFiles, job: Job, hooks: Hooks) -> None:
         attempt = job.attempts[-1]
         self.attempt = attempt
-        self.state = dict(attempt.reading.state)
+        self.state = dict(attempt.checkpoint.state)
         self.outcome = attempt.outcome
-        self.waiting = attempt.reading.waiting
+        self.waiting = attempt.checkpoint.waiting
         self._files = files
+        self._hooks = hooks
         agent = attempt.target.agent
-        self._parse = plugins.line_parser(agent)
-        self._parse_stderr = plugins.line_parser(agent, "parse_stderr")
-        self._joins_messages = plugins.agents[agent].joins_messages
+        self._parse = hooks.line_parser(agent, "parse_output")
+        self._parse_stderr = hooks.line_parser(agent, "parse_stderr")
+        self._joins_messages = hooks.plugins.agents[agent].joins_messages
         self._stdout = files.stdout.open("rb", buffering=1 << 16)
-        self._lines = LineReader(self._stdout, attempt.reading.stdout_offset)
+        self._lines = LineReader(self._stdout, attempt.checkpoint.stdout_offset)
         self._stderr = open_private(files.stderr, "a+b")
-        stderr_offset = max(attempt.reading.stderr_offset, attempt.stderr_start)
+        stderr_offset = max(attempt.checkpoint.stderr_offset, attempt.stderr_start)
         self._stderr_lines = LineReader(self._stderr, stderr_offset)
         self._log = open_private(files.events, "ab")
         self._log.truncate(job.events_size)
@@ -64,14 +68,14 @@ class Recorder:
         self._usage: Usage | None = None
         self._latest: Message | ToolStarted | ToolEnded | None = None
 
-        self._in_message = attempt.reading.in_message
+        self._in_message = attempt.checkpoint.in_message
         self._answer_chars = attempt.answer_chars
         self._answer_start = attempt.answer_start
         self._answer_is_new = not attempt.answer_chars
         self._answer_pieces: list[str] = []
         self._trim_answer_file(job)
 
-        self._open_tools = dict(attempt.reading.open_tools)
+        self._open_tools = dict(attempt.checkpoint.open_tools)
         self._tool_calls = attempt.tool_calls
         recent = joblog.read_tools(files) if attempt.tool_calls else []
         self._tools = {call.id: call for call in recent}
@@ -118,7 +122,7 @@ class Recorder:
         self._parse_lines(self._parse_stderr, map(plain, self._stderr_lines.read(stderr_size)))
         return self.position > before
 
-    def _parse_lines(self, parse: Parser | None, lines: Iterable[str]) -> None:
+    def _parse_lines(self, parse: LineParser | None, lines: Iterable[str]) -> None:
         if parse is None:
             return
         self._now = time.time()
@@ -126,33 +130,28 @@ class Recorder:
         for line in lines:
             try:
                 for event in parse(line, state) or ():
-                    handlers[type(event)](self, event)
+                    handlers.get(type(event), Recorder._on_other)(self, event)
             except Exception as error:
                 self._note_parser_error(error)
         self._write()
 
-    def record(self, produce: Callable[[], Iterable[Event] | None]) -> None:
-        """Record events that come from elsewhere than a line."""
-        try:
-            for event in produce() or ():
-                _HANDLERS[type(event)](self, event)
-        except Exception as error:
-            self._note_parser_error(error)
-        self._write()
+    def read_exit(self, exit_code: int, stderr: str) -> None:
+        """Record the last events, for an agent that has ended by itself."""
+        agent = self.attempt.target.agent
+        self._parse_lines(
+            lambda stderr, state: self._hooks.parse_exit(agent, exit_code, stderr, state), [stderr]
+        )
 
     def _note_parser_error(self, error: Exception) -> None:
-        start = "The agent's plugin could not read some output, which is kept in the raw log"
+        plugin = self._hooks.plugins.owner(self.attempt.target.agent)
+        start = f"Plugin {plugin} could not read some output, which is kept in the raw log"
         if not any(warning.startswith(start) for warning in self._warnings):
             self._on_notice(Notice(f"{start}: {describe(error)}"))
 
     def _write(self) -> None:
-        if self._usage:  # a running total, so only a batch's last one matters
-            self.attempt = replace(self.attempt, usage=self._usage)
-            self._events.append(replace(self._usage))
-            self._usage = None
-        for event in self._events:
-            if not event.at:
-                force_setattr(event, "at", self._now)
+        if usage := self._checked_usage():
+            self.attempt = replace(self.attempt, usage=usage)
+            self._events.append(replace(usage, at=self._now))
         data = to_json_lines(self._events)
         self._events.clear()
         self._log.write(data)
@@ -164,6 +163,22 @@ class Recorder:
                 file.write("".join(self._answer_pieces).encode(errors="replace"))
             self._answer_pieces.clear()
 
+    def _checked_usage(self) -> Usage | None:
+        """It is a running total, so only a batch's last one matters."""
+        usage, self._usage = self._usage, None
+        try:
+            return answers.optional(usage, Usage)
+        except answers.BadAnswer as error:
+            self._note_parser_error(error)
+            return None
+
+    def _checked_state(self) -> dict[str, Any]:
+        try:
+            return answers.checked(self.state, dict[str, Any])
+        except answers.BadAnswer as error:
+            self._note_parser_error(error)
+            return {}
+
     def checkpoint(self, job: Job) -> Job:
         """The job with everything that has been read so far, ready to be saved."""
         self._log.flush()
@@ -174,9 +189,9 @@ class Recorder:
             self._warn(f"An output line over {MAX_LINE_BYTES >> 20} MiB was skipped.")
         attempt = replace(
             self.attempt,
-            reading=Reading(
+            checkpoint=Checkpoint(
                 self._lines.offset,
-                self.state,
+                self._checked_state(),
                 self._open_tools,
                 self._in_message,
                 self._stderr_lines.offset,
@@ -188,8 +203,7 @@ class Recorder:
             outcome=self.outcome,
         )
         return replace(
-            job,
-            attempts=(*job.attempts[:-1], attempt),
+            transitions.record_progress(job, attempt),
             events_size=self._events_size,
             warnings=add_warnings(job.warnings, self._warnings),
             last_activity=self._activity() or job.last_activity,
@@ -202,11 +216,18 @@ class Recorder:
             return "writing" if self._latest.continues else one_line(self._latest.text, 120)
         return one_line(tool_summary(self._latest), 120) if self._latest else ""
 
+    def _on_other(self, event: object) -> None:
+        """The rare kinds, which get the full check. The common ones first try a cheaper one."""
+        checked = replace(answers.event(event), at=self._now)
+        _RARE_HANDLERS[type(checked)](self, checked)
+
     def _on_message(self, message: Message) -> None:
         text = message.text
+        if type(text) is not str:
+            text = answers.checked(message, Message).text
         if not text:
             return
-        continues = message.continues and self._in_message
+        continues = self._in_message if message.continues else False
         if continues:
             self._extend_answer(text)
         elif self._joins_messages:
@@ -221,7 +242,7 @@ class Recorder:
             return
         for start in range(0, len(text), MESSAGE_PIECE_CHARS):
             piece = text[start : start + MESSAGE_PIECE_CHARS]
-            self._events.append(Message(piece, continues or start > 0))
+            self._events.append(Message(piece, continues or start > 0, at=self._now))
 
     def _extend_answer(self, text: str) -> None:
         self._answer_pieces.append(text)
@@ -236,11 +257,15 @@ class Recorder:
             self.outcome = None  # it has begun another turn, which has to succeed too
 
     def _on_tool_started(self, call: ToolStarted) -> None:
+        if not (type(call.id) is type(call.tool) is str and call.server is None):
+            call = answers.checked(call, ToolStarted)
         call = replace(call, input=_clipped(call.input), at=self._now)
         _keep_recent(self._open_tools, call)
         self._on_tool(call)
 
     def _on_tool_ended(self, call: ToolEnded) -> None:
+        if not _is_plainly_sound(call):
+            call = answers.checked(call, ToolEnded)
         start = self._open_tools.pop(call.id, None)
         source = start or call
         status = call.status
@@ -279,24 +304,26 @@ class Recorder:
                 f"{attempt.target.agent} does not know session {attempt.resumed}, and began a new "
                 "one instead. Check the id, or leave it out."
             )
-            self._on_outcome(Outcome(Failure("session_not_found", reason), abort=True))
+            self._on_outcome(
+                Outcome(Failure("session_not_found", reason), abort=True, at=self._now)
+            )
         elif session.id and session.id != attempt.session_id:
             self.attempt = replace(attempt, session_id=session.id)
-            self._events.append(replace(session))
+            self._events.append(session)
 
     def _on_usage(self, usage: Usage) -> None:
         self._usage = usage
 
     def _on_quota(self, quota: Quota) -> None:
         self.attempt = replace(self.attempt, quota=quota.values)
-        self._events.append(replace(quota))
+        self._events.append(quota)
 
     def _on_details(self, details: Details) -> None:
         self.attempt = replace(self.attempt, details=self.attempt.details | details.values)
 
     def _on_notice(self, notice: Notice) -> None:
         self._warn(notice.text)
-        self._events.append(Notice(clip(notice.text, MAX_TOOL_CHARS)))
+        self._events.append(Notice(clip(notice.text, MAX_TOOL_CHARS), at=self._now))
 
     def _warn(self, text: str) -> None:
         self._warnings = add_warnings(self._warnings, [text])
@@ -309,11 +336,11 @@ class Recorder:
                 self._on_message(Message(outcome.answer))
             self._replace_answer(outcome.answer)
         error = outcome.error and replace(outcome.error, message=clip(outcome.error.message, 4000))
-        self.outcome, self.waiting = Outcome(error, abort=outcome.abort), None
+        self.outcome, self.waiting = replace(outcome, error=error, answer=None), None
         self._events.append(self.outcome)
 
     def _on_waiting(self, waiting: Waiting) -> None:
-        self.waiting = Waiting(one_line(waiting.what), waiting.limit)
+        self.waiting = replace(waiting, what=one_line(waiting.what))
         self._events.append(self.waiting)
 
 
@@ -321,14 +348,26 @@ _HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
     Message: Recorder._on_message,
     ToolStarted: Recorder._on_tool_started,
     ToolEnded: Recorder._on_tool_ended,
-    SessionStarted: Recorder._on_session,
     Usage: Recorder._on_usage,
+}
+_RARE_HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
+    SessionStarted: Recorder._on_session,
     Quota: Recorder._on_quota,
     Details: Recorder._on_details,
     Notice: Recorder._on_notice,
     Outcome: Recorder._on_outcome,
     Waiting: Recorder._on_waiting,
 }
+
+
+def _is_plainly_sound(call: ToolEnded) -> bool:
+    return (
+        type(call.id) is type(call.tool) is type(call.output) is str
+        and call.status in ("success", "failed", "cancelled", "unknown")
+        and call.server is None
+        and call.duration_ms is None
+        and (call.exit_code is None or type(call.exit_code) is int)
+    )
 
 
 def _keep_recent(calls: dict[str, Any], call: ToolStarted | ToolEnded) -> None:
@@ -341,5 +380,5 @@ def _clipped(value: Any) -> Any:
     if isinstance(value, str):
         return clip(value, MAX_TOOL_CHARS)
     if isinstance(value, dict):
-        return {key: _clipped(item) for key, item in value.items()}
+        return {str(key): _clipped(item) for key, item in value.items()}
     return [_clipped(item) for item in value[:50]] if isinstance(value, list) else value

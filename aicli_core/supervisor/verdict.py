@@ -9,6 +9,12 @@ LOST = Failure(
     "The job's supervisor died, so its outcome is unknown. Its output so far is kept. "
     "Check its folder, then resume its session or run it again.",
 )
+NEVER_STARTED = Failure(
+    "lost",
+    "It never started: the process that held it, with its environment, died, as happens at a "
+    "reboot. Its agent did nothing, so run it again.",
+)
+DAMAGED = Failure("lost", "The job's record was damaged. Check its folder, then run it again.")
 LOG_DAMAGED = Failure(
     "lost",
     "The job's log was deleted or cut while it ran, so its outcome is unknown. "
@@ -16,18 +22,20 @@ LOG_DAMAGED = Failure(
 )
 
 
-def judge(attempt: Attempt, stderr: str, *, lingered: bool = False) -> Failure | None:
+def judge(
+    attempt: Attempt, exit_code: int | None, stderr: str, *, lingered: bool = False
+) -> Failure | None:
     """For an agent that ended by itself, or that `lingered` after giving its outcome."""
     if attempt.outcome and attempt.outcome.error:
         return attempt.outcome.error
     if lingered and attempt.outcome:
         return None
-    if attempt.exit_code is None:
+    if exit_code is None:
         return LOST
     answered = attempt.outcome is not None or (attempt.text_only and attempt.answer_chars > 0)
-    if answered and attempt.exit_code == 0:
+    if answered and exit_code == 0:
         return None
     lacking = "an answer" if attempt.text_only else "reporting success"
-    summary = f"{attempt.target.agent} exited with code {attempt.exit_code}"
+    summary = f"{attempt.target.agent} exited with code {exit_code}"
     summary += " after answering." if answered else f" without {lacking}."
     return Failure("agent", f"{summary} {stderr.strip()[-2000:]}".strip())

@@ -1,6 +1,7 @@
 """The platform layer: everything that differs between POSIX and Windows."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,18 +12,16 @@ else:
     from aicli_core.system import posix as _platform
 
 Lease = _platform.Lease
-adopt_orphans = _platform.adopt_orphans
-ancestors_variable = _platform.ancestors_variable
 detach = _platform.detach
 executable = _platform.executable
 group_is_empty = _platform.group_is_empty
 group_of = _platform.group_of
+is_on_network = _platform.is_on_network
+is_readable = _platform.is_readable
 program = _platform.program
 shell_command = _platform.shell_command
 start = _platform.start
 start_detached = _platform.start_detached
-start_time = _platform.start_time
-wait_for_exit = _platform.wait_for_exit
 
 
 @contextmanager
@@ -31,8 +30,6 @@ def interrupting(seconds: float, interruption: Callable[[], None]) -> Iterator[N
     if sys.platform == "win32":
         yield
     else:
-        import signal
-
         signal.signal(signal.SIGALRM, lambda *_: interruption())
         signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
         try:
@@ -42,12 +39,24 @@ def interrupting(seconds: float, interruption: Callable[[], None]) -> Iterator[N
 
 
 def python_command(module: str) -> list[str]:
-    """Run a module with this Python. `-P` keeps the working folder off the import path."""
+    """The argv that runs a module with ai-cli's own Python.
+
+    The module sees the same packages as this process does, and never those in its working folder.
+    """
     folders = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    absolute = [folder for folder in folders if os.path.isabs(folder)]
-    if absolute == folders:
+    # A `.` or a stray separator means the working folder. The job's own tools may need that entry.
+    wanted = [folder for folder in folders if os.path.isabs(folder)]
+    if sys.flags.ignore_environment:  # PYTHONHOME and its like are some other Python's
+        wanted = [folder for folder in wanted if folder in sys.path]
+    elif wanted == folders:
         return [sys.executable, "-P", "-m", module]
-    # A `.` or a stray separator in PYTHONPATH would put it back. The job's own tools may need that.
+    if not wanted:
+        return [sys.executable, "-P", "-E", "-m", module]
     run = f"runpy.run_module({module!r}, run_name='__main__', alter_sys=True)"
-    code = f"import runpy, sys; sys.path[:0] = {absolute!a}; {run}"
-    return [sys.executable, "-P", "-E", "-c", code]
+    return [
+        sys.executable,
+        "-P",
+        "-E",
+        "-c",
+        f"import runpy, sys; sys.path[:0] = {wanted!a}; {run}",
+    ]

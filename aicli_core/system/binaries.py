@@ -84,19 +84,23 @@ def program_of(binary: Binary | None) -> tuple[str, ...]:
 
 
 def find_program(name: str) -> str | None:
+    """A program's full path, from PATH or the usual install folders, never the work folder."""
     return _search(name, os.get_exec_path()) or _search(name, _install_folders())
 
 
-def child_environment(program: str, changes: Mapping[str, str | None]) -> dict[str, str]:
-    """This environment with `changes`, and a PATH on which a CLI from npm finds its `node`."""
-    env = {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
-    path = os.get_exec_path(env)
+def node_path(program: str, changes: Mapping[str, str | None]) -> dict[str, str]:
+    """The change to PATH, if any, after which a CLI from npm finds its `node`."""
+    path = os.get_exec_path(environment_with(changes))
     home = os.path.dirname(program)
     if home not in path and _search("node", [home]):
-        env["PATH"] = os.pathsep.join([home, *path])  # under nvm, the node that installed it
-    elif not _search("node", path) and (node := find_program("node")):
-        env["PATH"] = os.pathsep.join([*path, os.path.dirname(node)])
-    return env
+        return {"PATH": os.pathsep.join([home, *path])}  # under nvm, the node that installed it
+    if not _search("node", path) and (node := find_program("node")):
+        return {"PATH": os.pathsep.join([*path, os.path.dirname(node)])}
+    return {}
+
+
+def environment_with(changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
 
 
 def _search(name: str, folders: Iterable[str]) -> str | None:

@@ -1,8 +1,7 @@
-"""Owner-only files, and the layout of a job's folder."""
+"""Write owner-only files, and read the ends of logs."""
 
 import os
 import time
-from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,6 +13,7 @@ def open_private(path: Path, mode: str) -> IO[Any]:
 
 
 def write_private(path: Path, data: bytes) -> None:
+    """Write a file that, if it is new, only its owner can read."""
     with open_private(path, "wb") as file:
         file.write(data)
 
@@ -56,28 +56,3 @@ def read_tail(path: Path, limit: int, start: int = 0) -> str:
             return plain(file.read(limit).decode(errors="replace"))
     except OSError:
         return ""
-
-
-def _file(name: str) -> "cached_property[Path]":
-    """Most callers need one path only, and `cleanup` asks for thousands of jobs."""
-    return cached_property(lambda files: files.folder / name)
-
-
-class JobFiles:
-    """The logs and the answer file only ever grow; each attempt knows where its part starts."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    prompt = _file("prompt.txt")
-    system_prompt = _file("system-prompt.txt")
-    stdin = _file("stdin.txt")
-    stdout = _file("stdout.log")
-    stderr = _file("stderr.log")
-    check_output = _file("check.log")
-    events = _file("events.jsonl")
-    answer = _file("answer.txt")
-    tools = _file("tools.json")
-    history = _file("history.json")
-    supervisor_log = _file("supervisor.log")
-    stop_request = _file("stop")  # empty, so that it can be made on a full disk

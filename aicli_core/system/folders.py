@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from platformdirs import user_data_path, user_state_path
+
 from aicli_core.model.errors import Refused
 
 APP = "ai-cli"
@@ -16,15 +18,11 @@ def chosen_folder(given: str | os.PathLike[str] | None, variable: str) -> Path |
 
 
 def default_state_dir() -> Path:
-    from platformdirs import user_state_path
-
     return user_state_path(APP, appauthor=False)
 
 
 def default_config_file(name: str) -> Path:
     """A file in the Node tools' folder is used where it is, on every platform."""
-    from platformdirs import user_data_path
-
     native = user_data_path(APP, appauthor=False) / name
     inherited = Path.home() / ".local/share" / APP / name
     if not os.path.exists(inherited):
@@ -32,3 +30,17 @@ def default_config_file(name: str) -> Path:
     if os.path.exists(native) and not native.samefile(inherited):
         raise Refused(f"Both {native} and {inherited} exist. Merge them and delete one.")
     return inherited
+
+
+def npm_config_file() -> Path:
+    """Where the npm tool keeps its aliases, on every platform."""
+    if chosen := chosen_folder(None, "AI_CLI_CONFIG_PATH"):
+        return chosen
+    home = os.environ.get("XDG_CONFIG_HOME", "")
+    return Path(home if os.path.isabs(home) else Path.home() / ".config", APP, "config.json")
+
+
+def project_of(folder: str) -> Path:
+    """The root of the git checkout that holds a folder, or else the folder itself."""
+    path = Path(folder)
+    return next((root for root in (path, *path.parents) if os.path.exists(root / ".git")), path)

@@ -1,9 +1,22 @@
-"""Linux's own answers. They need no psutil, and a change of the clock does not affect them."""
+"""What `portable` does, read from /proc: quicker, and unaffected by a change of the clock."""
 
 import os
+import sys
 from contextlib import suppress
 
-_PR_SET_CHILD_SUBREAPER = 36
+assert sys.platform == "linux"
+
+_INHERITED_STATUS = (
+    b"Umask",
+    b"Uid",
+    b"Gid",
+    b"Groups",
+    b"Cap",
+    b"NoNewPrivs",
+    b"Seccomp",
+    b"Cpus",
+)
+_NAMESPACES = ("mnt", "net", "pid", "user")
 
 
 def start_time(pid: int) -> str | None:
@@ -28,22 +41,28 @@ def ancestors_variable(name: str) -> str | None:
     return None
 
 
-def adopt_orphans() -> None:
-    """Become the parent of every descendant whose own parent ends."""
-    import ctypes
+def inherited_settings() -> list[object]:
+    status = _read("/proc/self/status").splitlines()
+    settings: list[object] = [line for line in status if line.startswith(_INHERITED_STATUS)]
+    settings += [os.nice(0), _read("/proc/self/limits")]
+    with suppress(OSError):  # a kernel may be built without these
+        settings += [os.readlink(f"/proc/self/ns/{name}") for name in _NAMESPACES]
+        settings.append(_read("/proc/self/cgroup"))
+    return settings
 
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+def may_be_fed(pipe: int) -> bool:
+    name = os.readlink(f"/proc/self/fd/{pipe}")
+    if _link(f"/proc/{os.getppid()}/fd/0") != name:  # it was made for this process
+        return True
+    return any(_link(f"/proc/{pid}/fd/1") == name for pid in os.listdir("/proc") if pid.isdigit())
 
 
-def overwrite_start_text(old: str, new: str) -> None:
-    """Change what /proc shows of this process's arguments or environment. `new` is no longer."""
-    import ctypes
-
-    status = _status(os.getpid())
-    start, end = int(status[45]), int(status[48])  # the environment follows the arguments
-    before, after = os.fsencode(old), os.fsencode(new)
-    place = start + ctypes.string_at(start, end - start).index(before)
-    ctypes.memmove(place, after.ljust(len(before)), len(before))
+def _link(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
 
 
 def _status(pid: int) -> list[bytes]:

@@ -1,10 +1,16 @@
 """Facts about processes through psutil, for every system that has no quicker way."""
 
+import os
+import sys
+
+import psutil
+
+# On macOS psutil raises SystemError for some processes that are exiting or protected.
+UNREADABLE = (psutil.Error, OSError, SystemError)
+
 
 def start_time(pid: int) -> str | None:
     """When the process started, or None if it has ended."""
-    import psutil
-
     try:
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time():.2f}"
@@ -14,20 +20,28 @@ def start_time(pid: int) -> str | None:
 
 def ancestors_variable(name: str) -> str | None:
     """The value that the nearest ancestor with this environment variable was started with."""
-    import psutil
-
     try:
         ancestors = psutil.Process().parents()
-    except psutil.Error:
+    except UNREADABLE:
         return None
-    for ancestor in ancestors:
-        try:
-            if value := ancestor.environ().get(name):
-                return value
-        except (psutil.Error, OSError):
-            continue
-    return None
+    return next(filter(None, (variable_of(ancestor, name) for ancestor in ancestors)), None)
 
 
-def adopt_orphans() -> None:
-    """Only Linux can. Elsewhere orphans are found by the mark in their environment."""
+def variable_of(process: psutil.Process, name: str) -> str | None:
+    try:
+        return process.environ().get(name)
+    except UNREADABLE:
+        return None
+
+
+def inherited_settings() -> list[object]:
+    """What a child would inherit from this process besides its variables, such as its priority."""
+    if sys.platform == "win32":
+        return [psutil.Process().nice()]
+    # A sandbox or a umask cannot be read back here, but one terminal's processes usually share it.
+    return [os.nice(0), os.getgroups(), os.getsid(0)]
+
+
+def may_be_fed(pipe: int) -> bool:
+    """False only for a pipe that was merely inherited, and that is no program's output."""
+    return True

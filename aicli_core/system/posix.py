@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import fcntl
 import os
+import re
+import select
 import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from subprocess import Popen
+from subprocess import DEVNULL, Popen, check_output
+from typing import IO, Any
 
 assert sys.platform != "win32"
 
-if sys.platform == "linux":
-    from aicli_core.system import linux as _facts
-else:
-    from aicli_core.system import portable as _facts
-
-adopt_orphans = _facts.adopt_orphans
-ancestors_variable = _facts.ancestors_variable
-start_time = _facts.start_time
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs\d?|cifs|smb\w*|afp\w*|afs|ceph|lustre|gpfs|beegfs|.*(ssh|gluster)fs"
+)
 
 Stream = IO[Any] | int
 
@@ -60,8 +55,6 @@ def start(
     inherit: Sequence[int] = (),
 ) -> Popen[bytes]:
     """Start a process in a session and process group of its own."""
-    from subprocess import Popen
-
     return Popen(
         argv,
         cwd=cwd,
@@ -78,8 +71,6 @@ def start_detached(
     argv: Sequence[str], cwd: str, env: Mapping[str, str], log: IO[Any], lease: Lease
 ) -> None:
     """Start a process that holds `lease` and outlives this one. It must call `detach`."""
-    from subprocess import DEVNULL
-
     process = start(argv, cwd, env, DEVNULL, log, log, [lease.handle])
     threading.Thread(target=process.wait, daemon=True).start()
 
@@ -89,15 +80,6 @@ def detach() -> None:
     if os.fork():
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a starter that ignores it would hide exit codes
-
-
-def wait_for_exit(process: Popen[bytes]) -> int:
-    """The exit code as a shell would give it. Adopted orphans are reaped on the way."""
-    while True:
-        pid, status = os.wait()
-        if pid == process.pid:
-            process.returncode = code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
 
 
 def group_of(pid: int) -> int | None:
@@ -123,5 +105,25 @@ def program(path: str, find_program: Callable[[str], str | None]) -> tuple[str, 
     return (path,)
 
 
-def shell_command(command: str) -> Sequence[str]:
+def shell_command(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
+
+
+def is_readable(pipe: int, timeout: float) -> bool:
+    """Wait for a pipe to have data or to be closed, reading nothing from it."""
+    return bool(select.select([pipe], [], [], timeout)[0])
+
+
+def is_on_network(path: Path) -> bool:
+    """Whether other machines may have this path open too."""
+    kinds, real = _mounts(), path.resolve()
+    mount = next((str(folder) for folder in (real, *real.parents) if str(folder) in kinds), "")
+    return bool(_NETWORK_FILE_SYSTEMS.fullmatch(kinds.get(mount, "")))
+
+
+def _mounts() -> dict[str, str]:
+    """The type of file system at each mount point."""
+    if sys.platform == "linux":
+        rows = map(str.split, os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines())
+        return {row[1].replace("\\040", " "): row[2] for row in rows}
+    return dict(re.findall(r" on (/.*) \((\w+)", os.fsdecode(check_output(["/sbin/mount"]))))

@@ -5,25 +5,27 @@ from __future__ import annotations
 import errno
 import os
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from subprocess import Popen
+from subprocess import Popen, list2cmdline
+from typing import IO, Any
 
 assert sys.platform == "win32"
 
-from aicli_core.model.errors import Refused  # noqa: E402
-from aicli_core.system import portable  # noqa: E402
-from aicli_core.system import windows_api as api  # noqa: E402
+import _winapi  # noqa: E402
+import msvcrt  # noqa: E402
+from ctypes import WinError  # noqa: E402
+from subprocess import CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW, DETACHED_PROCESS  # noqa: E402
 
-adopt_orphans = portable.adopt_orphans
-ancestors_variable = portable.ancestors_variable
-start_time = portable.start_time
+import psutil  # noqa: E402
+
+from aicli_core.model.errors import Refused  # noqa: E402
+from aicli_core.system import windows_api as api  # noqa: E402
+from aicli_core.system import windows_relay, windows_shims  # noqa: E402
 
 Stream = IO[Any] | int
 
@@ -61,8 +63,6 @@ def start(
     stderr: Stream,
 ) -> Popen[bytes]:
     """Start a process with a hidden console and a Job Object of its own."""
-    from subprocess import CREATE_NO_WINDOW, Popen
-
     process = Popen(
         _command_line(argv),
         cwd=cwd,
@@ -89,10 +89,11 @@ def start(
 
 
 def _command_line(argv: Sequence[str]) -> str:
-    from subprocess import list2cmdline
-
-    # Given a batch file, Windows itself would hand the arguments to cmd.exe.
-    line = argv if isinstance(argv, str) else list2cmdline([*program(argv[0]), *argv[1:]])
+    *start, last = argv
+    if start == _shell():  # cmd.exe has its own rules for quotes
+        line = f'{list2cmdline(start)} "{last}"'
+    else:  # given a batch file, Windows itself would hand the arguments to cmd.exe
+        line = list2cmdline([*program(argv[0]), *argv[1:]])
     if len(line.encode("utf-16-le", "surrogatepass")) > 2 * _MAX_COMMAND_LINE:
         raise OSError(
             errno.E2BIG,
@@ -110,12 +111,6 @@ def start_detached(
     argv: Sequence[str], cwd: str, env: Mapping[str, str], log: IO[Any], lease: Lease
 ) -> None:
     """Start a process that holds `lease` and outlives this one, its tree and its Job Object."""
-    import ctypes
-    import msvcrt
-    from subprocess import CREATE_BREAKAWAY_FROM_JOB, DETACHED_PROCESS, list2cmdline
-
-    from aicli_core.system import windows_relay
-
     python = getattr(sys, "_base_executable", sys.executable)
     handles = [str(n) for n in (os.getpid(), lease.handle, msvcrt.get_osfhandle(log.fileno()))]
 
@@ -134,14 +129,12 @@ def start_detached(
     if code == windows_relay.TIED:
         code = relay("start")
     if code:
-        raise ctypes.WinError(code)
+        raise WinError(code)
 
 
 @contextmanager
 def _ancestor_outside_jobs() -> Iterator[int]:
     """Only this user's own will do: a child runs with the rights of its parent."""
-    import psutil
-
     me = psutil.Process()
     access = api.PROCESS_CREATE_PROCESS | api.PROCESS_QUERY_INFORMATION
     with suppress(psutil.Error):
@@ -157,10 +150,6 @@ def _ancestor_outside_jobs() -> Iterator[int]:
 
 def detach() -> None:
     """`start_detached` has done it all."""
-
-
-def wait_for_exit(process: Popen[bytes]) -> int:
-    return process.wait()
 
 
 def group_of(pid: int) -> int | None:
@@ -192,14 +181,30 @@ def executable(path: str) -> str | None:
 def program(
     path: str, find_program: Callable[[str], str | None] = lambda name: None
 ) -> tuple[str, ...]:
-    from aicli_core.system import windows_shims
-
     return windows_shims.resolve(path, find_program)
 
 
-def shell_command(command: str) -> Sequence[str]:
-    """One string, which `start` passes on as it is: cmd.exe has its own rules for quotes."""
+def shell_command(command: str) -> list[str]:
     if len(command.strip().splitlines()) > 1:
         raise Refused("cmd.exe would run only the first line of the command. Join them with &&.")
-    shell = os.path.join(os.environ["SYSTEMROOT"], "System32", "cmd.exe")
-    return f'"{shell}" /d /s /c "{command.strip()}"'
+    return [*_shell(), command.strip()]
+
+
+def _shell() -> list[str]:
+    return [os.path.join(os.environ["SYSTEMROOT"], "System32", "cmd.exe"), "/d", "/s", "/c"]
+
+
+def is_readable(pipe: int, timeout: float) -> bool:
+    """Wait for a pipe to have data or to be closed, reading nothing from it."""
+    deadline = time.monotonic() + timeout
+    with suppress(OSError):  # it is closed
+        while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe))[0]:
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.02)
+    return True
+
+
+def is_on_network(path: Path) -> bool:
+    """Whether other machines may have this path open too. A mapped drive resolves to its share."""
+    return path.resolve().drive.startswith("\\\\")

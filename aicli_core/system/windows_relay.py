@@ -7,6 +7,8 @@ who waits for it. The exit code is 0, `TIED` or a Windows error code.
 
 import _winapi
 import ctypes
+import msvcrt
+import subprocess
 import sys
 
 assert sys.platform == "win32"
@@ -34,9 +36,6 @@ def _is_tied() -> bool:
 def _relay(if_tied: str, starter_pid: str, lease: str, log: str, *argv: str) -> int:
     if if_tied == "report" and _is_tied():
         return TIED
-    import msvcrt
-    import subprocess
-
     starter = _winapi.OpenProcess(_winapi.PROCESS_DUP_HANDLE, False, int(starter_pid))
     me = _winapi.GetCurrentProcess()
     our_lease, our_log = (

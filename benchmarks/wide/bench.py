@@ -44,7 +44,7 @@ class Bench:
 
     def finish(self, *pids: int) -> None:
         assert self.client.await_jobs(pids, 600)
-        for job in self.client.host.store.jobs(pids):
+        for job in self.client.host.jobs(pids):
             assert job.status == "completed", job.error
 
     def ways(self, tool: str, command: str, **arguments: Any) -> dict[str, Callable[[], object]]:
@@ -73,5 +73,5 @@ def scratch_bench() -> Iterator[Bench]:
             try:
                 yield bench
             finally:
-                for pid in reversed(bench.client.host.store.unfinished_pids()):
+                for pid in reversed([job.pid for job in bench.client.host.unfinished_jobs()]):
                     bench.client.kill_process(pid)

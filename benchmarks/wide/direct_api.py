@@ -30,7 +30,7 @@ def search(bench: Bench, files: int) -> Rows:
     make_repository(bench.folder, files)
     with _model(bench, list(_SEARCHES.values())) as asked_at:
         pid = _ask(bench)
-    [job] = bench.client.host.store.jobs([pid])
+    [job] = bench.client.host.jobs([pid])
     ended = [event for event, _ in bench.client.host.events(job) if isinstance(event, ToolEnded)]
     assert all(event.status == "success" for event in ended), ended
     for title, (before, after) in zip(_SEARCHES, pairwise(asked_at), strict=True):

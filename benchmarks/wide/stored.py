@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job
+from aicli_core.engine.host import engine_of
 from benchmarks.streams import write_stream
 from benchmarks.subject import OURS, milliseconds
 from benchmarks.wide import top
@@ -18,7 +19,7 @@ def jobs(bench: Bench, count: int) -> Rows:
     host = bench.client.host
     script = f"cat {write_stream(bench.folder / 'stream', 'tools', 200_000)}"
     bench.finish(first := bench.start(script))
-    [original] = host.store.jobs([first])
+    [original] = host.jobs([first])
     pids = _copy(host, original, count)
     pid = pids[count // 2]
 
@@ -54,12 +55,12 @@ def jobs(bench: Bench, count: int) -> Rows:
         command = f"cleanup {' '.join(map(str, doomed))}"
         clean_up = bench.ways("cleanup_processes", command, pids=doomed)[way]
         yield f"`cleanup` of a third, {way} (ms)", milliseconds(clean_up)
-    assert not host.store.jobs(pids)
+    assert not host.jobs(pids)
 
 
 def _copy(host: Host, original: Job, count: int) -> list[int]:
     """Running this many would take half an hour."""
-    store, session = host.store, host.session(original.session_id)
+    store, session = engine_of(host).store, host.session(original.session_id)
     assert session
     first = store.next_pid()
     pids = list(range(first, first + count))

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import ai_cli, answer
+from aicli_core.testing import ai_cli, answer
 
 RUN = ("run", "--model", "standin")
 

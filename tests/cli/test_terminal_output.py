@@ -13,7 +13,7 @@ import pytest
 
 from aicli_core.cli import completion
 from aicli_core.cli.app import app
-from tests.support import AI_CLI, ai_cli, eventually
+from aicli_core.testing import AI_CLI, ai_cli, eventually
 
 pty = pytest.importorskip("pty", reason="needs a POSIX terminal", exc_type=ImportError)
 

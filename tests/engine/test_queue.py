@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import answer, eventually
+from aicli_core.testing import answer, eventually
 
 
 def nested(script, *flags, environment="None"):

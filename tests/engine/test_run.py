@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import answer
+from aicli_core.testing import answer
 
 
 def test_a_job_works_in_its_folder_and_reports_answer_session_and_usage(run, folder):

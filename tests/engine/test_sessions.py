@@ -1,6 +1,6 @@
 """Follow-ups, forks, turn-taking and hand-off."""
 
-from tests.support import answer, eventually
+from aicli_core.testing import answer, eventually
 
 TOLD = """say(f'{model} {launch["effort"]} {launch["access"]} {launch["session_id"]}')"""
 

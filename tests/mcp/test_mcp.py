@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from aicli_core.mcp.server import create_server
-from tests.support import AI_CLI, ai_cli, answer, call, mcp_server
+from aicli_core.testing import AI_CLI, ai_cli, answer
+from tests.support import call, mcp_server
 
 pytestmark = pytest.mark.anyio
 

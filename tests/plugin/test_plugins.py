@@ -1,32 +1,19 @@
 """Loading plugins, and what happens when their hooks go wrong."""
 
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import ai_cli, answer
+from aicli_core.testing import ai_cli, answer
 
 RUN = ("run", "--model", "standin", "--wait", 'say("fine")')
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Install a plugin named `extra` from its source."""
-    site = tmp_path / "site"
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(site), os.environ["PYTHONPATH"]]))
-
-    def install(source):
-        metadata = site / "aicli_extra-2.5.dist-info"
-        metadata.mkdir(parents=True)
-        (metadata / "METADATA").write_text("Name: aicli-extra\nVersion: 2.5\n")
-        (metadata / "entry_points.txt").write_text("[aicli]\nextra = aicli_extra\n")
-        (site / "aicli_extra.py").write_text(f"from aicli_core.api import *\n{source}")
-        return metadata
-
-    return install
+def install(install):
+    return lambda source: install(f"from aicli_core.api import *\n{source}")
 
 
 def listed():
@@ -52,7 +39,7 @@ def hook(signature, body):
 def test_a_broken_plugin_is_listed_and_takes_no_other_down(install, source, says):
     install(source)
     plugins = listed()
-    assert says in plugins["extra"]["error"] and plugins["extra"]["version"] == "2.5"
+    assert says in plugins["extra"]["error"] and plugins["extra"]["version"] == "1.0"
     assert "parse_output" in plugins["standin"]["hooks"]
     assert answer(ai_cli(*RUN).json) == "fine"
 

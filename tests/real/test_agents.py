@@ -3,8 +3,8 @@
 import pytest
 
 from aicli_core.api import Refused
+from aicli_core.testing import answer, eventually, is_alive
 from aicli_plugin_demo.scripted import fail, say, shell
-from tests.support import answer, eventually, is_alive
 
 MODELS = {
     "claude": "sonnet",

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from aicli_core.storage.store import FIRST_PID
+from aicli_core.testing import AI_CLI, ai_cli
 from aicli_plugin_demo.scripted import call, say, shell
 from tests.rig import direct
 from tests.rig.clis import AGENTS
-from tests.support import AI_CLI, ai_cli
 
 pytestmark = pytest.mark.real
 

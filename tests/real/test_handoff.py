@@ -2,8 +2,8 @@
 
 import pytest
 
+from aicli_core.testing import answer
 from aicli_plugin_demo.scripted import say, shell
-from tests.support import answer
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import ai_cli
+from aicli_core.testing import ai_cli
 
 pytestmark = pytest.mark.real
 

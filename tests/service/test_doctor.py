@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from aicli_core.service import doctor
+from aicli_core.testing import ai_cli, answer, is_alive
 from tests.probed import use_probed_agents
-from tests.support import ai_cli, answer, is_alive
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs #! lines")
 
@@ -58,7 +58,7 @@ def test_a_cli_that_hangs_is_ended_and_reported(client, monkeypatch, home):
 def test_a_hook_that_hangs_holds_up_neither_the_report_nor_the_exit(monkeypatch, module, command):
     monkeypatch.setenv("PROBED_SCRIPT", "hang in the hook")
     code = (
-        f"import runpy, aicli_core.engine.probes as probes, {module} as asker\n"
+        f"import runpy, aicli_core.system.probes as probes, {module} as asker\n"
         "asker.PROBE_TIMEOUT_SEC = probes._TIDY_UP_SEC = 0.05\n"
         "runpy.run_module('aicli_core', run_name='__main__')"
     )

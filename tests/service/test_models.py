@@ -3,8 +3,8 @@
 import pytest
 
 from aicli_core.api import Refused
+from aicli_core.testing import ai_cli, answer
 from tests.probed import probes_made, use_probed_agents
-from tests.support import ai_cli, answer
 
 LIVE = """note(); reply(models=[
     {"name": "metered-new", "efforts": ["low", "ultra"]}, {"name": "metered-kept"}, {"name": "o9"},

@@ -10,19 +10,21 @@ from pathlib import Path
 import pytest
 
 from aicli_core.api import Client, Refused
-from aicli_core.engine import submit
+from aicli_core.engine import prompts
+from aicli_core.engine.host import engine_of
 from aicli_core.service import cleanup
-from aicli_core.storage import store
+from aicli_core.storage import database
 from aicli_core.supervisor.recorder import Recorder
-from tests.support import answer, eventually, is_alive, supervisors
+from aicli_core.testing import answer, eventually, is_alive
+from tests.support import store_of, supervisors
 
 HANGING_PLUGIN = """
 import time
 from pathlib import Path
 from aicli_core.api import hookimpl
-from aicli_core.supervisor import custody
+from aicli_core.supervisor import stopping
 
-custody.HOOK_GRACE_SEC = 0.05
+stopping.HOOK_GRACE_SEC = 0.05
 
 @hookimpl
 def {hook}(job):
@@ -33,7 +35,7 @@ def {hook}(job):
 ON_A_FULL_DISK = """
 import os, sys, psutil
 from contextlib import suppress
-from tests.support import ai_cli, eventually, is_alive
+from aicli_core.testing import ai_cli, eventually, is_alive
 
 def fill():
     with suppress(OSError), open(os.environ["AI_CLI_STATE_DIR"] + "/filler", "ab", 0) as file:
@@ -68,7 +70,7 @@ def test_kill_stops_a_job_while_the_store_is_busy(start, client, monkeypatch):
     pid = start('say("one"); time.sleep(600)')
     eventually(lambda: "agentOutput" in client.get_result(pid))
     agent = client.get_result(pid, verbose=True)["osPid"]
-    monkeypatch.setattr(store, "BUSY_TIMEOUT_SEC", 0.05)
+    monkeypatch.setattr(database, "BUSY_TIMEOUT_SEC", 0.05)
     monkeypatch.setattr("aicli_core.service.client._UNRECORDED_KILL_SEC", 0)
     with client.host.transaction():
         assert "cannot be recorded yet" in Client().kill_process(pid)["message"]
@@ -82,7 +84,9 @@ def test_kill_and_cleanup_work_on_a_full_disk(client, folder):
     small_disk = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
     if not shutil.which("unshare") or subprocess.run([*small_disk, "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    client.host.jobs_dir.mkdir()  # so that the `home` fixture looks for processes left behind
+    (
+        client.host.state_dir / "jobs"
+    ).mkdir()  # so that the `home` fixture looks for processes left behind
     command = [*small_disk, sys.executable, "-c", ON_A_FULL_DISK, folder]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
 
@@ -100,23 +104,23 @@ def test_cleanup_finishes_what_an_interrupted_one_began(run, client, monkeypatch
 def test_cleanup_removes_what_run_left_but_not_another_stores_logs(run, client):
     pid = run('say("kept")')["pid"]
     eventually(lambda: not supervisors(client, pid))
-    client.host.store.remove([pid])  # as in a new store, once the old one is moved aside
+    store_of(client).remove([pid])  # as in a new store, once the old one is moved aside
     unborn = client.host.files(pid + 1)
     unborn.folder.mkdir()
     unborn.prompt.write_text("never stored")
     client.cleanup_processes()
-    assert os.listdir(client.host.jobs_dir) == [str(pid)]
+    assert os.listdir(client.host.state_dir / "jobs") == [str(pid)]
     assert client.host.files(pid).answer.read_text() == "kept"
 
 
 def test_a_job_cannot_follow_one_that_is_cleaned_up_just_then(run, start, client, monkeypatch):
-    pid, read_prompt = run("pass")["pid"], submit._prompt
+    pid, read_prompt = run("pass")["pid"], prompts.whole_prompt
 
     def clean_up_meanwhile(*arguments):
         client.cleanup_processes([pid])
         return read_prompt(*arguments)
 
-    monkeypatch.setattr(submit, "_prompt", clean_up_meanwhile)
+    monkeypatch.setattr(prompts, "whole_prompt", clean_up_meanwhile)
     with pytest.raises(Refused, match="has just been cleaned up"):
         start("pass", after=[pid])
 
@@ -126,17 +130,11 @@ def test_a_job_cannot_follow_one_that_is_cleaned_up_just_then(run, start, client
     ("hook", "kind"),
     [("prepare_job", "killed"), ("review_attempt", "killed"), ("finish_job", None)],
 )
-def test_kill_ends_a_job_whose_hook_hangs(folder, tmp_path, monkeypatch, hook, kind):
-    (tmp_path / "hanging.py").write_text(HANGING_PLUGIN.format(hook=hook))
-    (info := tmp_path / "hanging-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: hanging\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[aicli]\nhanging = hanging\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr("aicli_core.supervisor.custody.HOOK_GRACE_SEC", 0.05)
+def test_kill_ends_a_job_whose_hook_hangs(folder, install, monkeypatch, hook, kind):
+    install(HANGING_PLUGIN.format(hook=hook))
+    monkeypatch.setattr("aicli_core.supervisor.stopping.HOOK_GRACE_SEC", 0.05)
     client = Client()
     pid = client.run("pass", work_folder=folder, model="standin")["pid"]
-    del sys.modules["hanging"]
     eventually((folder / "hung").exists)
     client.kill_process(pid)
     result = client.get_result(pid)
@@ -151,7 +149,7 @@ def test_a_successor_trims_a_long_answer_in_little_memory(run, client):
     with files.answer.open("ab") as file:
         file.write(b"written, and never saved")
     tracemalloc.start()
-    Recorder(files, job, client.host.plugins).close()
+    Recorder(files, job, engine_of(client.host).hooks).close()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert files.answer.stat().st_size == size and peak < size / 2

@@ -3,7 +3,7 @@
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import eventually
+from aicli_core.testing import eventually
 
 
 def texts(peek):

@@ -10,7 +10,8 @@ import anyio
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import ai_cli, answer, call, mcp_server
+from aicli_core.testing import ai_cli, answer
+from tests.support import call, mcp_server
 
 TOLD = "say(f\"{model} {launch['effort']} {launch['access']}\")"
 SETTINGS = {
@@ -79,13 +80,17 @@ def test_a_bad_file_refuses_runs_and_edits_and_is_kept(path, client, start, data
 
 
 def test_a_read_error_uses_the_last_good_copy_until_a_parse_error(path, client, monkeypatch):
-    def unreadable(self):
+    real_open = Path.open
+
+    def unreadable(self, *mode, **options):
+        if self != path:
+            return real_open(self, *mode, **options)
         raise PermissionError(errno.EACCES, "Permission denied")
 
     path.write_text(CLEAN, "utf-8")
     client.models()
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "read_bytes", unreadable)
+        patch.setattr(Path, "open", unreadable)
         listed = client.models()
         assert listed["userConfig"]["status"]["state"] == "stale"
         assert listed["userConfig"]["status"]["errorCode"] == "EACCES"
@@ -95,7 +100,7 @@ def test_a_read_error_uses_the_last_good_copy_until_a_parse_error(path, client, 
     assert saved(path) == SETTINGS
     path.write_text("{")
     client.models()
-    monkeypatch.setattr(Path, "read_bytes", unreadable)
+    monkeypatch.setattr(Path, "open", unreadable)
     assert client.models()["userConfig"]["status"]["state"] == "error"
 
 

@@ -5,9 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from aicli_core.engine import queue
+from aicli_core.engine.host import engine_of
+from aicli_core.testing import answer
 from tests.stored_format import stored_fields
-from tests.support import answer
 
 STORES = sorted((Path(__file__).parents[1] / "stores").glob("[0-9]*"))
 
@@ -21,8 +24,11 @@ def result(store, client):
 
 
 def test_no_stored_field_is_renamed_removed_or_given_another_default(store):
-    """Such a change needs a migration in store.py, and its fields excepted here."""
-    then, now = json.loads((store / "fields.json").read_text()), stored_fields()
+    """Such a change needs a migration in migrations.py, and its fields excepted here."""
+    fields = (store / "fields.json").read_text()
+    for old, new in {'"Mark.': '"JobMarker.', '"Reading.': '"Checkpoint.'}.items():
+        fields = fields.replace(old, new)  # a type's name is not stored
+    then, now = json.loads(fields), stored_fields()
     assert {field: now.get(field) for field in then} == then
     structs = {field.partition(".")[0] for field in then}
     added = [field for field in now.keys() - then if field.partition(".")[0] in structs]
@@ -45,7 +51,19 @@ def test_finished_jobs_read_as_they_did(result, client):
 def test_unfinished_jobs_are_recovered(result):
     running = result("running")
     assert (running["error"]["kind"], answer(running)) == ("lost", "So far")
-    assert result("queued")["error"]["kind"] == "lost"
+    assert "never started" in result("queued")["error"]["message"]
+
+
+def test_its_queue_is_indexed_and_goes_on(store, client):
+    """Its own supervisors may be alive, and know nothing of the index."""
+    shutil.copytree(store, client.host.state_dir)
+    engine = engine_of(client.host)
+    running, queued = client.host.unfinished_jobs()
+    queue.admit(engine)
+    assert client.host.job(queued.pid).status == "queued"
+    engine.store.save(replace(running, status="completed", ended=1.0))
+    queue.admit(engine)
+    assert client.host.job(queued.pid).status == "running"
 
 
 def test_its_sessions_go_on_and_its_pids_are_not_reused(result, run):

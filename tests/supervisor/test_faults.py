@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from aicli_core.api import Client, Refused, python_command
 from aicli_core.model.events import Outcome
-from aicli_core.storage import store
-from aicli_core.supervisor.lifecycle import MAX_TAKEOVERS
-from tests.support import AI_CLI, ai_cli, answer, eventually, is_alive, kill_supervisor, supervisors
+from aicli_core.storage import database
+from aicli_core.supervisor.finishing import MAX_TAKEOVERS
+from aicli_core.testing import AI_CLI, ai_cli, answer, eventually, is_alive
+from tests.support import kill_supervisor, store_of, supervisors
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prlimit or capabilities")
 posix = pytest.mark.skipif(os.name != "posix", reason="Windows cannot get into this state")
@@ -26,7 +27,7 @@ GARBAGE = b"\xff\x00{not what was written"
 
 
 def sql(client, statement, *values):
-    with closing(sqlite3.connect(client.host.store.path, timeout=60)) as db, db:
+    with closing(sqlite3.connect(store_of(client).path, timeout=60)) as db, db:
         return db.execute(statement, values).fetchall()
 
 
@@ -94,9 +95,9 @@ def test_damaged_rows_of_unfinished_jobs_leave_none_stuck(paused, start, run, cl
     queued = start('write("ran")', after=[running])
     sql(client, "UPDATE jobs SET record = ?", GARBAGE)
     assert client.get_result(running)["status"] == "running"
-    assert error_of(client, queued)["kind"] == "lost"
     assert run("pass")["status"] == "completed"
     (folder / "go").touch()
+    assert error_of(client, queued)["kind"] == "lost"
     assert answer(client.wait([running])[0]) == "two"
     assert not (folder / "ran").exists()
 
@@ -113,20 +114,20 @@ def test_a_damaged_session_is_refused_and_damaged_plugin_data_is_forgotten(run, 
 
 def test_a_store_that_is_no_database_is_refused_untouched(client, folder):
     client.host.state_dir.mkdir()
-    client.host.store.path.write_bytes(GARBAGE * 100)
+    store_of(client).path.write_bytes(GARBAGE * 100)
     done = ai_cli("run", "--model", "standin", "pass", cwd=folder)
     assert done.returncode == 1 and "Move it aside" in done.stderr
-    assert client.host.store.path.read_bytes() == GARBAGE * 100
+    assert store_of(client).path.read_bytes() == GARBAGE * 100
 
 
 def test_a_newer_store_is_refused_untouched(client, folder):
     assert ai_cli("ps").json == []
-    sql(client, f"PRAGMA user_version = {len(store.MIGRATIONS) + 1}")
-    before = client.host.store.path.read_bytes()
+    sql(client, f"PRAGMA user_version = {len(database.MIGRATIONS) + 1}")
+    before = store_of(client).path.read_bytes()
     for command in (["ps"], ["cleanup"], ["kill", 5000001], ["run", "--model", "standin", "pass"]):
         done = ai_cli(*command, cwd=folder)
         assert done.returncode == 1 and "Upgrade ai-cli" in done.stderr
-    assert client.host.store.path.read_bytes() == before
+    assert store_of(client).path.read_bytes() == before
     assert not (client.host.state_dir / "jobs").exists()
 
 
@@ -135,7 +136,7 @@ def test_a_busy_store_refuses_writers_but_not_readers_or_outcomes(
 ):
     pid = paused()
     agent = client.get_result(pid, verbose=True)["osPid"]
-    monkeypatch.setattr(store, "BUSY_TIMEOUT_SEC", 0.05)
+    monkeypatch.setattr(database, "BUSY_TIMEOUT_SEC", 0.05)
     impatient = Client()
     with client.host.transaction():
         (folder / "go").touch()
@@ -238,7 +239,7 @@ def test_a_successor_that_cannot_load_a_plugin_does_not_skip_its_check(paused, c
     job = client.host.job(pid)
     succeeded = replace(job.attempts[0], outcome=Outcome(), exit_code=0, ended=job.created)
     plugins = job.plugins | {"checks": "since_uninstalled"}
-    client.host.store.save(replace(job, attempts=(succeeded,), plugins=plugins))
+    store_of(client).save(replace(job, attempts=(succeeded,), plugins=plugins))
     assert error_of(client, pid)["kind"] == "lost"
 
 
@@ -250,7 +251,7 @@ def test_a_job_whose_supervisors_all_crash_still_ends(paused, client, monkeypatc
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     job = client.host.job(pid)
     plugins = job.plugins | {"crashing": "crashing"}
-    client.host.store.save(replace(job, plugins=plugins, takeovers=MAX_TAKEOVERS - 2))
+    store_of(client).save(replace(job, plugins=plugins, takeovers=MAX_TAKEOVERS - 2))
     [result] = client.wait([pid], timeout=60)
     assert (result["error"]["kind"], answer(result)) == ("lost", "one")
     assert not is_alive(agent)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import answer, eventually, is_alive
+from aicli_core.testing import answer, eventually, is_alive
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="process groups and signals")
 

@@ -9,8 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from aicli_core.model.jobs import ProcessId
+from aicli_core.testing import answer, eventually, is_alive
 from tests import support
-from tests.support import answer, eventually, is_alive
+from tests.support import store_of
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_a_reused_pid_is_never_signalled(working, client, kill_supervisor):
         job = client.host.job(working)
         [attempt] = job.attempts
         reused = replace(attempt, process=ProcessId(bystander.pid, "some earlier time"))
-        client.host.store.save(replace(job, attempts=(reused,)))
+        store_of(client).save(replace(job, attempts=(reused,)))
         client.kill_process(working)
         assert client.get_result(working)["status"] == "failed"
         bystander.communicate(b"\n")

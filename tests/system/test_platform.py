@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from contextlib import closing
 from subprocess import DEVNULL
 
@@ -9,8 +10,9 @@ import pytest
 
 from aicli_core import system
 from aicli_core.model.errors import Refused
+from aicli_core.model.job_marker import VARIABLE, JobMarker
 from aicli_core.system import portable, process_tree, windows_shims
-from aicli_core.system.job_marker import VARIABLE, Mark
+from aicli_core.testing import eventually, is_alive
 from tests.platform_support import (
     CLIENT,
     NPM_SHIM,
@@ -21,9 +23,13 @@ from tests.platform_support import (
     python,
     sleeper,
 )
-from tests.support import eventually, is_alive
 
-both_paths = pytest.mark.parametrize("facts", [system, portable], ids=["native", "portable"])
+if sys.platform == "linux":
+    from aicli_core.system import linux
+
+both_paths = pytest.mark.parametrize(
+    "facts", [linux if sys.platform == "linux" else portable, portable], ids=["native", "portable"]
+)
 
 
 def test_a_lease_has_one_holder_at_a_time(tmp_path):
@@ -74,15 +80,15 @@ def test_kill_tree_ends_what_is_left_of_a_group(tmp_path):
 
 STOPPER = f"""
 import os
-from aicli_core.system.job_marker import Mark
+from aicli_core.model.job_marker import JobMarker
 from aicli_core.system.process_tree import processes_of, stop
-print(stop(lambda: processes_of(Mark.parse(os.environ[{VARIABLE!r}]), None)))
+print(stop(lambda: processes_of(JobMarker.parse(os.environ[{VARIABLE!r}]), None)))
 """
 
 
 def test_orphans_that_nobody_adopted_are_found_by_their_mark(tmp_path):
     def marked(pid):
-        return {**os.environ, VARIABLE: str(Mark(str(tmp_path), pid))}
+        return {**os.environ, VARIABLE: str(JobMarker(str(tmp_path), pid))}
 
     for name, pid in {"ours": 1, "other": 2}.items():
         argv = python(ORPHANER, SLEEPER, name, "in its own session")
@@ -92,6 +98,25 @@ def test_orphans_that_nobody_adopted_are_found_by_their_mark(tmp_path):
         assert (code, survivors.strip()) == (0, b"[]")
         assert not is_alive(ours.pid)
         assert is_alive(other.pid)
+
+
+def test_one_process_that_psutil_cannot_read_does_not_hide_the_others(tmp_path):
+    """As on macOS, where it raises SystemError for some."""
+    marked = {**os.environ, VARIABLE: str(JobMarker(str(tmp_path), 1))}
+    subprocess.run(python(ORPHANER, SLEEPER, "ours", "own"), cwd=tmp_path, env=marked, check=True)
+    fault = f"""
+import psutil
+def environ(process, real=psutil.Process.environ):
+    if process.pid == {os.getpid()}:
+        raise SystemError("returned a result with an exception set")
+    return real(process)
+psutil.Process.environ = environ
+from aicli_core.system import portable
+assert portable.ancestors_variable("NOT_SET_ANYWHERE") is None
+"""
+    with sleeper(tmp_path / "ours") as ours:
+        code, survivors = output_of(python(fault + STOPPER), tmp_path, marked)
+        assert (code, survivors.strip(), is_alive(ours.pid)) == (0, b"[]", False)
 
 
 @both_paths

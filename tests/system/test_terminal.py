@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from aicli_core.api import Command, Terminal, python_command
 from aicli_core.system.terminal.plain_text import Transcript
-from tests.support import eventually, is_alive
+from aicli_core.testing import eventually, is_alive
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX terminal calls")
 not_under_wine = pytest.mark.skipif(

@@ -15,6 +15,7 @@ from aicli_core.model.agents import Binary
 from aicli_core.model.errors import Refused
 from aicli_core.system import binaries
 from aicli_core.system import windows_api as api
+from aicli_core.testing import answer, eventually, is_alive
 from tests.platform_support import (
     CLIENT,
     NPM_SHIM,
@@ -25,7 +26,7 @@ from tests.platform_support import (
     python,
     sleeper,
 )
-from tests.support import answer, call, eventually, is_alive, mcp_server
+from tests.support import call, mcp_server
 
 KILL_ON_CLOSE = 0x2000
 SILENT_BREAKAWAY = 0x1000
@@ -57,7 +58,7 @@ def test_a_detached_process_outlives_its_starters_job_object(tmp_path, flags):
         assert eventually((tmp_path / "client").exists)
         assert eventually((tmp_path / "detached").exists)
     with sleeper(tmp_path / "detached") as detached:
-        assert eventually(lambda: not system.start_time(int((tmp_path / "client").read_text())))
+        assert eventually(lambda: not is_alive(int((tmp_path / "client").read_text())))
         assert is_alive(detached.pid)
         assert not lease_is_free(tmp_path / "lease")
 

@@ -46,6 +46,7 @@ def table(
 
 
 def duration(seconds: float) -> str:
+    """Such as 4.2s, 3m07s or 2d01h."""
     for unit, size, smaller, part in (
         ("d", 86400, "h", 3600),
         ("h", 3600, "m", 60),
@@ -64,11 +65,13 @@ def count(number: float) -> str:
 
 
 def token_count(usage: Mapping[str, Any]) -> str:
+    """The tokens in a result's `usage`, such as 12.3k. Empty if they are not known."""
     known = [usage[key] for key in ("inputTokens", "outputTokens") if key in usage]
     return count(sum(known)) if known else ""
 
 
 def cost(usage: Mapping[str, Any]) -> str:
+    """The cost in a result's `usage`, in dollars. Empty if it is not known."""
     dollars = usage.get("costUsd")
     return "" if dollars is None else f"${dollars:.{2 if dollars >= 0.1 else 4}f}"
 

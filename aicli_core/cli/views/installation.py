@@ -1,20 +1,19 @@
 """`models`, `doctor` and `plugins` on a terminal."""
 
-from typing import Any
-
 from rich.text import Text
 
 from aicli_core.cli.views import display
 from aicli_core.cli.views.display import console, text
+from aicli_core.model.replies import Abilities, AgentReport, Doctor, Models, PluginRow, agents_in
 
 
-def models(reply: dict[str, Any]) -> None:
+def models(reply: Models) -> None:
     screen = console()
     rows = [
         (
             text(agent, "" if about["installed"] else "dim"),
             "yes" if about["installed"] else text("no", "dim"),
-            _names_and_efforts([*reply[agent], *_name_pattern(reply, agent)], about),
+            _names_and_efforts([*agents_in(reply)[agent], *_name_pattern(reply, agent)], about),
         )
         for agent, about in reply["agents"].items()
     ]
@@ -40,12 +39,12 @@ def models(reply: dict[str, Any]) -> None:
     screen.print(text("Lists are hints. `ai-cli models --refresh` asks the CLIs.", "dim"))
 
 
-def _name_pattern(reply: dict[str, Any], agent: str) -> list[str]:
+def _name_pattern(reply: Models, agent: str) -> list[str]:
     pattern = reply.get("dynamicModelBackends", {}).get(agent, {}).get("explicitPattern")
     return [pattern] if pattern else []
 
 
-def _names_and_efforts(names: list[str], about: dict[str, Any]) -> Text:
+def _names_and_efforts(names: list[str], about: Abilities) -> Text:
     cell = text(", ".join(names))
     if about["efforts"]:
         cell += text(f"\nefforts: {', '.join(about['efforts'])}", "dim")
@@ -54,9 +53,9 @@ def _names_and_efforts(names: list[str], about: dict[str, Any]) -> Text:
     return cell
 
 
-def doctor(reply: dict[str, Any]) -> None:
+def doctor(reply: Doctor) -> None:
     screen = console()
-    agents = {name: entry for name, entry in reply.items() if "available" in entry}
+    agents: dict[str, AgentReport] = agents_in(reply)
     # Nobody needs every agent, so one that is merely absent is not a problem.
     absent = {
         name: agents.pop(name).get("error")
@@ -67,7 +66,7 @@ def doctor(reply: dict[str, Any]) -> None:
         (
             name,
             entry.get("version", "?") if entry["available"] else text("missing", "yellow"),
-            {True: text("yes", "green"), False: text("no", "red")}.get(entry.get("loggedIn"), ""),
+            _yes_or_no(entry["loggedIn"]) if "loggedIn" in entry else "",
             entry.get("billing", "").replace("api_key", "API key"),
             display.short_path(entry["resolvedPath"] or ""),
         )
@@ -79,34 +78,42 @@ def doctor(reply: dict[str, Any]) -> None:
         screen.print()
         screen.print(display.table(("NOT INSTALLED", ""), absent.items()), style="dim")
     config = reply["config"]
-    facts = [
-        (name, ", ".join(entry.get("providers", ())) or "no providers")
-        for name, entry in reply["backends"].items()
-    ]
+    facts = [(name, _summary(entry)) for name, entry in reply["backends"].items()]
     facts += [
         ("config", f"{display.short_path(config['path'] or '')} ({config['status']['state']})"),
         ("state", display.short_path(reply["state"]["path"])),
     ]
     screen.print()
     screen.print(display.table(("OTHER", ""), facts))
-    sections = (
-        agents | reply["backends"] | {key: reply[key] for key in ("config", "state", "plugins")}
-    )
+    found = {
+        name: [entry.get("error"), *entry.get("problems", ())]
+        for name, entry in (agents | reply["backends"]).items()
+    }
+    found["config"] = [config["status"].get("message"), *config.get("problems", ())]
+    found["state"] = [*reply["state"].get("problems", ())]
+    found["plugins"] = [*reply["plugins"].get("problems", ())]
     problems = [
-        (text(name, "yellow"), problem)
-        for name, entry in sections.items()
-        for problem in (
-            entry.get("error"),
-            entry.get("status", {}).get("message"),
-            *entry.get("problems", ()),
-        )
-        if problem
+        (text(name, "yellow"), problem) for name in found for problem in found[name] if problem
     ]
     screen.print()
     screen.print(display.table(("TO FIX", ""), problems) if problems else "No problems found.")
 
 
-def plugins(rows: list[dict[str, Any]]) -> None:
+def _yes_or_no(fact: bool) -> Text:
+    return text("yes", "green") if fact else text("no", "red")
+
+
+def _summary(report: AgentReport) -> str:
+    """For an agent with no CLI, what its plugin lists, such as its providers."""
+    lists = [
+        ", ".join(map(str, value)) or f"no {key}"
+        for key, value in report.items()
+        if isinstance(value, list | dict) and key not in AgentReport.__annotations__
+    ]
+    return next(iter(lists), "")
+
+
+def plugins(rows: list[PluginRow]) -> None:
     styles = {"loaded": "green", "disabled": "yellow", "error": "red"}
     cells = [
         (

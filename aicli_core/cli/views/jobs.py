@@ -2,54 +2,27 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from rich.console import RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from aicli_core.cli.run import way_back
+from aicli_core.cli.hints import way_back
 from aicli_core.cli.views import display
 from aicli_core.cli.views.display import console, text
-from aicli_core.engine.host import Host
+from aicli_core.cli.views.markdown import markdown
 from aicli_core.model.events import ToolStarted
 from aicli_core.model.jobs import Job
-from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Row
+from aicli_core.model.json_lines import json_line_reader
+from aicli_core.model.replies import Cleaned, Killed, Peek, Result
 from aicli_core.model.text import one_line, plain
+from aicli_core.plugin.host import Host
 from aicli_core.service.transcript import transcript_lines
 
 _MARKDOWN_CHARS = 50_000  # a longer answer would take seconds to lay out
 _MOST_KEPT_SHOWN = 20
-_SHORT_KINDS = {"session_not_found": "no_session"}  # the status column is 10 wide
-
-
-def ps(rows: list[Row]) -> None:
-    if not rows:
-        console().print('No jobs. Start one with: ai-cli run "your task"')
-        return
-    screen = console()
-    headings = ("PID", "STATUS", "MODEL", "AGE", "TOKENS", "COST", "NAME OR FOLDER")
-    listing = display.table(headings, [_row(row, screen.width - 62) for row in rows])
-    screen.print(listing)
-
-
-def _row(row: Row, room: int) -> list[object]:
-    usage = row.get("usage", {})
-    kind = row.get("errorKind", "agent")
-    folder = display.short_path(row["workFolder"])
-    room = max(room, 12)
-    return [
-        row["pid"],
-        display.status(row["status"])
-        if kind == "agent"
-        else text(_SHORT_KINDS.get(kind, kind), "red"),
-        one_line(row["model"] or row["agent"], 16),
-        display.duration(row["ageSec"]),
-        display.token_count(usage),
-        display.cost(usage),
-        one_line(row["name"], room)
-        if "name" in row
-        else text(folder if len(folder) <= room else "..." + folder[3 - room :], "dim"),
-    ]
+_read_json = json_line_reader(dict[str, Any] | list[Any])
 
 
 def run(reply: Result) -> None:
@@ -79,28 +52,18 @@ def result(result: Result) -> None:
     calls = [ToolStarted("", call["tool"], call["input"]) for call in output.get("tools", ())]
     for call in transcript_lines(calls):
         screen.print(text(one_line(call.text, screen.width), "cyan"))
-    if "data" in output:
-        screen.print_json(data=output["data"], ensure_ascii=True)
-    elif (message := output.get("message")) and len(message) > _MARKDOWN_CHARS:
+    message = output.get("message") or ""
+    if len(message) > _MARKDOWN_CHARS:
         screen.file.write(plain(message) + "\n")
+    elif (data := _read_json(message)) is not None:
+        screen.print_json(data=data, ensure_ascii=True)
     elif message:
-        screen.print(_markdown(message))
+        screen.print(markdown(message))
     if output.get("message"):
         screen.print()
     for line in _remarks(result):
         screen.print(line)
     screen.print(_footer(result))
-
-
-def _markdown(source: str) -> RenderableType:
-    from markdown_it import MarkdownIt
-    from rich.markdown import Markdown
-
-    rendered = Markdown("", hyperlinks=False)
-    # Rich drops whatever looks like HTML, such as the `<T>` of `List<T>`.
-    parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-    rendered.parsed = parser.parse(plain(source))
-    return rendered
 
 
 def _remarks(result: Result) -> Iterator[Text]:
@@ -178,8 +141,6 @@ class LiveLines:
     """One line a job while a command waits. The lines are gone when the results are printed."""
 
     def __init__(self, host: Host) -> None:
-        from rich.live import Live
-
         self._host = host
         self._live = Live(console=console(), auto_refresh=False, transient=True)
         self._drawn_at = 0.0
@@ -194,7 +155,7 @@ class LiveLines:
             for _ in range(4):
                 grid.add_column(no_wrap=True)
             grid.add_column(no_wrap=True, ratio=1)
-            for job in self._host.store.jobs(pids):
+            for job in self._host.jobs(pids):
                 grid.add_row(*_live_line(job))
             self._live.start()
             self._live.update(grid, refresh=True)

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from aicli_core import system
+from aicli_core.system.process_tree import kill_tree
 from aicli_core.system.terminal.base import BaseTerminal
 
 assert sys.platform != "win32"
@@ -23,6 +24,8 @@ _MAX_BYTES_AFTER_EXIT = 1 << 20  # more than a terminal holds: the rest is from 
 
 
 class PosixTerminal(BaseTerminal):
+    """A program on a pseudo-terminal. Get one from `start`, and use it in a `with` block."""
+
     def __init__(
         self,
         argv: Sequence[str],
@@ -83,8 +86,6 @@ class PosixTerminal(BaseTerminal):
         if self._selector.get_map() is not None:
             with self._opened:
                 if self._process.poll() is None or not system.group_is_empty(self._process.pid):
-                    from aicli_core.system.process_tree import kill_tree
-
                     kill_tree(self._process)
         code = self._process.wait()
         return code if code >= 0 else 128 - code

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from subprocess import list2cmdline
 
-import psutil
 from winpty import PTY, WinptyError  # type: ignore[import-not-found, unused-ignore]
 
+from aicli_core.system.process_tree import kill_with_descendants
 from aicli_core.system.terminal.base import BaseTerminal
 
 _POLL_SEC = 0.02
@@ -58,15 +58,8 @@ class WindowsTerminal(BaseTerminal):
     def close(self) -> int:
         if self._exit_code is None:
             if self._pty.isalive():
-                self._kill()
+                kill_with_descendants(self._pty.pid)
             status = self._pty.get_exitstatus()
             self._exit_code = _KILLED if status is None else int(status)
             del self._pty  # dropping it closes the console, and what is still attached to it
         return self._exit_code
-
-    def _kill(self) -> None:
-        with suppress(psutil.Error):
-            root = psutil.Process(self._pty.pid)
-            for process in [root, *root.children(recursive=True)]:
-                with suppress(psutil.Error):
-                    process.kill()

@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from aicli_core.api import Refused, Request, Target
+from aicli_core.testing import AI_CLI
 from aicli_plugin_breaker.breaker import check
-from tests.support import AI_CLI
 
 
 @pytest.fixture(autouse=True)

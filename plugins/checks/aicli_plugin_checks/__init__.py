@@ -1,36 +1,15 @@
-"""`output_schema` and `verify`: what an attempt has to pass before its job counts as completed."""
+"""`output_schema` and `verify`: what an attempt has to pass before its job counts as completed.
 
-from __future__ import annotations
+jsonschema is slow to import, so only a job that has a schema loads the other modules.
+"""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from aicli_core.api import (
-    Attempt,
-    Check,
-    Failure,
-    Host,
-    Job,
-    Quote,
-    Refused,
-    Retry,
-    Update,
-    hookimpl,
-)
-
-if TYPE_CHECKING:
-    from aicli_core.api import Option
-
-NAME = "checks"
-REPAIR_PROMPT = (
-    "Your last answer did not match the required JSON Schema. "
-    "Change no files. Reply with the corrected JSON and nothing else."
-)
+from aicli_core.api import Arg, Attempt, Check, Host, Job, Option, Refused, Update, hookimpl
 
 
 @hookimpl
 def run_options() -> list[Option]:
-    from aicli_core.api import Arg, Option
-
     return [
         Option("verify", str, Arg("Shell command run after the agent; non-zero fails the job.")),
         Option(
@@ -62,9 +41,9 @@ def check_run(job: Job) -> None:
 def prepare_job(job: Job) -> Update | None:
     if (schema := job.request.options.get("output_schema")) is None:
         return None
-    from aicli_plugin_checks.instruction import instruction
+    from aicli_plugin_checks.structured import instruction
 
-    return Update(quotes=(instruction(schema),))
+    return Update(quotes=(instruction(schema),), output_schema=schema)
 
 
 @hookimpl
@@ -75,16 +54,6 @@ def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
     check = Check("verify", command, "verify") if command else None
     if (schema := job.request.options.get("output_schema")) is None:
         return Update(verdict=check) if check else None
+    from aicli_plugin_checks.structured import review
 
-    from aicli_plugin_checks.instruction import instruction
-    from aicli_plugin_checks.schema import MAX_ANSWER_CHARS, Mismatch, read_data
-
-    try:
-        data = read_data(host.answer(job, MAX_ANSWER_CHARS + 1), schema)
-    except Mismatch as problems:
-        if job.notes.get(NAME) == "repaired":
-            message = f"The answer does not match output_schema after a repair turn: {problems}"
-            return Update(verdict=Failure("schema", message))
-        quotes = (instruction(schema), Quote("what was wrong with the answer", str(problems)))
-        return Update(verdict=Retry(prompt=REPAIR_PROMPT, quotes=quotes), note="repaired")
-    return Update(output={"data": data}, verdict=check)
+    return review(job, schema, host, check)

@@ -16,7 +16,6 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from aicli_core.api import Refused, one_line
-from aicli_plugin_checks.instruction import instruction
 
 MAX_SCHEMA_CHARS = 16_000
 MAX_ANSWER_CHARS = 1_000_000
@@ -30,7 +29,7 @@ class Mismatch(Exception):
 
 def check_schema(schema: dict[str, Any]) -> None:
     try:
-        if (size := len(instruction(schema).text)) > MAX_SCHEMA_CHARS:
+        if (size := len(msgspec.json.encode(schema).decode())) > MAX_SCHEMA_CHARS:
             raise Refused(f"output_schema has {size} characters. The limit is {MAX_SCHEMA_CHARS}.")
         _dialect(schema).check_schema(schema)
         resource = Resource.from_contents(schema, DRAFT202012)

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from aicli_core.api import Refused
+from aicli_core.testing import ai_cli, answer
 from aicli_plugin_checks.schema import MAX_ANSWER_CHARS, Mismatch, read_data
-from tests.support import ai_cli, answer
 
 SCHEMA = {
     "type": "object",

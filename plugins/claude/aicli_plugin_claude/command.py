@@ -70,6 +70,6 @@ def _system_prompt_flags(launch: Launch) -> list[str]:
 
 
 def _schema_flags(launch: Launch) -> list[str]:
-    schema = for_claude(launch.options.get("output_schema"))
+    schema = for_claude(launch.output_schema)
     flag = f"--json-schema={msgspec.json.encode(schema).decode()}"
     return [flag] if schema and fits_in_argument(flag) else []

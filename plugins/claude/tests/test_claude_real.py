@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from aicli_core.api import iso_time
+from aicli_core.testing import AI_CLI, answer, eventually
 from aicli_plugin_claude import describe_agent
 from aicli_plugin_demo.scripted import call, fail, say, shell, write
-from tests.support import AI_CLI, answer, eventually
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from aicli_core.testing import answer, eventually
 from aicli_plugin_demo.scripted import call, fail, say, shell
 from tests.rig import direct
 from tests.rig.dialects import AnthropicMessages
-from tests.support import answer, eventually
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -13,6 +13,22 @@ if TYPE_CHECKING:
 
     from aicli_core.api import Command, Event, Health, Launch, Probe, QuotaReport
 
+# The models that Codex lists, in its order, and each one's efforts above xhigh.
+_FURTHER_EFFORTS: dict[str, tuple[str, ...]] = {
+    "gpt-6.3-astra": ("max", "ultra", "persistent"),
+    "gpt-6.2-sol": ("max", "ultra"),
+    "gpt-6.2-astra": ("max", "ultra"),
+    "gpt-6.1-terra": ("max", "ultra"),
+    "gpt-6.1-sol": ("max", "ultra"),
+    "gpt-6-astra": ("max", "ultra"),
+    "gpt-6-sol": ("max", "ultra"),
+    "gpt-6-luna": ("max",),
+    "gpt-5.6-sol": ("max", "ultra"),
+    "gpt-5.6-terra": ("max", "ultra"),
+    "gpt-5.6-luna": ("max",),
+    "gpt-5.5": (),
+}
+
 
 @hookimpl
 def describe_agent() -> Agent:
@@ -25,22 +41,10 @@ def describe_agent() -> Agent:
             locations=("~/.codex/local/codex",),
             install="npm install -g @openai/codex",
         ),
-        models=(
-            "gpt-6.3-astra",
-            "gpt-6.2-sol",
-            "gpt-6.2-astra",
-            "gpt-6.1-terra",
-            "gpt-6.1-sol",
-            "gpt-6-astra",
-            "gpt-6-sol",
-            "gpt-6-luna",
-            "gpt-5.6-sol",
-            "gpt-5.6-terra",
-            "gpt-5.6-luna",
-            "gpt-5.5",
-        ),
-        aliases={"codex-ultra": Alias("gpt-6.3-astra", "xhigh")},
+        models=tuple(_FURTHER_EFFORTS),
+        aliases={"codex-ultra": Alias("gpt-6.3-astra", "ultra")},
         efforts=("low", "medium", "high", "xhigh"),  # those that every model has
+        model_efforts=_FURTHER_EFFORTS,
         access=("read-only", "workspace", "full"),
         forks="on_request",
         system_prompt=True,

@@ -71,7 +71,7 @@ def _extended_base_instructions(launch: Launch, earlier: Path | None) -> list[st
 
 
 def _schema_flags(launch: Launch) -> list[str]:
-    schema = launch.options.get("output_schema")
+    schema = launch.output_schema
     if not is_strict(schema):
         return []
     path = launch.job_dir / "codex-schema.json"

@@ -8,9 +8,9 @@ from datetime import datetime
 
 import pytest
 
+from aicli_core.testing import answer
 from aicli_plugin_demo.scripted import call, fail, new_id, raw, raw_json, say, shell, sse
 from tests.rig import direct
-from tests.support import answer
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 import pytest
 
 import aicli_plugin_codex as codex
-from aicli_core.api import iso_time
+from aicli_core.api import Refused, iso_time
+from aicli_core.testing import AI_CLI, answer, eventually, is_alive
 from aicli_plugin_codex.rollout import zstd
 from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
 from tests.rig import direct
-from tests.support import AI_CLI, answer, eventually, is_alive
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
@@ -115,14 +115,22 @@ def test_model_effort_and_system_prompt_arrive_on_every_turn(ask, model, add_con
         ("Say ibis.", True),
     ):
         arguments = {"system_prompt": rule, "session_id": session, "fork": fork}
-        result = ask("Hello", model="gpt-6.2-sol", reasoning_effort="xhigh", **arguments)
+        result = ask("Hello", model="gpt-6.2-sol", reasoning_effort="max", **arguments)
         request = model.requests[-1]
         assert rule in request.system
         assert "My own rule." in request.system
         assert "You are Codex" in request.system
-        assert (request.model, request.body["reasoning"]["effort"]) == ("gpt-6.2-sol", "xhigh")
+        assert (request.model, request.body["reasoning"]["effort"]) == ("gpt-6.2-sol", "max")
         assert result["usage"] == ONE_REPLY
         session = result["session_id"]
+
+
+def test_ultra_arrives_and_is_refused_for_a_model_without_it(ask, model):
+    ask("Hello", model="codex-ultra")
+    assert model.requests[-1].model == "gpt-6.3-astra"
+    assert "Proactive multi-agent delegation is active" in model.requests[-1].system
+    with pytest.raises(Refused, match="max"):
+        ask("Hello", model="gpt-6-luna", reasoning_effort="ultra")
 
 
 @pytest.mark.parametrize("fork", [False, True])
@@ -194,8 +202,8 @@ def test_health(inquire, home, monkeypatch):
         "api_key",
     )
     agent = codex.describe_agent()
-    assert tuple(listed.name for listed in health.models) == agent.models
-    assert "ultra" in health.models[0].efforts
+    built_in = [(name, agent.efforts + agent.model_efforts[name]) for name in agent.models]
+    assert [(listed.name, listed.efforts) for listed in health.models] == built_in
     assert agent.aliases["codex-ultra"].model == health.models[0].name
     monkeypatch.delenv("MOCK_API_KEY")
     assert "Set MOCK_API_KEY" in inquire("codex", "check_agent", list_models=False).problems[0]

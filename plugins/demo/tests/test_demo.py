@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import AI_CLI, ai_cli
+from aicli_core.testing import AI_CLI, ai_cli
 
 
 @pytest.fixture

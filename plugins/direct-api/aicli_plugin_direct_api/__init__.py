@@ -90,7 +90,7 @@ def build_command(launch: Launch, host: Host) -> Command:
         access=launch.access,
         effort=launch.effort,
         system_prompt=launch.system_prompt,
-        answer_is_data="output_schema" in launch.options,
+        answer_is_data=launch.output_schema is not None,
         session_id=launch.session_id,
         fork=launch.fork,
     )

@@ -6,8 +6,8 @@ from email.utils import formatdate
 
 import pytest
 
+from aicli_core.testing import eventually
 from aicli_plugin_demo.scripted import Reply, call, cut_short, fail, raw, raw_json, say, sse, write
-from tests.support import eventually
 
 WRITE_XML = (
     "<tool_call>\n<function=write_file>\n<parameter=path>\nf\n</parameter>\n"

@@ -9,9 +9,10 @@ from pathlib import Path
 import anyio
 import pytest
 
+from aicli_core.testing import ai_cli, answer, eventually, is_alive
 from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
-from tests.support import ai_cli, answer, eventually, is_alive, mcp_server
 from tests.support import call as call_tool
+from tests.support import mcp_server
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
 

@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pytest
 
+from aicli_core.testing import eventually, is_alive
 from aicli_plugin_direct_api.redaction import Secrets
 from aicli_plugin_direct_api.tools import Toolbox
 from aicli_plugin_direct_api.tools.workspace import Workspace
-from tests.support import eventually, is_alive
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell, links or modes")
 

@@ -1,13 +1,6 @@
 """`fallback`: carry on under the next model when one is out of quota or logged out."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from aicli_core.api import Attempt, Host, Job, Refused, Retry, Update, hookimpl
-
-if TYPE_CHECKING:
-    from aicli_core.api import Option
+from aicli_core.api import Arg, Attempt, Host, Job, Option, Refused, Retry, Update, hookimpl
 
 NAME = "fallback"
 MAX_MODELS = 8
@@ -15,8 +8,6 @@ MAX_MODELS = 8
 
 @hookimpl
 def run_options() -> list[Option]:
-    from aicli_core.api import Arg, Option
-
     return [
         Option(
             NAME,
@@ -27,7 +18,7 @@ def run_options() -> list[Option]:
 
 
 @hookimpl
-def check_run(job: Job, host: Host) -> Update:
+def check_run(job: Job, host: Host) -> None:
     models = job.request.options.get(NAME, ())
     if len(models) > MAX_MODELS:
         raise Refused(f"fallback has {len(models)} models. Give at most {MAX_MODELS}.")
@@ -36,7 +27,11 @@ def check_run(job: Job, host: Host) -> Update:
             host.route(model, job.request)
         except Refused as error:
             raise Refused(f"fallback {model!r} cannot be used. {error}") from None
-    return Update(has_fallback=bool(models))
+
+
+@hookimpl
+def prepare_job(job: Job) -> Update:
+    return Update(has_fallback=bool(job.request.options.get(NAME)))
 
 
 @hookimpl

@@ -1,7 +1,7 @@
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import ai_cli, answer
+from aicli_core.testing import ai_cli, answer
 
 
 def models(result):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from aicli_core.api import Probe
+from aicli_core.testing import answer
 from aicli_plugin_demo.scripted import call, cut_short, fail, say, shell, write
-from tests.support import answer
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

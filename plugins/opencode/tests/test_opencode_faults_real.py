@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import pytest
 
+from aicli_core.testing import answer, eventually
 from aicli_plugin_demo.scripted import call, fail, raw, say, shell, sse
-from tests.support import answer, eventually
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 

@@ -17,7 +17,7 @@ class Listing:
         size = 1 + sum(row["status"] in ("queued", "running") for row in self._rows)
         head = self._client.list_processes(limit=size)
         same_order = [row["pid"] for row in head] == [row["pid"] for row in self._rows[:size]]
-        if same_order and self._client.host.store.count() == len(self._rows):
+        if same_order and self._client.host.count_jobs() == len(self._rows):
             elapsed = time.time() - self._read_at
             for row in (rest := self._rows[size:]):
                 row["ageSec"] += elapsed

@@ -7,10 +7,11 @@ import msgspec
 import pytest
 
 from aicli_core.api import Client, Message
+from aicli_core.engine.host import engine_of
+from aicli_core.testing import ai_cli
 from aicli_plugin_top.app import Top
 from aicli_plugin_top.confirm import Confirm
 from aicli_plugin_top.listing import Listing
-from tests.support import ai_cli
 
 pytestmark = pytest.mark.anyio
 
@@ -131,10 +132,10 @@ async def test_a_thousand_jobs_and_a_huge_log(client, run):
         log.writelines(b"\n" + msgspec.json.encode(Message(f"line {n}")) for n in range(20_000))
         size = log.tell()
     with host.transaction():
-        host.store.save(msgspec.structs.replace(job, events_size=size))
+        engine_of(host).store.save(msgspec.structs.replace(job, events_size=size))
         for pid in range(job.pid + 1, job.pid + 1000):
-            host.store.add(copy := msgspec.structs.replace(job, pid=pid))
-            host.store.save(copy)
+            engine_of(host).store.add(copy := msgspec.structs.replace(job, pid=pid))
+            engine_of(host).store.save(copy)
     async with (app := Top(client)).run_test() as pilot:
         await see(app, "1000 completed")
         await pilot.press("end")

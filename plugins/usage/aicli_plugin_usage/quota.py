@@ -33,8 +33,7 @@ def query(
     host: Host, names: Sequence[str], refresh: bool, clock: Callable[[], float] = time.time
 ) -> list[dict[str, Any]]:
     """One entry for each name, or, given none, for each agent that can report a quota."""
-    able = host.plugins.implementing("query_usage")
-    reporting = [agent for agent in host.agents if host.plugins.owner(agent) in able]
+    reporting = [p.agent for p in host.plugins if p.agent and "query_usage" in p.hooks]
     asked_at = clock()
 
     def entry(name: str) -> dict[str, Any]:
@@ -97,7 +96,7 @@ def _shared_answer(
 
 def _ask(host: Host, agent: Agent, probe: Probe) -> Answer:
     try:
-        report: QuotaReport | None = probe.serve(host, "query_usage")
+        report = host.query_usage(agent.id, probe)
     except Refused as error:
         return Answer("error", str(error))
     report = report or QuotaReport("none")

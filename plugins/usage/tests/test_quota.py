@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from rich.console import Console
 
+from aicli_core.testing import AI_CLI, ai_cli
 from aicli_plugin_usage import quota, tables
 from tests.probed import probes_made, use_probed_agents
-from tests.support import AI_CLI, ai_cli
 
 FIGURES = "note(); reply(transport='cli', usage={'weekly': {'percentUsed': 25}})"
 

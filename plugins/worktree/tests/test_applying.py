@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import AI_CLI, ai_cli, answer, call, mcp_server
+from aicli_core.testing import AI_CLI, ai_cli, answer
+from tests.support import call, mcp_server
 
 
 def replace_in(path, old, new):

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from aicli_core.api import Client, Host, Refused
-from tests.support import answer, eventually, supervisors
+from aicli_core.testing import answer, eventually
+from tests.support import supervisors
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from aicli_core.engine.host import Host
-from aicli_core.engine.probes import Probe
+from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Agent, Health
 from aicli_core.model.errors import Refused
+from aicli_core.system.probes import Probe
 
 
 def check_agents(
-    host: Host, agents: Sequence[Agent], timeout: float, list_models: bool = False
+    engine: Engine, agents: Sequence[Agent], timeout: float, list_models: bool = False
 ) -> dict[str, Health]:
     """A check that fails or passes its deadline becomes that agent's problem."""
 
     def check(agent: Agent) -> tuple[str, Health]:
         try:
-            health = Probe(agent, timeout).serve(host, "check_agent", list_models=list_models)
+            health = engine.hooks.check_agent(agent.id, Probe(agent, timeout), list_models)
         except Refused as error:
             health = Health(problems=(str(error),))
         return agent.id, health or Health()

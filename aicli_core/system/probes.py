@@ -1,24 +1,27 @@
 """Ask an agent's CLI something quickly, outside any job: for `doctor`, `models` and `usage`."""
 
 import math
+import re
 import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import msgspec
 
 from aicli_core import system
-from aicli_core.engine.host import Host
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
 from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.text import one_line, plain
-from aicli_core.system.binaries import child_environment, program_of
+from aicli_core.system.binaries import environment_with, node_path, program_of
+from aicli_core.system.process_tree import kill_tree
+
+T = TypeVar("T")
 
 _TIDY_UP_SEC = 3
 _read_object = json_line_reader(dict[str, Any])
@@ -51,7 +54,11 @@ class Dialogue:
 
 
 class Probe:
-    """Runs the CLI in an empty folder, under a deadline, and leaves no process behind."""
+    """Asks an agent's CLI a quick question, for the hooks `check_agent` and `query_usage`.
+
+    Each command runs in an empty folder, has `timeout` seconds, and leaves no process behind.
+    Making a Probe raises Refused if the CLI is not installed.
+    """
 
     def __init__(self, agent: Agent, timeout: float = 20) -> None:
         self.program = program_of(agent.binary)
@@ -63,15 +70,15 @@ class Probe:
         """The seconds that the next command may take."""
         return max(0, min(self._timeout, self._ends - time.monotonic()))
 
-    def serve(self, host: Host, hook: str, **arguments: object) -> Any:
-        """Call the agent's hook with this probe. All of it may take as long as two commands."""
+    def within_deadline(self, ask: Callable[[], T]) -> T:
+        """Call a function that uses this probe. Past the time of two commands, TimeoutError."""
         allowed = 2 * self._timeout
         self._ends = time.monotonic() + allowed
-        answer: Future[Any] = Future()
+        answer: Future[T] = Future()
 
         def call() -> None:
             try:
-                answer.set_result(host.call_agent(self._agent, hook, probe=self, **arguments))
+                answer.set_result(ask())
             except BaseException as error:
                 answer.set_exception(error)
 
@@ -80,16 +87,19 @@ class Probe:
         try:
             return answer.result(allowed + _TIDY_UP_SEC)
         except TimeoutError:
-            plugin = host.plugins.owner(self._agent)
-            raise Refused(
-                f"Plugin {plugin} gave no answer to {hook} in {allowed:g} s. "
-                f"Upgrade it, or turn it off with AI_CLI_DISABLE_PLUGINS={plugin}."
-            ) from None
+            raise TimeoutError(f"{allowed:g} s") from None
+
+    def version(self, env: Mapping[str, str | None] = {}) -> str | None:
+        """The version number that the CLI prints for `--version`, or None."""
+        found = re.search(r"\d+\.\d+[\w.+-]*", self.run("--version", env=env).stdout)
+        return found[0] if found else None
 
     def environment(self, changes: Mapping[str, str | None] = {}) -> dict[str, str]:
-        return child_environment(self.program[0], changes)
+        """The variables that the CLI would be given, for starting it in some other way."""
+        return environment_with(changes) | node_path(self.program[0], changes)
 
     def run(self, *arguments: str, env: Mapping[str, str | None] = {}) -> Reply:
+        """Run the CLI to its end. The reply has `exit_code`, `stdout` and `stderr`."""
         # Files, because some CLIs exit before they have flushed a pipe.
         with (
             tempfile.TemporaryFile() as stdout,
@@ -99,6 +109,7 @@ class Probe:
 
     @contextmanager
     def talk(self, *arguments: str, env: Mapping[str, str | None] = {}) -> Iterator[Dialogue]:
+        """Start the CLI, and exchange JSON lines with it for the length of a `with` block."""
         with self._started(arguments, env, subprocess.PIPE, subprocess.PIPE) as (process, stderr):
             assert process.stdin and process.stdout
             try:
@@ -111,8 +122,6 @@ class Probe:
     def _started(
         self, arguments: tuple[str, ...], env: Mapping[str, str | None], stdin: int, stdout: Any
     ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
-        from aicli_core.system.process_tree import kill_tree
-
         timeout = self.timeout
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,

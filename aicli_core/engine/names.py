@@ -1,0 +1,50 @@
+"""Find a job from its pid or its name. Projects often use the same names, such as `review`."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from aicli_core.engine.context import Engine
+from aicli_core.model.errors import Refused
+from aicli_core.model.jobs import Job
+from aicli_core.plugin.declarations import JobRef
+from aicli_core.system.folders import project_of
+
+
+def is_pid(ref: JobRef) -> bool:
+    return isinstance(ref, int) or ref.strip().isdecimal()
+
+
+def find(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = False) -> Job:
+    pid = pid_of(engine, ref, folder, exact=exact)
+    if (job := engine.store.job(pid)) is None:
+        raise Refused(f"Process with PID {pid} not found. `ai-cli ps` lists the jobs.")
+    return job
+
+
+def pid_of(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = False) -> int:
+    """A name means its newest job in `folder`'s project, or else in the one project that has it.
+
+    `exact` refuses a name that several jobs of that project share.
+    """
+    if is_pid(ref):
+        if len(str(ref)) > 18 or int(ref) < 1:
+            raise Refused(f"{str(ref)[:40]} is not a pid. `ai-cli ps` lists the jobs.")
+        return int(ref)
+    name, project = str(ref), cache(project_of)
+    by_project: dict[Path, list[int]] = {}
+    for pid, jobs_folder in engine.store.named(name).items():
+        by_project.setdefault(project(jobs_folder), []).append(pid)
+    if not by_project:
+        raise Refused(f"No job is named {name[:100]!r}. `ai-cli ps` lists the jobs.")
+    with suppress(KeyError, FileNotFoundError):  # the current folder may have been deleted
+        if folder and (here := project(os.path.realpath(folder))):
+            by_project = {here: by_project[here]}
+    if len(by_project) > 1:
+        choices = ", ".join([f"{pids[0]} in {root}" for root, pids in by_project.items()][:10])
+        raise Refused(f"Several projects have a job named {name!r}. Give one's pid: {choices}.")
+    [pids] = by_project.values()
+    if exact and len(pids) > 1:
+        raise Refused(f"Several jobs are named {name!r}. Give one's pid: {pids[:10]}.")
+    return pids[0]

@@ -1,0 +1,238 @@
+"""The one place where hooks are called: a typed method for each, which checks the answer.
+
+Whatever goes wrong in a plugin comes out as Refused, with the plugin's name.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport, Stage
+from aicli_core.model.errors import Refused, describe
+from aicli_core.model.events import Event
+from aicli_core.model.jobs import Attempt, Job
+from aicli_core.model.updates import Update
+from aicli_core.plugin import answers, reserved
+from aicli_core.plugin.answers import BadAnswer
+from aicli_core.plugin.declarations import Operation, Option
+from aicli_core.plugin.host import Host
+from aicli_core.plugin.lazy import argument_names, loaded
+from aicli_core.plugin.manager import JOB_HOOKS, PluginManager
+from aicli_core.storage.database import Database
+
+if TYPE_CHECKING:
+    import click
+
+    from aicli_core.system.probes import Probe
+
+T = TypeVar("T")
+
+LineParser = Callable[[str, dict[str, Any]], Iterable[object] | None]
+
+_SUPERVISORS_HOOKS = ("build_command", "parse_output", "parse_stderr", "parse_exit", *JOB_HOOKS)
+
+
+class Hooks:
+    """An agent's hooks take the agent's id, and a job's hooks take the plugin's name."""
+
+    def __init__(
+        self, plugins: PluginManager, database: Database, host_for: Callable[[str], Host]
+    ) -> None:
+        self.plugins = plugins
+        self._database = database
+        self._host_for = host_for
+
+    def describe_models(self, agent: str) -> dict[str, Any]:
+        check = partial(answers.optional, kind=dict[str, Any])
+        return self._call(self.plugins.owner(agent), "describe_models", check) or {}
+
+    def match_model(self, agent: str, name: str) -> Claim | None:
+        check = partial(answers.optional, kind=Claim)
+        return self._call(self.plugins.owner(agent), "match_model", check, name=name)
+
+    def build_command(self, agent: str, launch: Launch) -> Command:
+        return self._call(self.plugins.owner(agent), "build_command", _command, launch=launch)
+
+    def parse_output(self, agent: str, line: str, state: dict[str, Any]) -> list[Event]:
+        return self._call(
+            self.plugins.owner(agent), "parse_output", _events, line=line, state=state
+        )
+
+    def parse_stderr(self, agent: str, line: str, state: dict[str, Any]) -> list[Event]:
+        return self._call(
+            self.plugins.owner(agent), "parse_stderr", _events, line=line, state=state
+        )
+
+    def line_parser(self, agent: str, hook: str) -> LineParser | None:
+        """One of the two methods above, for every line of a log. None if the plugin lacks it.
+
+        Where it can, this gives the plugin's own function, since pluggy and the checks would cost
+        several times as much as the parsing. The caller has to check the events.
+        """
+        plugin = self.plugins.owner(agent)
+        if (found := self.plugins.implementation(plugin, hook)) is None:
+            return None
+        with self._blaming(plugin, hook):
+            function = loaded(found.function)
+        names = found.argnames if function is found.function else argument_names(function)
+        return function if names == ("line", "state") else partial(getattr(self, hook), agent)
+
+    def parse_exit(
+        self, agent: str, exit_code: int, stderr: str, state: dict[str, Any]
+    ) -> list[Event]:
+        ending = {"exit_code": exit_code, "stderr": stderr, "state": state}
+        return self._call(self.plugins.owner(agent), "parse_exit", _events, **ending)
+
+    def extract_peek_events(self, agent: str, events: Sequence[Event]) -> list[Event]:
+        def check(answer: object) -> list[Event]:
+            return list(events) if answer is None else _events(answer)
+
+        return self._call(self.plugins.owner(agent), "extract_peek_events", check, events=events)
+
+    def check_agent(self, agent: str, probe: Probe, list_models: bool = False) -> Health | None:
+        return self._probe(agent, "check_agent", Health, probe, list_models=list_models)
+
+    def query_usage(self, agent: str, probe: Probe) -> QuotaReport | None:
+        return self._probe(agent, "query_usage", QuotaReport, probe)
+
+    def check_run(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "check_run", job=job)
+
+    def breaker_check(self, plugin: str, job: Job, prompt: str) -> str | None:
+        return self._call(plugin, "breaker_check", _reason, job=job, prompt=prompt)
+
+    def prepare_job(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "prepare_job", job=job)
+
+    def wrap_command(self, plugin: str, command: Command, stage: Stage, job: Job) -> Command:
+        def check(answer: object) -> Command:
+            return command if answer is None else _command(answer)
+
+        return self._call(plugin, "wrap_command", check, command=command, stage=stage, job=job)
+
+    def review_attempt(self, plugin: str, job: Job, attempt: Attempt) -> Update:
+        return self._update(plugin, "review_attempt", job=job, attempt=attempt)
+
+    def finish_job(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "finish_job", job=job)
+
+    def release_job(self, plugin: str, job: Job) -> str | None:
+        return self._call(plugin, "release_job", _reason, job=job)
+
+    def run_options(self) -> list[Option]:
+        check = partial(answers.each, kind=Option)
+        return self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
+
+    def register_tools(self) -> list[Operation]:
+        return self._declared("register_tools", _tools, lambda tool: [tool.tool], reserved.TOOLS)
+
+    def register_commands(self) -> list[click.Command]:
+        return self._declared("register_commands", _commands, lambda c: [c.name], reserved.COMMANDS)
+
+    def check_declarations(self) -> None:
+        """A plugin that loaded can still break in the last three hooks. This finds out."""
+        self.run_options()
+        self.register_tools()
+        self.register_commands()
+
+    def import_job_hooks(self, plugins: Iterable[str]) -> None:
+        """Import those of their lazy hooks that a supervisor calls. One that fails is disabled."""
+        for plugin in plugins:
+            with self.plugins.disabling_on_error(plugin):
+                for hook in _SUPERVISORS_HOOKS:
+                    if found := self.plugins.implementation(plugin, hook):
+                        loaded(found.function)
+
+    def _call(self, plugin: str, hook: str, check: Callable[[Any], T], /, **arguments: object) -> T:
+        """A plugin that lacks the hook is taken to have answered None."""
+        caller = self.plugins.caller(plugin, hook)
+        with self._blaming(plugin, hook):
+            return check(caller(host=self._host_for(plugin), **arguments) if caller else None)
+
+    @contextmanager
+    def _blaming(self, plugin: str, hook: str) -> Iterator[None]:
+        try:
+            yield
+        except Refused:
+            raise
+        except (Exception, SystemExit) as error:
+            found = self.plugins.implementation(plugin, hook)
+            if isinstance(error, sqlite3.Error) and found and "host" in found.argnames:
+                raise self._database.explain(error) from error  # not the plugin's fault
+            problem = error if isinstance(error, BadAnswer) else describe(error)
+            raise _at_fault(plugin, f"failed in {hook}: {problem}") from error
+
+    def _update(self, plugin: str, hook: str, **arguments: object) -> Update:
+        return self._call(plugin, hook, partial(answers.update, hook=hook), **arguments)
+
+    def _probe(
+        self, agent: str, hook: str, kind: type[T], probe: Probe, **arguments: object
+    ) -> T | None:
+        plugin, check = self.plugins.owner(agent), partial(answers.optional, kind=kind)
+        try:
+            return probe.within_deadline(
+                lambda: self._call(plugin, hook, check, probe=probe, **arguments)
+            )
+        except TimeoutError as allowed:
+            raise _at_fault(plugin, f"gave no answer to {hook} in {allowed}") from None
+
+    def _declared(
+        self,
+        hook: str,
+        check: Callable[[object], list[T]],
+        names_of: Callable[[T], Iterable[str | None]],
+        cores_names: Collection[str],
+    ) -> list[T]:
+        """What all plugins declare. One that fails, or takes a name that is in use, is disabled."""
+        items: list[T] = []
+        owners: dict[str | None, str] = dict.fromkeys(cores_names, "ai-cli itself")
+        for plugin in self.plugins.implementing(hook):
+            with self.plugins.disabling_on_error(plugin):
+                declared, taken = self._call(plugin, hook, check), dict(owners)
+                for name in (name for item in declared for name in names_of(item)):
+                    if name in taken:
+                        raise Refused(f"Its {hook} adds {name!r}, which {taken[name]} already has.")
+                    taken[name] = f"plugin {plugin}"
+                items, owners = items + declared, taken
+        return items
+
+
+def _at_fault(plugin: str, problem: str) -> Refused:
+    fix = f"Upgrade it, or turn it off with AI_CLI_DISABLE_PLUGINS={plugin}."
+    return Refused(f"Plugin {plugin} {problem}. {fix}")
+
+
+def _command(answer: object) -> Command:
+    command = answers.checked(answer, Command)
+    if not command.argv:
+        raise BadAnswer("Command.argv is empty")
+    return command
+
+
+def _events(answer: object) -> list[Event]:
+    return [answers.event(event) for event in answers.listed(answer)]
+
+
+def _reason(answer: object) -> str | None:
+    return answers.optional(answer or None, str)
+
+
+def _tools(answer: object) -> list[Operation]:
+    tools = answers.each(answer, Operation)
+    for tool in tools:
+        if not tool.tool:
+            raise BadAnswer('an operation has no name as a tool: use @operation("name")')
+        answers.each(tool.options, Option)
+    return tools
+
+
+def _commands(answer: object) -> list[click.Command]:
+    commands = answers.listed(answer)
+    for command in commands:  # not isinstance, or every supervisor would have to import click
+        if not (hasattr(command, "make_context") and command.name):
+            raise BadAnswer(f"{command!r:.80} is not a click command with a name")
+    return commands

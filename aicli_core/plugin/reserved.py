@@ -1,0 +1,67 @@
+"""The names that the core uses, and that no plugin may take. A test keeps the lists true."""
+
+from aicli_core.model.replies import Doctor, Models, Result
+
+RESULT_KEYS = frozenset(Result.__annotations__)
+OUTPUT_KEYS = frozenset({"message", "session_id", "tools"})
+AGENT_IDS = frozenset({*Models.__annotations__, *Doctor.__annotations__})
+
+# Every spelling of each argument of `run`: in Python, over MCP and on the command line.
+RUN_ARGUMENTS = frozenset(
+    [
+        "prompt",
+        "prompt_file",
+        "work_folder",
+        "workFolder",
+        "cwd",
+        "model",
+        "reasoning_effort",
+        "session_id",
+        "fork",
+        "system_prompt",
+        "access",
+        "name",
+        "timeout",
+        "after",
+        "wait",
+        "context",
+        "text",
+        "json",
+        "as_json",
+        "help",
+        "h",
+    ]
+)
+TOOLS = frozenset(
+    [
+        "run",
+        "wait",
+        "get_result",
+        "peek",
+        "list_processes",
+        "kill_process",
+        "cleanup_processes",
+        "models",
+        "doctor",
+        "set_config",
+    ]
+)
+COMMANDS = frozenset(
+    [
+        "run",
+        "wait",
+        "result",
+        "logs",
+        "peek",
+        "ps",
+        "kill",
+        "cleanup",
+        "models",
+        "doctor",
+        "config",
+        "plugins",
+        "completion",
+        "mcp",
+        "help",
+    ]
+)

@@ -1,0 +1,206 @@
+"""The hooks. An implementation may leave out any argument that it does not need.
+
+A hook raises Refused for an error that the user can fix. Any other exception, and any answer that
+does not have the declared type, is reported with the plugin's name.
+"""
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    import click
+
+    from aicli_core.model.agents import Agent, Claim, Command, Health, Launch, QuotaReport, Stage
+    from aicli_core.model.events import Event
+    from aicli_core.model.jobs import Attempt, Job
+    from aicli_core.model.updates import Update
+    from aicli_core.plugin.declarations import Operation, Option
+    from aicli_core.plugin.host import Host
+    from aicli_core.system.probes import Probe
+
+API_VERSION = 2
+
+# The core calls a hook on one plugin at a time, so that every answer and error has an owner.
+hookspec = pluggy.HookspecMarker("aicli")(firstresult=True)
+hookimpl = pluggy.HookimplMarker("aicli")
+
+
+# An agent's hooks are called only on the plugin that adds the agent concerned.
+
+
+@hookspec
+def describe_agent() -> Agent:
+    """Say which agent this plugin adds, and what it can do.
+
+    It is called whenever plugins are loaded, so it must be quick. If it fails, or the agent's id
+    is taken, the plugin is disabled.
+    """
+
+
+@hookspec
+def describe_models(host: Host) -> dict[str, Any]:
+    """Add what depends on the user's config to the agent's `dynamic_models`, for `models`.
+
+    Use no network. If that config cannot be read, say why under the key `error`.
+    """
+
+
+@hookspec
+def match_model(name: str, host: Host) -> Claim | None:
+    """Claim a model name for the agent, or give None if it is not the agent's.
+
+    The agent's id and its listed models are claimed without this hook.
+    """
+
+
+@hookspec
+def build_command(launch: Launch, host: Host) -> Command:
+    """Say how to run the agent for one attempt. If it fails, so does the job.
+
+    Give the prompt on stdin if the CLI allows, and never as an argument that could be a flag.
+    """
+
+
+@hookspec
+def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
+    """Turn one line of the agent's stdout into events. Give none for an unknown line.
+
+    `state` belongs to the attempt and starts as `Command.state`. Hold only JSON data in it: it is
+    saved, so that another supervisor can carry on. If this fails, the job gets a warning.
+    """
+
+
+@hookspec
+def parse_stderr(line: str, state: dict[str, Any]) -> Iterable[Event]:
+    """Like `parse_output`, with the same `state`, for each line of stderr as it is written.
+
+    It is for a CLI that reports trouble there and carries on. Control codes are removed.
+    """
+
+
+@hookspec
+def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
+    """Give the last events, once the agent has ended by itself.
+
+    Such as text that was held back, or an Outcome that explains an error. `stderr` is its last
+    64 KiB, and `state` is `parse_output`'s.
+    """
+
+
+@hookspec
+def extract_peek_events(events: Sequence[Event]) -> Iterable[Event]:
+    """Choose what `peek` shows of a batch of messages and tool calls.
+
+    Without this hook, or if it fails, all are shown.
+    """
+
+
+@hookspec
+def check_agent(probe: Probe, list_models: bool, host: Host) -> Health:
+    """Report the CLI's version and login to `doctor`, asking it through `probe`.
+
+    List its models only if `list_models` is true, which is for `models --refresh`.
+    """
+
+
+@hookspec
+def query_usage(probe: Probe, host: Host) -> QuotaReport:
+    """Report the account's quota, asking the CLI through `probe` and spending no tokens.
+
+    Callers cache the answer.
+    """
+
+
+# A job's hooks are called in this order. An agent's plugin gets them only for its agent's jobs.
+
+
+@hookspec
+def check_run(job: Job, host: Host) -> Update | None:
+    """Raise Refused for a job that cannot work, or warn about it.
+
+    This runs in the caller's process. The job has no pid yet, and nothing has started.
+    """
+
+
+@hookspec
+def breaker_check(job: Job, prompt: str, host: Host) -> str | None:
+    """Veto a start by giving the reason.
+
+    This runs in the transaction that stores the job, so counts kept with `host.load` and
+    `host.save` are exact across processes. Every other writer waits: be brief.
+    """
+
+
+@hookspec
+def prepare_job(job: Job, host: Host) -> Update | None:
+    """Change where or how a job runs, as it leaves the queue. If this fails, so does the job.
+
+    Import here whatever later hooks need: the package may be upgraded while the job runs.
+    """
+
+
+@hookspec
+def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> Command | None:
+    """Change a command that the job is about to run: the agent, or a check.
+
+    It is called once for each Stage, in order, with the command as wrapped so far. Give None at
+    every stage but your own. If this fails, so does the job, and the command is not run.
+    """
+
+
+@hookspec
+def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
+    """Judge an attempt that ended by itself. `attempt.error` is None if it went well.
+
+    Of all plugins' verdicts a Failure wins over a Retry, and a Retry over Checks. No verdict can
+    turn a failed attempt into a success. If this fails, so does the job.
+    """
+
+
+@hookspec
+def finish_job(job: Job, host: Host) -> Update | None:
+    """Add to a job's result, or record it elsewhere, just before its outcome is published.
+
+    It is called however the job ended, also if it never started. If it fails, the job gets a
+    warning.
+    """
+
+
+@hookspec
+def release_job(job: Job, host: Host) -> str | None:
+    """Free what this plugin holds for a job that `cleanup` would remove, or say why not.
+
+    It is called only after an `Update(hold=True)`. If it fails, the job is kept.
+    """
+
+
+# If an interface hook fails, or declares a name that is taken, the plugin is disabled.
+
+
+@hookspec
+def run_options() -> Iterable[Option]:
+    """Add arguments to `run`, for MCP, the CLI and Python at once.
+
+    Those that a caller gives are in `job.request.options`.
+    """
+
+
+@hookspec
+def register_commands() -> Iterable[click.Command]:
+    """Add commands to `ai-cli`.
+
+    Any click command will do. `command_for` derives one from an operation.
+    """
+
+
+@hookspec
+def register_tools() -> Iterable[Operation]:
+    """Add MCP tools, which Python programs get from `client.tool(name)`.
+
+    Declare each with `@operation(name)`, and give `operation_of(function)`.
+    """

@@ -1,0 +1,47 @@
+"""Wait for jobs to end, by polling the store."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from aicli_core.engine import leases
+from aicli_core.engine.context import Engine
+from aicli_core.model.errors import debug, debugging
+
+_POLL_SEC = 0.004
+_RECOVERY_INTERVAL_SEC = 0.5
+
+OnWait = Callable[[Sequence[int], set[int]], None]  # takes all the pids, and the unfinished ones
+
+
+def await_jobs(
+    engine: Engine, pids: Sequence[int], timeout: float, any_one: bool, on_wait: OnWait | None
+) -> bool:
+    deadline, recovered_at = time.monotonic() + timeout, -math.inf
+    waited, relayed = set(pids), dict.fromkeys(pids if debugging() else (), 0)
+    while True:
+        unfinished = engine.store.unfinished_among(waited)
+        _relay_logs(engine, relayed)
+        if not unfinished or (any_one and unfinished != waited):
+            return True
+        now = time.monotonic()
+        if now - recovered_at > _RECOVERY_INTERVAL_SEC:
+            if engine.store.was_removed():  # its jobs will never end there
+                engine.store.close()
+            leases.recover(engine, unfinished)
+            recovered_at = now
+        if now >= deadline:
+            return False
+        if on_wait:
+            on_wait(pids, unfinished)
+        time.sleep(_POLL_SEC)
+
+
+def _relay_logs(engine: Engine, offsets: dict[int, int]) -> None:
+    for pid, offset in offsets.items():
+        with suppress(OSError), engine.files(pid).supervisor_log.open("rb") as log:
+            log.seek(offset)
+            for line in log.read().decode(errors="replace").splitlines():
+                debug(f"job {pid}: {line}")
+            offsets[pid] = log.tell()

@@ -1,0 +1,32 @@
+"""The layout of a job's folder."""
+
+from functools import cached_property
+from pathlib import Path
+
+
+def _file(name: str) -> "cached_property[Path]":
+    """Most callers need one path only, and `cleanup` asks for thousands of jobs."""
+    return cached_property(lambda files: files.folder / name)
+
+
+class JobFiles:
+    """The paths in a job's `folder`, which need not exist yet.
+
+    The logs and the answer file only ever grow, and each attempt knows where its part starts.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    prompt = _file("prompt.txt")
+    system_prompt = _file("system-prompt.txt")
+    stdin = _file("stdin.txt")
+    stdout = _file("stdout.log")
+    stderr = _file("stderr.log")
+    check_output = _file("check.log")
+    events = _file("events.jsonl")
+    answer = _file("answer.txt")
+    tools = _file("tools.json")
+    history = _file("history.json")
+    supervisor_log = _file("supervisor.log")
+    stop_request = _file("stop")  # empty, so that it can be made on a full disk

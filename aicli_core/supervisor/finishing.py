@@ -1,0 +1,41 @@
+"""Publish a job's outcome, and let the next jobs in."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from aicli_core.engine import leases, queue
+from aicli_core.model import transitions
+from aicli_core.model.errors import Failure, describe
+from aicli_core.model.updates import apply_update
+from aicli_core.supervisor.record import JobRecord
+from aicli_core.supervisor.stopping import Stopped, Stopper
+
+MAX_TAKEOVERS = 5
+
+
+def count_takeover(record: JobRecord) -> None:
+    """A plugin that crashes every successor must not keep its job from ending."""
+    record.job = transitions.take_over(record.job)
+    phase = transitions.phase_of(record.job).value
+    record.log(f"Taken over, as the process that had the job died while the job was {phase}.")
+    if record.job.takeovers > MAX_TAKEOVERS:
+        record.log(f"{MAX_TAKEOVERS} successors have died, so this one loads no plugin.")
+        record.job = replace(record.job, plugins={})
+    record.save()
+
+
+def finish(record: JobRecord, stopper: Stopper, error: Failure | None) -> None:
+    engine = record.engine
+    record.job = transitions.finish(record.job, error)
+    for plugin in record.plugins_with("finish_job"):
+        try:
+            with suppress(Stopped):  # the hook hung, but the outcome stands
+                update = stopper.call(engine.hooks.finish_job, plugin, record.job)
+                record.job = apply_update(record.job, plugin, update)
+        except Exception as trouble:
+            record.warn(describe(trouble))
+    record.log(f"Failed with {error.kind}: {error.message}" if error else "Completed.")
+    record.insist_on_saving(lambda: queue.admit(engine))
+    with suppress(OSError):
+        leases.job_lease(engine, record.job.pid).unlink()

@@ -1,0 +1,56 @@
+"""A job's record, in the hands of the one process that may change it."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from aicli_core.engine.context import Engine
+from aicli_core.model.jobs import Job
+from aicli_core.model.text import iso_time, one_line, plain
+from aicli_core.model.updates import add_warnings
+from aicli_core.system.files import open_private
+
+
+class JobRecord:
+    """`job` is the truth while the job's lease is held. The store has it as last saved."""
+
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self.engine = engine
+        self.job = job
+        self.files = engine.files(job.pid)
+
+    def log(self, text: str) -> None:
+        """Add a line to supervisor.log, for whoever wonders what happened and why."""
+        line = f"{iso_time(time.time())} {one_line(plain(text), 1000)}\n"
+        with suppress(OSError), open_private(self.files.supervisor_log, "ab") as log:
+            log.write(line.encode(errors="replace"))
+
+    def warn(self, text: str) -> None:
+        self.log(text)
+        self.job = replace(self.job, warnings=add_warnings(self.job.warnings, [text]))
+
+    def plugins_with(self, hook: str) -> list[str]:
+        """Of the job's own plugins. Others may be loaded too, to route a model name."""
+        names = self.engine.plugins.implementing(hook, self.job.target.agent)
+        return [name for name in names if name in self.job.plugins]
+
+    def save(self, also: Callable[[], None] = lambda: None) -> None:
+        """For progress, which a busy or full store only delays. `also` joins the transaction."""
+        with suppress(sqlite3.OperationalError):
+            self._save(also)
+
+    def insist_on_saving(self, also: Callable[[], None] = lambda: None) -> None:
+        """For what only this process knows: wait out a full disk or a busy store."""
+        while not self.engine.store.was_removed():
+            with suppress(sqlite3.OperationalError):
+                self._save(also)
+                return
+            time.sleep(1)
+
+    def _save(self, also: Callable[[], None]) -> None:
+        with self.engine.store.transaction():
+            self.engine.store.save(self.job)
+            also()

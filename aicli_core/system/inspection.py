@@ -1,0 +1,24 @@
+"""What the system can tell about this process and others. `portable` documents each function."""
+
+import os
+import sys
+
+from aicli_core.model.job_marker import VARIABLE, JobMarker
+
+if sys.platform == "linux":
+    from aicli_core.system import linux as _facts
+else:
+    from aicli_core.system import portable as _facts
+
+inherited_settings = _facts.inherited_settings
+may_be_fed = _facts.may_be_fed
+start_time = _facts.start_time
+
+
+def enclosing_job() -> JobMarker | None:
+    """The job that this process is a part of, if any.
+
+    Some agents strip the environment of their MCP servers, so ancestors are asked too.
+    """
+    own = JobMarker.parse(os.environ.get(VARIABLE))
+    return own or JobMarker.parse(_facts.ancestors_variable(VARIABLE))
