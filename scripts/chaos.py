@@ -11,6 +11,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -28,27 +29,42 @@ from typing import Any
 import psutil
 
 from aicli_core.api import Client, Job, Message
+from aicli_core.engine.host import engine_of
 from aicli_core.model.job_marker import VARIABLE, JobMarker
+from aicli_core.testing import install_standin
 
-STANDIN = Path(__file__).resolve().parent.parent / "tests" / "standin"
 MAX_CONCURRENT = 8
 JOBS_IN_FLIGHT = 2  # for each client, so that about half of all jobs are queued
 JOBS_PER_BLOW = 3
-BLOWS = {"client": 25, "supervisor": 30, "newest": 15, "agent": 20, "job": 9, "everything": 1}
+BLOWS = {
+    "client": 22,
+    "supervisor": 26,
+    "holder": 8,
+    "newest": 15,
+    "agent": 19,
+    "job": 9,
+    "everything": 1,
+}
+ROLES = {".supervisor queue": "holder", ".supervisor job": "supervisor", "standin_agent": "agent"}
 ENDINGS = {"succeed": 76, "fail": 8, "crash": 4, "hang": 12}
 
 # Each breaks the engine in one way, to show that the audit notices.
 SABOTAGE = {
     "assume-success": "attempt.judge = lambda *_, **__: None",
-    "run-again": "lifecycle._take_over = lifecycle._conduct",
+    "run-again": """
+def again(self):
+    self._record.job = replace(self._record.job, attempts=())
+    return self._run()
+lifecycle.Supervisor._take_over = again
+""",
     "no-recovery": "leases.recover = lambda *_: None",
     "drop-output": "attempt.Recorder.read_to_end = lambda _: None",
-    "spare-children": "attempt.Custody.stop_processes = attempt.Custody.stop_group",
-    "ignore-queue": "queue.startable = lambda _, all: (j for j in all if not j.started)",
+    "spare-children": "attempt.Stopper.stop_processes = lambda me, p=None: p and me.stop_group(p)",
+    "ignore-queue": "queue._can_start_now = lambda *_: True",
 }
 SABOTEUR = """
-from aicli_core.engine import queue
-from aicli_core.engine import leases
+from msgspec.structs import replace
+from aicli_core.engine import leases, queue
 from aicli_core.supervisor import attempt, lifecycle
 """
 
@@ -118,24 +134,20 @@ def lines_of(path: Path) -> list[str]:
 
 
 def job_processes(root: Path) -> Iterator[tuple[int, str, psutil.Process]]:
-    """The job, the role and the process of everything that this run's jobs have alive."""
+    """The job (for a holder, its id), role and process of all that this run has alive."""
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            mark = JobMarker.parse(process.environ().get(VARIABLE))
-            if mark and mark.state_dir == str(root / "state"):
+            marker = JobMarker.parse(process.environ().get(VARIABLE))
+            if marker and marker.state_dir == str(root / "state"):
                 command = " ".join(process.cmdline())
-                role = "agent" if "standin_agent" in command else "child"
-                yield mark.pid, "supervisor" if ".supervisor" in command else role, process
+                role = next((role for sign, role in ROLES.items() if sign in command), "child")
+                yield int(command.split()[-1]) if role == "holder" else marker.pid, role, process
 
 
-def be_client(root: Path, plans: list[Plan], like_a_server: bool) -> None:
+def be_client(root: Path, plans: list[Plan]) -> None:
     """Run these jobs. A replacement for a killed client goes on from what the store has."""
     client = Client()
-    if like_a_server and sys.platform == "linux":
-        from aicli_core.supervisor.nursery import Nursery
-
-        client.host.fork_supervisor = Nursery().start
     in_flight: list[int] = []
     previous: list[int] = []
 
@@ -147,7 +159,7 @@ def be_client(root: Path, plans: list[Plan], like_a_server: bool) -> None:
                     in_flight.remove(result["pid"])
 
     for plan in plans:
-        if stored := client.host.store.pids_named(plan.name):
+        if stored := engine_of(client.host).store.named(plan.name):
             [pid] = stored
             if client.find(pid).ended:
                 continue
@@ -167,7 +179,7 @@ def be_client(root: Path, plans: list[Plan], like_a_server: bool) -> None:
             client.await_jobs([pid], plan.kill_after)
             reply = client.kill_process(pid)
             left = [role for job, role, _ in job_processes(root) if job == pid]
-            note(root, "killed", pid, reply["status"], set(left) <= {"supervisor"})
+            note(root, "killed", pid, reply["status"], set(left) <= {"supervisor", "holder"})
         collect(JOBS_IN_FLIGHT - 1)
     collect(0)
 
@@ -186,10 +198,12 @@ class Storm:
         self.clients = {number: self._start(number) for number in range(arguments.clients)}
         self.victims: Counter[str] = Counter()
         self.hit: set[int] = set()
+        self.dead_holders: set[int] = set()
 
     def _start(self, number: int) -> subprocess.Popen[bytes]:
         role = ["--client", str(number), "--root", str(self.root)]
-        return subprocess.Popen([sys.executable, __file__, *sys.argv[1:], *role])
+        env = os.environ | {"CHAOS_GROUP": str(number % 3)}  # so that there are several holders
+        return subprocess.Popen([sys.executable, __file__, *sys.argv[1:], *role], env=env)
 
     def rage(self) -> Iterator[str]:
         """Blows are paced by progress, so a slow machine gets as many as a quick one."""
@@ -215,7 +229,7 @@ class Storm:
         before = self.victims.total()
         alive = [] if blow == "client" else list(job_processes(self.root))
         targets = [entry for entry in alive if entry[1] != "child"]
-        if blow in ("supervisor", "agent"):
+        if blow in ("supervisor", "holder", "agent"):
             targets = self._one([entry for entry in targets if entry[1] == blow])
         elif blow == "newest":  # most of the narrow windows are at a job's start
             targets = sorted(targets, key=lambda entry: entry[2].pid)[-1:]
@@ -226,13 +240,22 @@ class Storm:
             with suppress(psutil.Error):
                 process.kill()
                 self.victims[role] += 1
-                self.hit.add(job)
+                (self.dead_holders if role == "holder" else self.hit).add(job)
         if blow in ("client", "everything"):
             clients = list(self.clients.values())
             for client in clients if blow == "everything" else self._one(clients):
                 client.kill()
                 self.victims["client"] += 1
         return self.victims.total() > before
+
+    def disturbed(self) -> set[int]:
+        """The jobs that were hit, and those that were still with a holder when it died."""
+        query = "SELECT pid, holder FROM jobs WHERE holder NOT NULL"
+        held = engine_of(Client().host).store.execute(query).fetchall()
+        # A holder has its first job's pid. If that job's client died in `run`, it never started.
+        accepted = {pid for _, pid in notes(self.root, "accepted")}
+        gone = self.dead_holders | {holder for _, holder in held if holder not in accepted}
+        return self.hit | {pid for pid, holder in held if holder in gone}
 
     def _one(self, choices: list[Any]) -> list[Any]:
         return [self.dice.choice(choices)] if choices else []
@@ -262,11 +285,13 @@ def audit(root: Path, plans: list[Plan], hit: set[int], jobs: list[Job]) -> Iter
     for pid, status, gone in notes(root, "killed"):
         if status == "running" or not gone:
             yield f"survived kill: job {pid} had processes when kill replied {status!r}"
+    if complaints := lines_of(client.host.state_dir / "holders.log"):
+        yield f"crash: a holder printed {complaints[-8:]}"
     spans = [(job.started, job.ended) for job in jobs if job.started and job.ended]
     edges = sorted(edge for start, end in spans for edge in ((start, 1), (end, -1)))
     if (most := max(accumulate(step for _, step in edges), default=0)) > MAX_CONCURRENT:
         yield f"over the cap: {most} jobs ran at once"
-    with closing(sqlite3.connect(client.host.store.path)) as db:
+    with closing(sqlite3.connect(client.host.state_dir / "jobs.db")) as db:
         if (report := db.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
             yield f"corrupt store: {report}"
 
@@ -299,7 +324,8 @@ def audit_job(
     expected = [f"{plan.name} says {step} 語" for step in range(len(said))]
     if len(said) not in counts or said != expected or client.host.answer(job) != "".join(said[-1:]):
         yield f"lost output: it said {ledger['said']} things, and the log has {said}"
-    if complaints := lines_of(client.host.files(job.pid).supervisor_log):
+    log = lines_of(client.host.files(job.pid).supervisor_log)
+    if complaints := [line for line in log if not re.match(r"\d{4}-\d\d-\d\dT", line)]:
         yield f"crash: a supervisor printed {complaints[-8:]}"
 
 
@@ -309,7 +335,8 @@ def isolate(root: Path, sabotage: str | None) -> None:
     (root / "config" / "config.json").write_text(json.dumps({"maxConcurrent": MAX_CONCURRENT}))
     if sabotage:
         (root / "saboteur" / "sitecustomize.py").write_text(SABOTEUR + SABOTAGE[sabotage])
-    path = [str(root / "saboteur"), str(STANDIN), os.environ.get("PYTHONPATH")]
+    install_standin(root / "site")
+    path = [str(root / "saboteur"), str(root / "site"), os.environ.get("PYTHONPATH")]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         HOME=str(root),
@@ -336,9 +363,9 @@ def conduct(arguments: argparse.Namespace, plans: list[Plan]) -> int:
     try:
         violations = list(storm.rage())
         storm.calm()
-        jobs = Client().host.store.listing(None, None, 2 * len(plans))
+        jobs = engine_of(Client().host).store.listing(None, None, 2 * len(plans))
         violations += leftovers(root)
-        violations += audit(root, plans, storm.hit, jobs)
+        violations += audit(root, plans, storm.disturbed(), jobs)
     finally:
         storm.calm()
         while left := list(job_processes(root)):
@@ -379,8 +406,7 @@ def main() -> None:
     plans = [Plan.draw(arguments.seed, index) for index in range(arguments.jobs)]
     if arguments.client is None:
         sys.exit(conduct(arguments, plans))
-    own = plans[arguments.client :: arguments.clients]
-    be_client(arguments.root, own, like_a_server=arguments.client % 2 == 1)
+    be_client(arguments.root, plans[arguments.client :: arguments.clients])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ def hooks(install):
 
     def hooks(prelude="", **answers):
         functions = (f"@hookimpl\ndef {hook}():\n    return {it}\n" for hook, it in answers.items())
-        install(f"import click, msgspec, sys\nfrom aicli_core.api import *\n{prelude}\n{''.join(functions)}")
+        imports = "import click, msgspec, sys\nfrom aicli_core.api import *"
+        install("\n".join([imports, prelude, *functions]))
 
     return hooks
 

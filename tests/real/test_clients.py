@@ -155,7 +155,8 @@ def test_a_job_has_the_logins_that_a_client_withholds(agent, model, env, folder,
 
 def test_jobs_run_under_a_client_that_has_a_python_of_its_own(model, env, folder, home):
     (home / "theirs").mkdir()
-    theirs = {"PYTHONHOME": str(home / "theirs")}
+    (home / "theirs/msgspec.py").write_text("raise SystemExit('of the client')")
+    theirs = dict.fromkeys(("PYTHONHOME", "PYTHONPATH"), str(home / "theirs"))
     order = {"prompt": "use Python", "workFolder": str(folder), "model": "claude", "wait": 90}
     model.on("use Python", shell("python3 -c 'print(6 * 7)' > seen"), say("done"))
     model.on("please delegate", *call_and_relay("run", order))

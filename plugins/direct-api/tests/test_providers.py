@@ -7,9 +7,9 @@ import re
 import httpx2
 import pytest
 
-from aicli_core.api import Refused, Request, Target
+from aicli_core.api import Host, Refused, Request, Target
 from aicli_plugin_demo.scripted import raw_json
-from aicli_plugin_direct_api import check_agent, describe_agent
+from aicli_plugin_direct_api import check_agent
 from aicli_plugin_direct_api.network import proxy_for
 from aicli_plugin_direct_api.provider import parse_provider
 from aicli_plugin_direct_api.providers import Providers
@@ -141,7 +141,8 @@ def test_live_models_and_misspelt_settings(client, providers, model):
 
 
 def test_a_failed_refresh_says_why_and_keeps_the_list(client, providers, model, monkeypatch):
-    monkeypatch.setattr(client.host.plugins, "agents", {"direct-api": describe_agent()})
+    others = {plugin.name for plugin in Host().plugins} - {"direct-api"}
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", ",".join(others))
     providers({"mute": {"base_url": model.url}})
     model.route("/v1/models", raw_json({"data": [{"id": "big"}]}))
     assert "'mute'" in client.models(refresh=True)["agents"]["direct-api"]["refreshError"]

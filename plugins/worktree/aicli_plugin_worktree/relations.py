@@ -48,7 +48,7 @@ def shared_folder_warnings(job: Job, host: Host) -> tuple[str, ...]:
     folder = Path(job.request.folder)
     in_turn = {*job.request.after, *job.waits_for}
     rivals = []
-    for other in reversed(host.unfinished_jobs()):
+    for other in reversed(host.unfinished_jobs(most_queued=16)):
         if other.pid in in_turn:
             in_turn.update(other.waits_for)
         elif _writes_in(other, folder) and other.pid not in job.ancestors:

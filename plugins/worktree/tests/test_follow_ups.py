@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from aicli_core.api import Refused
-from tests.support import answer
+from aicli_core.testing import answer
+from aicli_plugin_worktree import release_job
 
 WHERE = "say(os.getcwd())"
 FILES = "say(' '.join(sorted(os.listdir())[1:]))"
@@ -145,7 +146,7 @@ def test_a_job_queued_during_cleanup_starts_afresh(repo, work, changes, client, 
     first = work("write('one')")
     changes(first["pid"], "apply")
     host = client.host  # as when `cleanup` has freed the worktree, and then finds the job needed
-    assert not host.plugins.call("worktree", "release_job", job=host.job(first["pid"]), host=host)
+    assert not release_job(host.job(first["pid"]), host)
     second = work(FILES, **{link: [first["pid"]] if link == "after" else first[link]})
     assert answer(second) == "a.txt one"
 

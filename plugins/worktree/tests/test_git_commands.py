@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from aicli_core.api import Client, Host, Refused
-from tests.support import answer
+from aicli_core.testing import answer
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 
