@@ -17,6 +17,7 @@ from aicli_core.model.agents import (
     QuotaWindow,
     Rank,
     Stage,
+    Variables,
 )
 from aicli_core.model.errors import ErrorKind, Failure, Refused
 from aicli_core.model.events import (
@@ -127,6 +128,7 @@ __all__ = [
     "TranscriptLine",
     "Update",
     "Usage",
+    "Variables",
     "Waiting",
     "clip",
     "command_for",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from aicli_core.engine import routing
 from aicli_core.engine.context import Engine
-from aicli_core.model.agents import Agent, QuotaReport
+from aicli_core.model.agents import Agent, QuotaReport, Variables
 from aicli_core.model.jobs import Request, Target
 from aicli_core.plugin.host import Host, LoadedPlugin
 from aicli_core.storage.installation import Folder
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _AGENTS_HOOKS = (
     "describe_models",
+    "describe_variables",
     "match_model",
     "build_command",
     "parse_output",
@@ -59,6 +60,9 @@ class LocalHost(Host):
 
     def route(self, model: str, request: Request) -> Target:
         return routing.route_substitute(self._engine, model, request)
+
+    def variables(self, agent: str) -> Variables:
+        return self._engine.hooks.describe_variables(agent)
 
     def query_usage(self, agent: str, probe: Probe) -> QuotaReport | None:
         return self._engine.hooks.query_usage(agent, probe)

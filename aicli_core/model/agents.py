@@ -56,6 +56,20 @@ class Agent(Struct, frozen=True, kw_only=True):
     object_only_mcp_clients: tuple[str, ...] = ()  # likewise, if it rejects a bare JSON array
 
 
+class Variables(Struct, frozen=True, kw_only=True):
+    """The environment variables that an agent needs, to log in and to find its settings.
+
+    `patterns` are the names that its CLI reads, with `*` for any text. `configured` are those that
+    the user's config names for a provider, whether they are set or not. `transient` are set by the
+    agent for the programs that it runs. They describe that one run, so they are not to be passed
+    on even if they fit a pattern.
+    """
+
+    patterns: tuple[str, ...] = ()
+    configured: tuple[str, ...] = ()
+    transient: tuple[str, ...] = ()
+
+
 class Rank(IntEnum):
     """How well a model name fits an agent. The highest claim wins, and a tie is refused."""
 

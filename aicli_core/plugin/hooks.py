@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport, Stage
+from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport, Stage, Variables
 from aicli_core.model.errors import Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
@@ -49,6 +49,10 @@ class Hooks:
     def describe_models(self, agent: str) -> dict[str, Any]:
         check = partial(answers.optional, kind=dict[str, Any])
         return self._call(self.plugins.owner(agent), "describe_models", check) or {}
+
+    def describe_variables(self, agent: str) -> Variables:
+        check = partial(answers.optional, kind=Variables)
+        return self._call(self.plugins.owner(agent), "describe_variables", check) or Variables()
 
     def match_model(self, agent: str, name: str) -> Claim | None:
         check = partial(answers.optional, kind=Claim)

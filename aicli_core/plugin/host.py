@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from aicli_core.model.agents import Agent, QuotaReport
+from aicli_core.model.agents import Agent, QuotaReport, Variables
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Job, Request, Session, Target
@@ -140,6 +140,10 @@ class Host(ABC):
 
         The request's effort is kept if the model takes it.
         """
+
+    @abstractmethod
+    def variables(self, agent: str) -> Variables:
+        """The environment variables that an agent needs, as far as its plugin names them."""
 
     @abstractmethod
     def query_usage(self, agent: str, probe: "Probe") -> QuotaReport | None:

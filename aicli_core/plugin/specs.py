@@ -15,7 +15,16 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
-    from aicli_core.model.agents import Agent, Claim, Command, Health, Launch, QuotaReport, Stage
+    from aicli_core.model.agents import (
+        Agent,
+        Claim,
+        Command,
+        Health,
+        Launch,
+        QuotaReport,
+        Stage,
+        Variables,
+    )
     from aicli_core.model.events import Event
     from aicli_core.model.jobs import Attempt, Job
     from aicli_core.model.updates import Update
@@ -47,6 +56,14 @@ def describe_models(host: Host) -> dict[str, Any]:
     """Add what depends on the user's config to the agent's `dynamic_models`, for `models`.
 
     Use no network. If that config cannot be read, say why under the key `error`.
+    """
+
+
+@hookspec
+def describe_variables(host: Host) -> Variables:
+    """Name the environment variables that the agent needs, for whatever passes on only some.
+
+    Give names, never values. Use no network, and leave out a config file that cannot be read.
     """
 
 

@@ -3,6 +3,7 @@
 These hooks start the agent, `__main__`, as a subprocess. It prints the core's own events.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 
@@ -19,6 +20,7 @@ from aicli_core.api import (
     Launch,
     Rank,
     Refused,
+    Variables,
     hookimpl,
     json_line_reader,
     python_command,
@@ -51,6 +53,24 @@ def describe_models(host: Host) -> dict[str, object]:
     from aicli_plugin_direct_api.providers import describe_providers
 
     return describe_providers(host)
+
+
+@hookimpl
+def describe_variables(host: Host) -> Variables:
+    from aicli_plugin_direct_api.provider import key_variables_of
+    from aicli_plugin_direct_api.providers import Providers, providers_path
+
+    try:
+        entries = Providers.read(providers_path(host)).entries.values()
+    except Refused:
+        return Variables()
+    names = {name for entry in entries for name in key_variables_of(entry)}
+    # A provider also needs the variables of those headers that are no secret.
+    for entry in entries:
+        for setting, headers in entry.items() if isinstance(entry, dict) else ():
+            if re.sub(r"[\s_-]", "", setting).lower() == "headersenv" and isinstance(headers, dict):
+                names.update(name.strip() for name in headers.values() if isinstance(name, str))
+    return Variables(configured=tuple(sorted(names)))
 
 
 @hookimpl
