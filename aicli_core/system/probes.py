@@ -63,6 +63,7 @@ class Probe:
     def __init__(self, agent: Agent, timeout: float = 20) -> None:
         self.program = program_of(agent.binary)
         self._agent, self._timeout = agent.id, timeout
+        self._command = agent.binary.name if agent.binary else agent.id
         self._ends = math.inf
 
     @property
@@ -89,10 +90,13 @@ class Probe:
         except TimeoutError:
             raise TimeoutError(f"{allowed:g} s") from None
 
-    def version(self, env: Mapping[str, str | None] = {}) -> str | None:
-        """The version number that the CLI prints for `--version`, or None."""
-        found = re.search(r"\d+\.\d+[\w.+-]*", self.run("--version", env=env).stdout)
-        return found[0] if found else None
+    def version(self, env: Mapping[str, str | None] = {}) -> str:
+        """The number that the CLI prints for `--version`. Raises Refused if it gives none."""
+        reply = self.run("--version", env=env)
+        if reply.exit_code == 0 and (found := re.search(r"\d+\.\d+[\w.+-]*", reply.stdout)):
+            return found[0]
+        said = one_line(reply.stderr or reply.stdout, 300) or "nothing"
+        raise Refused(f"`{self._command} --version` failed. Reinstall it. It said: {said}")
 
     def environment(self, changes: Mapping[str, str | None] = {}) -> dict[str, str]:
         """The variables that the CLI would be given, for starting it in some other way."""
