@@ -1,16 +1,6 @@
 """Run Antigravity (`agy`) as an ai-cli agent."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
-
-    from aicli_core.api import Command, Event, Health, Host, Launch, Probe, QuotaReport
+from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
 
 _STRONGEST = "agy-gemini-4-neon-xhigh"
 
@@ -63,43 +53,13 @@ def match_model(name: str) -> Claim | None:
 
 
 @hookimpl
-def build_command(launch: Launch, host: Host) -> Command:
-    from aicli_plugin_antigravity.command import command_for
-    from aicli_plugin_antigravity.releases import installed_release
-
-    return command_for(launch, installed_release(AGENT, launch.program, host))
+def describe_variables() -> Variables:
+    return Variables(patterns=("GEMINI_API_KEY", "GOOGLE_*"))
 
 
-@hookimpl
-def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    import aicli_plugin_antigravity.output as output
-
-    return output.read_line(line, state)
-
-
-@hookimpl
-def parse_stderr(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    from aicli_plugin_antigravity.output import read_stderr
-
-    return read_stderr(line, state)
-
-
-@hookimpl
-def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
-    from aicli_plugin_antigravity.output import read_exit
-
-    return read_exit(exit_code, stderr, state)
-
-
-@hookimpl
-def check_agent(probe: Probe, list_models: bool) -> Health:
-    from aicli_plugin_antigravity.releases import check
-
-    return check(probe, list_models)
-
-
-@hookimpl
-def query_usage(probe: Probe) -> QuotaReport:
-    from aicli_plugin_antigravity.quota import query
-
-    return query(probe)
+build_command = lazy_hook("aicli_plugin_antigravity.command.build_command")
+parse_output = lazy_hook("aicli_plugin_antigravity.output.parse_output")
+parse_stderr = lazy_hook("aicli_plugin_antigravity.output.parse_stderr")
+parse_exit = lazy_hook("aicli_plugin_antigravity.output.parse_exit")
+check_agent = lazy_hook("aicli_plugin_antigravity.releases.check_agent")
+query_usage = lazy_hook("aicli_plugin_antigravity.quota.query_usage")

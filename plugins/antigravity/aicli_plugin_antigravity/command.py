@@ -3,14 +3,22 @@
 import os
 import sys
 
-from aicli_core.api import Command, Launch, Refused, fits_in_argument, write_private
-from aicli_plugin_antigravity.releases import PIPES_ON_WINDOWS, Release, is_text_only, name_of
+from aicli_core.api import Command, Host, Launch, Refused, fits_in_argument, write_private
+from aicli_plugin_antigravity import AGENT
+from aicli_plugin_antigravity.releases import (
+    PIPES_ON_WINDOWS,
+    installed_release,
+    is_text_only,
+    name_of,
+)
+from aicli_plugin_antigravity.state import State
 
 # agy's own default can be 5 minutes, and 0 can mean "at once". The job's deadline is the real one.
 _NO_DEADLINE = "720h"
 
 
-def command_for(launch: Launch, release: Release) -> Command:
+def build_command(launch: Launch, host: Host) -> Command:
+    release = installed_release(AGENT, launch.program, host)
     text_only = is_text_only(release)
     if text_only and launch.model:
         raise Refused(
@@ -30,17 +38,14 @@ def command_for(launch: Launch, release: Release) -> Command:
     elif launch.effort:
         chooser = f"the model {launch.model}" if launch.model else f"agy {name_of(release)}"
         notices.append(f"reasoning_effort {launch.effort} was not used: {chooser} sets its own.")
-    spent = launch.session and launch.session.usage
+    state = State(text_only=text_only, resumed=launch.session_id, spent=None, notices=notices)
+    if spent := launch.session.usage if launch.session else None:
+        state["spent"] = [spent.input_tokens, spent.cached_input_tokens, spent.output_tokens]
     return Command(
         argv + _prompt_arguments(launch),
         terminal=text_only or (sys.platform == "win32" and release < PIPES_ON_WINDOWS),
         text_only=text_only,
-        state={
-            "text_only": text_only,
-            "resumed": launch.session_id,
-            "spent": spent and [spent.input_tokens, spent.cached_input_tokens, spent.output_tokens],
-            "notices": notices,
-        },
+        state=dict(state),
     )
 
 

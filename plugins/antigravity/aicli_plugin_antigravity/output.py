@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 
@@ -23,8 +23,7 @@ from aicli_core.api import (
     retry_time,
     text_line,
 )
-
-State = dict[str, Any]
+from aicli_plugin_antigravity.state import State
 
 
 class _Tool(Struct):
@@ -75,21 +74,21 @@ class _Line(Struct):
 
 _read_json = json_line_reader(_Line)
 
-# Not the line number in a crash's `main.go:429`.
+# An HTTP status, but not the line number in a crash's `main.go:429`.
 _STATUS = r"(?<![\w:./-])(401|429)(?![\w/-]|\.\d)"
 # agy's own wording. It passes on its provider's too, which `kind_of_error` knows.
 _NO_CREDIT = "credits balance is too low"
 _TIMEOUT_FIX = "Raise or unset ANTIGRAVITY_PRINT_TIMEOUT."
 
 
-def read_line(line: str, state: State) -> Iterator[Event]:
+def parse_output(line: str, state: State) -> Iterator[Event]:
     parsed = None if state.get("text_only") else _read_json(line)
     if parsed is None:
         # A terminal puts stderr here too.
         if remarks := _read_remark(line, state):
             yield from remarks
         elif state.get("text_only"):
-            yield from text_line(line, state)
+            yield from text_line(line, cast("dict[str, Any]", state))
     elif parsed.step_update:
         yield from _read_step(parsed.step_update, state)
     elif parsed.result:
@@ -98,13 +97,13 @@ def read_line(line: str, state: State) -> Iterator[Event]:
         yield from _enter(parsed.conversation_id, state)
 
 
-def read_stderr(line: str, state: State) -> list[Event]:
+def parse_stderr(line: str, state: State) -> list[Event]:
     if remarks := _read_remark(line, state):
         return remarks
     return [Notice(line.strip())] if line.startswith("warning:") else []
 
 
-def read_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     yield from map(Notice, state.get("notices", ()))
     if state.get("failed") not in (None, "agent"):
         return
@@ -112,12 +111,12 @@ def read_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     failure = _explain(stderr.strip()[-2000:])
     if (exit_code or state.get("failed")) and failure.kind != "agent":
         yield Outcome(failure)
-    elif state.get("text_only") and state.get("resumed"):
-        yield SessionStarted(state["resumed"])
+    elif state.get("text_only") and (resumed := state.get("resumed")):
+        yield SessionStarted(resumed)
 
 
 def _read_remark(line: str, state: State) -> list[Event]:
-    """agy only remarks on these, and then reports success."""
+    """Read a line about trouble that agy only mentions, before it goes on to report success."""
     line = line.strip()
     if state.get("resumed") and line.startswith(f'warning: conversation "{state["resumed"]}" not'):
         failure = Failure("session_not_found", line.removeprefix("warning: "))
@@ -152,14 +151,14 @@ def _read_step(step: _Step, state: State) -> Iterator[Event]:
         return  # a sub-agent's
     if step.step_type == "agent_response" and step.text_delta:
         yield Message(step.text_delta, continues=state.get("speaking") == step.step_index)
-        state.update(speaking=step.step_index, last="message")
+        state["speaking"], state["last"] = step.step_index, "message"
     elif step.step_type in ("tool", "subagent"):  # a delegation starts as one and ends as the other
         yield from _read_tool(step, state)
 
 
 def _read_tool(step: _Step, state: State) -> Iterator[Event]:
     """Updates repeat, so the latest steps' phases are remembered."""
-    phases: dict[str, str] = state.setdefault("tools", {})
+    phases = state.setdefault("tools", {})
     call = f"{state.get('conversation', '')}:{step.step_index}"
     tool = step.tool_info or _Tool()
     if call not in phases:
@@ -215,7 +214,7 @@ def _failure(result: _Result, answer: str | None, state: State) -> Failure | Non
 
 
 def _own_usage(tokens: _Tokens, turns: int, state: State) -> Usage | None:
-    """agy counts over the whole conversation. Without the earlier figures, ours are unknown."""
+    """This run's usage. agy counts the whole conversation, so earlier figures are subtracted."""
     cached = tokens.cache_read_tokens
     given = None if tokens.input_tokens is None else tokens.input_tokens + (cached or 0)
     totals = [given, cached, tokens.output_tokens]

@@ -8,7 +8,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from aicli_core.api import Probe, QuotaReport, Refused, Terminal, json_line_reader, one_line
+from aicli_core.api import (
+    Probe,
+    QuotaReport,
+    QuotaWindow,
+    Refused,
+    Terminal,
+    json_line_reader,
+    one_line,
+)
 from aicli_plugin_antigravity.releases import QUOTA_AS_JSON, release_in
 from aicli_plugin_antigravity.screen import COLUMNS, ROWS, Screen
 
@@ -41,16 +49,31 @@ class _Reply(Struct):
     command: _Command
 
 
-def query(probe: Probe) -> QuotaReport:
+def query_usage(probe: Probe) -> QuotaReport:
     # An older release would send "/usage" to the model as a prompt.
-    if release_in(probe.run("--version").stdout) >= QUOTA_AS_JSON:
+    if release_in(probe.version()) >= QUOTA_AS_JSON:
         reply = probe.run("--output-format", "json", "--print=/usage")
         if rows := list(_rows_of_json(reply.stdout)):
-            return QuotaReport("cli", {"type": "model_quota", "models": rows})
+            return QuotaReport(
+                "cli", {"type": "model_quota", "models": rows}, windows=_windows(rows)
+            )
     screen = _usage_screen(probe)
     if rows := list(rows_of_screen(screen)):
-        return QuotaReport("pty", {"type": "model_quota", "models": rows, "raw": screen})
+        usage = {"type": "model_quota", "models": rows, "raw": screen}
+        return QuotaReport("pty", usage, windows=_windows(rows))
     raise Refused(f"agy's /usage showed no figures. Its screen said: {one_line(screen, 1000)}")
+
+
+def _windows(rows: list[dict[str, Any]]) -> tuple[QuotaWindow, ...]:
+    """Without the rows whose percentage could mean either used or left."""
+    known = (row for row in rows if row["percentUsed"] is not None)
+    return tuple(QuotaWindow(_label(row), row["percentUsed"], row.get("resetAt")) for row in known)
+
+
+def _label(row: dict[str, Any]) -> str:
+    label = ", ".join(filter(None, (row["model"], row["limit"])))
+    # agy's "Limit Remaining" would mislead beside a figure for what is used.
+    return re.sub(r"(?i)\s+(remaining|left)\b", "", label)
 
 
 def _row(model: str, limit: str | None, percent: float, basis: str | None) -> dict[str, Any]:

@@ -16,7 +16,7 @@ _CACHE_KEY = "antigravity/release"
 
 
 def is_text_only(release: Release) -> bool:
-    """An unknown release counts as new: an old one then rejects the flags, loudly."""
+    """An unknown release counts as new. If it is old, it rejects the flags with an error."""
     return UNKNOWN < release < JSON_AND_MODELS
 
 
@@ -30,14 +30,14 @@ def release_in(text: str) -> Release:
 
 
 def installed_release(agent: Agent, program: tuple[str, ...], host: Host) -> Release:
-    """Asks the CLI once for each file, as it updates itself in place."""
+    """The release, cached until the program's file changes: agy updates itself in place."""
     try:
         file = os.stat(program[-1])
         stamp = [*program, file.st_size, file.st_mtime_ns]
         cached = host.load(_CACHE_KEY)
         if cached and cached["stamp"] == stamp:
             return tuple(cached["release"])
-        release = release_in(Probe(agent).run("--version").stdout)
+        release = release_in(Probe(agent).version())
     except (OSError, Refused):
         return UNKNOWN
     if release:
@@ -45,13 +45,9 @@ def installed_release(agent: Agent, program: tuple[str, ...], host: Host) -> Rel
     return release
 
 
-def check(probe: Probe, list_models: bool) -> Health:
-    reply = probe.run("--version")
-    release = release_in(reply.stdout)
-    if not release:
-        said = one_line(reply.stderr or reply.stdout) or "nothing"
-        return Health(problems=(f"`agy --version` said: {said}. Reinstall Antigravity.",))
-    version = name_of(release)
+def check_agent(probe: Probe, list_models: bool) -> Health:
+    version = probe.version()
+    release = release_in(version)
     if is_text_only(release):
         limits = "no session id, usage or choice of model"
         return Health(version=version, problems=(f"agy {version} has {limits}. Run `agy update`.",))

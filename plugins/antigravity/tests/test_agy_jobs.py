@@ -8,6 +8,8 @@ import pytest
 
 import aicli_plugin_antigravity as agy
 from aicli_core.api import Probe, Refused
+from aicli_plugin_antigravity.quota import query_usage
+from aicli_plugin_antigravity.releases import check_agent
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in has a #! line")
 
@@ -108,18 +110,21 @@ def test_kill_reaches_an_agent_on_a_terminal(install, client, folder, tmp_path):
 
 
 def test_doctor_lists_models_under_names_that_route_here(install):
-    health = agy.check_agent(install(NEW), list_models=True)
+    health = check_agent(install(NEW), list_models=True)
     assert (health.version, health.problems) == (NEW, ())
     names = [model.name for model in health.models]
     assert names == ["agy-gemini-3.8-flash-low", "agy-claude-sonnet-4-6"]
-    assert "agy update" in agy.check_agent(install(OLD), list_models=True).problems[0]
+    assert "agy update" in check_agent(install(OLD), list_models=True).problems[0]
 
 
 @pytest.mark.parametrize(("version", "transport", "left"), [(OLD, "pty", 93.4), (NEW, "cli", 75)])
 def test_the_quota_is_read_without_spending_tokens(install, tmp_path, version, transport, left):
-    report = agy.query_usage(install(version))
+    report = query_usage(install(version))
     [row] = report.usage["models"]
     assert (report.transport, row["percentRemaining"]) == (transport, left)
+    [window] = report.windows
+    assert window.percent_used == pytest.approx(100 - left)
+    assert row["model"] in window.name and "Remaining" not in window.name
     assert not (tmp_path / "spent-tokens").exists()
 
 
@@ -128,5 +133,5 @@ def test_nothing_is_typed_into_a_sign_in_screen(install, tmp_path):
     probe = Probe(agy.AGENT, timeout=4)
     (tmp_path / "signed-out").touch()
     with pytest.raises(Refused, match="Run `agy` to sign in"):
-        agy.query_usage(probe)
+        query_usage(probe)
     assert not (tmp_path / "typed").exists()

@@ -1,17 +1,6 @@
 """Run Claude Code as an ai-cli agent."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from functools import cache
-from typing import TYPE_CHECKING, Any
-
-from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from aicli_core.api import Command, Event, Health, Host, Job, Launch, Probe, QuotaReport
+from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
 
 
 @hookimpl
@@ -43,50 +32,30 @@ def match_model(name: str) -> Claim | None:
 
 
 @hookimpl
-def build_command(launch: Launch) -> Command:
-    from aicli_plugin_claude import command
-
-    return command.build(launch)
-
-
-@hookimpl
-def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    return _line_parser()(line, state)
-
-
-@cache
-def _line_parser() -> Callable[[str, dict[str, Any]], Iterable[Event]]:
-    """An import statement for every line would cost as much as decoding it."""
-    from aicli_plugin_claude import stream
-
-    return stream.parse_line
-
-
-@hookimpl
-def parse_exit(exit_code: int, stderr: str) -> Iterable[Event]:
-    from aicli_plugin_claude import stream
-
-    return stream.parse_exit(exit_code, stderr)
+def describe_variables() -> Variables:
+    own = ("OAUTH_*", "USE_*", "SKIP_*_AUTH", "CLIENT_CERT*", "CLIENT_KEY*")
+    clouds = (
+        "AWS_*",
+        "AZURE_*",
+        "CLOUDSDK_*",
+        "CLOUD_ML_REGION",
+        "GCLOUD_*",
+        "GOOGLE_*",
+        "VERTEX_*",
+    )
+    return Variables(
+        patterns=(
+            "ANTHROPIC_*",
+            "CLAUDE_CONFIG_DIR",
+            *(f"CLAUDE_CODE_{name}" for name in own),
+            *clouds,
+        )
+    )
 
 
-@hookimpl
-def finish_job(job: Job, host: Host) -> None:
-    for attempt in job.attempts:
-        if attempt.target.agent == "claude" and attempt.quota:
-            from aicli_plugin_claude import quota
-
-            quota.remember(host, attempt)
-
-
-@hookimpl
-def check_agent(probe: Probe, list_models: bool) -> Health:
-    from aicli_plugin_claude import health
-
-    return health.check(probe, list_models)
-
-
-@hookimpl
-def query_usage(probe: Probe, host: Host) -> QuotaReport:
-    from aicli_plugin_claude import quota
-
-    return quota.query(probe, host)
+build_command = lazy_hook("aicli_plugin_claude.command.build_command")
+parse_output = lazy_hook("aicli_plugin_claude.stream.parse_output")
+parse_exit = lazy_hook("aicli_plugin_claude.stream.parse_exit")
+finish_job = lazy_hook("aicli_plugin_claude.seen_quota.finish_job")
+check_agent = lazy_hook("aicli_plugin_claude.health.check_agent")
+query_usage = lazy_hook("aicli_plugin_claude.quota.query_usage")

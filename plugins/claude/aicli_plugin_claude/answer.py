@@ -5,7 +5,7 @@ back, so one can arrive after the text of later turns.
 """
 
 from aicli_core.api import Message
-from aicli_plugin_claude.records import State
+from aicli_plugin_claude.state import State
 
 RESUME_REQUEST = "Resume directly"  # what Claude tells a model whose reply was cut off
 
@@ -14,7 +14,7 @@ def add_text(text: str, reply_id: str, state: State) -> Message:
     resumes = state.pop("cut_off", False)
     same_reply = reply_id and reply_id == state.get("reply_id")
     earlier = state.get("reply", "") if resumes or same_reply else ""
-    state.update(reply=earlier + text, reply_id=reply_id)
+    state["reply"], state["reply_id"] = earlier + text, reply_id
     return Message(text, continues=resumes)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from aicli_core.api import Notice, Waiting, one_line
-from aicli_plugin_claude.records import Block, State, System
+from aicli_plugin_claude.records import Block, System
+from aicli_plugin_claude.state import BackgroundTask, State
 
 # Claude stops a command after ten minutes, but the model may give a server two hours, or start it
 # again each time. So commands that never end share one hour.
@@ -26,7 +27,7 @@ def note_tasks(record: System, state: State) -> None:
     known = state.get("tasks", {})
     state["tasks"] = {
         task.task_id: known.get(task.task_id)
-        or {"name": one_line(task.description, 100), "command": task.task_type == _COMMAND}
+        or BackgroundTask(name=one_line(task.description, 100), command=task.task_type == _COMMAND)
         for task in record.tasks
     }
 

@@ -5,7 +5,9 @@ import os
 import msgspec
 
 from aicli_core.api import Command, Launch, fits_in_argument, write_private
+from aicli_plugin_claude.access import restrict
 from aicli_plugin_claude.schema import for_claude
+from aicli_plugin_claude.state import State
 
 STREAM = ("--print", "--output-format=stream-json", "--verbose")
 
@@ -33,14 +35,12 @@ WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
 _WAIT_CEILING = "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"
 
 
-def build(launch: Launch) -> Command:
+def build_command(launch: Launch) -> Command:
     argv = [*launch.program, *STREAM]
     env = WITHOUT_PARENT_SESSION | {_WAIT_CEILING: os.environ.get(_WAIT_CEILING) or "0"}
     if launch.access == "full":
         argv.append("--dangerously-skip-permissions")
     else:
-        from aicli_plugin_claude.access import restrict
-
         flags, variables = restrict(launch)
         argv += flags
         env = variables | env
@@ -51,11 +51,11 @@ def build(launch: Launch) -> Command:
     if launch.session_id:
         argv += [f"--resume={launch.session_id}", "--fork-session"]
     argv += _system_prompt_flags(launch) + _schema_flags(launch)
-    state = {"resumed": bool(launch.session_id), "has_fallback": launch.has_fallback}
+    state = State(resumed=bool(launch.session_id), has_fallback=launch.has_fallback)
     prompt = launch.prompt
     if launch.access != "full" and prompt.startswith("/"):
         prompt = f" {prompt}"  # its own commands ignore the mode: /config writes your settings
-    return Command(argv, stdin=prompt, env=env, state=state)
+    return Command(argv, stdin=prompt, env=env, state=dict(state))
 
 
 def _system_prompt_flags(launch: Launch) -> list[str]:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from aicli_core.api import ErrorKind, Failure, Notice, Outcome, kind_of_error
-from aicli_plugin_claude.records import Result, State, System
+from aicli_plugin_claude.records import Result, System
+from aicli_plugin_claude.state import State
 
 # Claude's own codes: a reply's `error`, and a result's `api_error` and `terminal_reason`.
 _KINDS: dict[str | None, ErrorKind] = {
@@ -29,7 +30,7 @@ _KINDS: dict[str | None, ErrorKind] = {
 }
 _UNKNOWN_SESSION = "No conversation found with session ID|--resume requires a valid session"
 _OVERLOADED = 529
-_MAX_REFUSALS = 4  # about 4 s, and room for it to renew an expired token
+_MAX_REFUSALS = 4  # about 4 s, which is time enough to renew an expired token
 _LONG_DELAY_MS = 10_000
 
 
@@ -46,7 +47,7 @@ def of_result(record: Result, state: State) -> Failure:
 
 
 def of_retry(record: System, state: State) -> Notice | Outcome:
-    """Left alone, Claude repeats any failed request for three minutes."""
+    """Warn of a retry, or stop a hopeless one: Claude would go on for three minutes."""
     status = record.error_status
     cause = f"{record.error} (HTTP {status})" if status else record.error
     kind = _kind("", status, record.error)
@@ -62,7 +63,7 @@ def of_retry(record: System, state: State) -> Notice | Outcome:
 
 
 def doubts(record: Result) -> Iterator[Notice]:
-    """Claude calls a turn a success however the model's reply ended."""
+    """Warn of a turn that ended early, since Claude calls it a success all the same."""
     if record.terminal_reason not in (None, "completed"):
         yield Notice(f"Claude's turn was ended early ({record.terminal_reason}).")
     elif record.stop_reason not in (None, "end_turn", "stop_sequence", "tool_use"):

@@ -1,12 +1,11 @@
 """Version, login, billing and live models."""
 
 import os
-import re
 from typing import Literal
 
 from msgspec import Struct
 
-from aicli_core.api import Health, Model, Probe, Refused, json_line_reader, one_line
+from aicli_core.api import Health, Model, Probe, json_line_reader
 from aicli_plugin_claude import control, describe_agent, match_model
 from aicli_plugin_claude.command import WITHOUT_PARENT_SESSION
 
@@ -18,7 +17,7 @@ class Login(Struct, rename="camel"):
 
     @property
     def billing(self) -> Literal["api_key", "subscription"] | None:
-        """A key wins over a login. A gateway's token says nothing about who pays."""
+        """Claude prefers a key to a login. With a gateway's token, who pays is unknown."""
         if self.api_key_source or self.auth_method.startswith("api_key"):
             return "api_key"
         own_token = (
@@ -30,17 +29,13 @@ class Login(Struct, rename="camel"):
         return "subscription" if has_plan else None
 
 
-def check(probe: Probe, list_models: bool) -> Health:
-    reply = probe.run("--version", env=WITHOUT_PARENT_SESSION)
-    version = re.search(r"\d+\.\d+\S*", reply.stdout)
-    if reply.exit_code or not version:
-        said = one_line(reply.stderr or reply.stdout)
-        raise Refused(f"`claude --version` failed: {said}. Install Claude Code again.")
+def check_agent(probe: Probe, list_models: bool) -> Health:
+    version = probe.version(env=WITHOUT_PARENT_SESSION)
     status = probe.run("auth", "status", env=WITHOUT_PARENT_SESSION)
     login = json_line_reader(Login)(status.stdout)
     problems = ("Not logged in. Run `claude auth login`, or set ANTHROPIC_API_KEY.",)
     return Health(
-        version=version[0],
+        version=version,
         logged_in=login.logged_in if login else None,
         billing=login.billing if login else None,
         models=_models(probe) if list_models else None,

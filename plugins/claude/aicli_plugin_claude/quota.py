@@ -7,24 +7,24 @@ from typing import Any
 
 import msgspec
 
-from aicli_core.api import Attempt, Host, Probe, QuotaReport, Refused, iso_time
-from aicli_plugin_claude import control
+from aicli_core.api import Host, Probe, QuotaReport, QuotaWindow, Refused, iso_time
+from aicli_plugin_claude import control, seen_quota
 
-_KEY = "claude/quota"
 _RECENT_SEC = 3600
 _WINDOWS = {"five_hour": "session", "seven_day": "weekAllModels", "seven_day_sonnet": "weekSonnet"}
+_LABELS = {
+    "five_hour": "session",
+    "seven_day": "week all models",
+    "seven_day_sonnet": "week sonnet",
+}
 _WEEK_MINUTES = 7 * 24 * 60
-# The contract's figures for an interactive session. A query has no session.
+# Keys that the Node tools give for an interactive session. A query has none, so they are null.
 _SESSION = ("sessionCostUsd", "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
 
 Windows = dict[str, tuple[float, float | None]]  # percent used, and when it resets
 
 
-def remember(host: Host, attempt: Attempt) -> None:
-    host.save(_KEY, {"at": attempt.ended or time.time(), "info": attempt.quota})
-
-
-def query(probe: Probe, host: Host) -> QuotaReport:
+def query_usage(probe: Probe, host: Host) -> QuotaReport:
     try:
         answer = control.ask(probe, "get_usage")
     except Refused:
@@ -34,7 +34,7 @@ def query(probe: Probe, host: Host) -> QuotaReport:
     limits = answer.get("rate_limits") or {}
     if windows := _requested_windows(limits):
         usage = _usage(windows, limits) | {"plan": answer.get("subscription_type")}
-        return QuotaReport("control-request", usage)
+        return QuotaReport("control-request", usage, windows=_quota_windows(windows))
     reason = (
         "Claude Code gave no plan limits, and no job of the last hour saw any. "
         "They exist only for a subscription login, not for an API key."
@@ -66,7 +66,7 @@ def _epoch(iso: str | None) -> float | None:
 
 
 def _from_recent_job(host: Host) -> QuotaReport | None:
-    saved, now = host.load(_KEY), time.time()
+    saved, now = host.load(seen_quota.KEY), time.time()
     if not saved or now - saved["at"] > _RECENT_SEC:
         return None
     info = saved["info"]
@@ -79,7 +79,23 @@ def _from_recent_job(host: Host) -> QuotaReport | None:
     }
     if not windows:
         return None
-    return QuotaReport("job-events", _usage(windows, info) | {"observedAt": iso_time(saved["at"])})
+    usage = _usage(windows, info) | {"observedAt": iso_time(saved["at"])}
+    return QuotaReport("job-events", usage, windows=_quota_windows(windows))
+
+
+def _quota_windows(windows: Windows) -> tuple[QuotaWindow, ...]:
+    """The plan's own limits first, then those of single models."""
+    labels = _LABELS | {name: f"{_scope(name)}, 7 d" for name in windows if name not in _LABELS}
+    ordered = ((label, *windows[name]) for name, label in labels.items() if name in windows)
+    return tuple(
+        QuotaWindow(label, percent, iso_time(resets) if resets else None)
+        for label, percent, resets in ordered
+    )
+
+
+def _scope(name: str) -> str:
+    """What a weekly limit applies to, such as a model."""
+    return name.removeprefix("seven_day_").replace("_", " ")
 
 
 def _usage(windows: Windows, source: object) -> dict[str, Any]:
@@ -90,7 +106,7 @@ def _usage(windows: Windows, source: object) -> dict[str, Any]:
         usage[f"{prefix}ResetAt"] = iso_time(resets) if resets else None
     usage["weekOtherLimits"] = [
         {
-            "name": name.removeprefix("seven_day_").replace("_", " "),
+            "name": _scope(name),
             "percentUsed": percent,
             "resetAt": iso_time(resets) if resets else None,
             "windowMinutes": _WEEK_MINUTES,

@@ -6,8 +6,6 @@ from msgspec import Struct, field
 
 from aicli_core.api import json_line_reader
 
-State = dict[str, Any]
-
 
 class Text(Struct, gc=False):
     text: str = ""

@@ -14,7 +14,7 @@ _PLAIN = {
 
 
 def for_claude(schema: Any) -> dict[str, Any] | None:
-    """None if Claude may not take it, which costs little: the answer is validated either way."""
+    """The schema, or None if Claude might reject it. The answer is validated either way."""
     if not isinstance(schema, dict) or schema.get("type") != "object":  # it is a tool's input
         return None
     bare = {key: value for key, value in schema.items() if key != "$schema"}

@@ -25,16 +25,16 @@ from aicli_plugin_claude.records import (
     Lifecycle,
     RateLimit,
     Result,
-    State,
     System,
     User,
     read,
 )
+from aicli_plugin_claude.state import State
 
 _ABSENT_TOOL = "<tool_use_error>Error: No such tool available: "
 
 
-def parse_line(line: str, state: State) -> Iterator[Event]:
+def parse_output(line: str, state: State) -> Iterator[Event]:
     record = read(line)
     if isinstance(record, Assistant):
         return _assistant(record, state)
@@ -142,12 +142,12 @@ def _rate_limit(info: dict[str, Any], state: State) -> Iterator[Event]:
 
 
 def _result(record: Result, state: State) -> Iterator[Event]:
-    """A run has one more of these for each time that background work wakes it."""
+    """The end of a turn. Background work that wakes Claude starts another turn in the same run."""
     if usage := tokens.after_result(record, state):
         yield usage
     if record.is_error or str(record.subtype).startswith("error"):
         failure = failures.of_result(record, state)
-        state.update(succeeded=False, failed=one_line(failure.message, 300))
+        state["succeeded"], state["failed"] = False, one_line(failure.message, 300)
         yield Outcome(failure, answer.whole(None, state))
         return
     yield from _session(record.session_id, state)

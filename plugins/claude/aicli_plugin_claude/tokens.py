@@ -6,13 +6,14 @@ import msgspec
 from msgspec.structs import replace
 
 from aicli_core.api import Usage, json_line_reader
-from aicli_plugin_claude.records import Body, ModelTokens, Result, State, Tokens
+from aicli_plugin_claude.records import Body, ModelTokens, Result, Tokens
+from aicli_plugin_claude.state import State
 
 _read_model = json_line_reader(ModelTokens)
 
 
 def after_reply(message: Body, state: State) -> Usage | None:
-    """For a job that is stopped in mid-turn. Output is counted only once a result has it."""
+    """The total so far, in case the job is stopped in mid-turn. Only a result counts output."""
     counted = state.setdefault("counted", [])  # each block of a reply repeats the reply's usage
     if not message.usage or message.id in counted:
         return None
@@ -37,7 +38,8 @@ def after_result(record: Result, state: State) -> Usage | None:
     else:
         total = _settled(state) + _usage(record.usage or Tokens())
         total = replace(total, cost_usd=record.total_cost_usd)
-    state.update(usage=msgspec.to_builtins(total), input=0, cached=0)
+    state["usage"] = msgspec.to_builtins(total)
+    state["input"] = state["cached"] = 0
     return total if total.input_tokens or total.output_tokens or total.cost_usd else None
 
 
@@ -46,7 +48,7 @@ def _settled(state: State) -> Usage:
 
 
 def _of_models(figures: dict[str, Any]) -> Usage:
-    """Unlike a result's `usage`, these include sub-agents."""
+    """Add up each model's figures. Unlike a result's `usage`, they include sub-agents."""
     # Each is read apart, so that an odd value does not cost the others.
     models = (_read_model(msgspec.json.encode(each).decode()) for each in figures.values())
     return sum((_usage(model, model.cost) for model in models if model), Usage())

@@ -9,9 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 import aicli_plugin_claude as claude
-from aicli_core.api import Refused, Usage, Waiting
+from aicli_core.api import QuotaWindow, Refused, Usage, Waiting
 from aicli_core.testing import build, check_plugin, replay
 from aicli_plugin_claude.health import Login
+from aicli_plugin_claude.quota import query_usage
 
 STREAMS = Path(__file__).parent / "streams"
 
@@ -221,7 +222,7 @@ def answering(response):
 def test_the_usage_request_gives_percent_used(client):
     window = {"utilization": 0.5, "resets_at": "2030-01-01T10:00:00.250000+02:00"}
     limits = {"five_hour": window, "seven_day": {"utilization": None}, "seven_day_sonnet": None}
-    usage = claude.query_usage(answering({"rate_limits": limits}), client.host).usage
+    usage = query_usage(answering({"rate_limits": limits}), client.host).usage
     assert (usage["sessionPercent"], usage["sessionResetAt"]) == (0.5, "2030-01-01T08:00:00.250Z")
     assert usage["weekAllModelsPercent"] is usage["weekSonnetPercent"] is None
 
@@ -230,7 +231,12 @@ def test_each_models_weekly_limit_is_given(client):
     scoped = [{"display_name": "Fable", "utilization": 100, "resets_at": "2030-01-01T08:00:00Z"}]
     scoped += [{"display_name": "Sonnet", "utilization": 7}, {"display_name": "Haiku"}]
     limits = {"seven_day_sonnet": None, "model_scoped": scoped, "extra_usage": {"utilization": 1}}
-    usage = claude.query_usage(answering({"rate_limits": limits}), client.host).usage
+    report = query_usage(answering({"rate_limits": limits}), client.host)
+    assert report.windows == (
+        QuotaWindow("week sonnet", 7),
+        QuotaWindow("fable, 7 d", 100, "2030-01-01T08:00:00.000Z"),
+    )
+    usage = report.usage
     [fable] = usage["weekOtherLimits"]
     assert (fable["name"], fable["percentUsed"], usage["weekSonnetPercent"]) == ("fable", 100, 7)
     assert fable["resetAt"] == "2030-01-01T08:00:00.000Z"
@@ -242,8 +248,9 @@ def test_each_models_weekly_limit_is_given(client):
 def test_a_jobs_figures_count_only_while_they_are_current(client, age, left, percent):
     info = {"rateLimitType": "five_hour", "utilization": 0.42, "resetsAt": time.time() + left}
     client.host.save("claude/quota", {"at": time.time() - age, "info": info})
-    report = claude.query_usage(answering({"rate_limits": None}), client.host)
+    report = query_usage(answering({"rate_limits": None}), client.host)
     assert (report.usage and report.usage["sessionPercent"]) == percent
+    assert [window.percent_used for window in report.windows] == ([percent] if percent else [])
     assert bool(report.reason) == (percent is None)
 
 

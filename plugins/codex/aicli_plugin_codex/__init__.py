@@ -1,17 +1,6 @@
 """Run OpenAI's Codex CLI as an ai-cli agent."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from functools import cache
-from typing import TYPE_CHECKING, Any
-
-from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl
-
-if TYPE_CHECKING:
-    from types import ModuleType
-
-    from aicli_core.api import Command, Event, Health, Launch, Probe, QuotaReport
+from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl, lazy_hook
 
 # The models that Codex lists, in its order, and each one's efforts above xhigh.
 _FURTHER_EFFORTS: dict[str, tuple[str, ...]] = {
@@ -58,42 +47,9 @@ def match_model(name: str) -> Claim | None:
     return Claim(Rank.PREFIX, name) if name.startswith("gpt-") else None
 
 
-@hookimpl
-def build_command(launch: Launch) -> Command:
-    from aicli_plugin_codex import command
-
-    return command.build(launch)
-
-
-@hookimpl
-def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    events: Iterable[Event] = _stream().parse_line(line, state)
-    return events
-
-
-@hookimpl
-def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
-    events: Iterable[Event] = _stream().parse_exit(exit_code, stderr, state)
-    return events
-
-
-@cache
-def _stream() -> ModuleType:
-    """Imported once, on first use: `parse_output` runs for every line."""
-    from aicli_plugin_codex import stream
-
-    return stream
-
-
-@hookimpl
-def check_agent(probe: Probe, list_models: bool) -> Health:
-    from aicli_plugin_codex import health
-
-    return health.check(probe, list_models)
-
-
-@hookimpl
-def query_usage(probe: Probe) -> QuotaReport:
-    from aicli_plugin_codex import quota
-
-    return quota.query(probe)
+describe_variables = lazy_hook("aicli_plugin_codex.config.describe_variables")
+build_command = lazy_hook("aicli_plugin_codex.command.build_command")
+parse_output = lazy_hook("aicli_plugin_codex.stream.parse_output")
+parse_exit = lazy_hook("aicli_plugin_codex.stream.parse_exit")
+check_agent = lazy_hook("aicli_plugin_codex.health.check_agent")
+query_usage = lazy_hook("aicli_plugin_codex.quota.query_usage")

@@ -37,7 +37,11 @@ def restrict(launch: Launch) -> tuple[list[str], dict[str, str | None]]:
 
 
 def _disabled_servers(configs: list[dict[str, Any]]) -> dict[str, Any]:
-    """Overrides are merged, so each server must be named, and be valid without its own file."""
+    """Settings that turn off every MCP server.
+
+    Codex merges overrides into its config, so each server has to be named. Each also gets a
+    transport, or it would be invalid where Codex skips the file that defines it.
+    """
     servers: dict[str, Any] = {}
     for each in configs:
         for name, server in each.get("mcp_servers", {}).items():

@@ -36,7 +36,7 @@ def connect(probe: Probe) -> Iterator[Ask]:
 
 
 def read_account(ask: Ask) -> dict[str, Any]:
-    """For a ChatGPT login `account/read` needs the network. The kind of login is known without."""
+    """The account. Offline, `account/read` fails for a ChatGPT login, so give only its kind."""
     try:
         return ask("account/read", {})
     except Declined:

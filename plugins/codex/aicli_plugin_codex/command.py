@@ -14,7 +14,7 @@ WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
 )
 
 
-def build(launch: Launch) -> Command:
+def build_command(launch: Launch) -> Command:
     # Without --cd, a resumed thread would run in its first folder.
     argv = [*launch.program, "exec", "--json", "--skip-git-repo-check", f"--cd={launch.workdir}"]
     env = WITHOUT_PARENT_SESSION
@@ -32,11 +32,12 @@ def build(launch: Launch) -> Command:
     argv += _system_prompt_flags(launch, earlier) + _schema_flags(launch)
     if launch.session_id:
         argv += ["fork" if launch.fork else "resume", launch.session_id]
-    state = turn.start(launch, earlier) | {
-        "has_fallback": launch.has_fallback,
-        "system_prompt_dropped": bool(launch.system_prompt and launch.session_id and not earlier),
-    }
-    return Command([*argv, "-"], stdin=launch.prompt, env=env, state=state)
+    state = turn.start(launch, earlier)
+    state["has_fallback"] = launch.has_fallback
+    state["system_prompt_dropped"] = bool(
+        launch.system_prompt and launch.session_id and not earlier
+    )
+    return Command([*argv, "-"], stdin=launch.prompt, env=env, state=dict(state))
 
 
 def _system_prompt_flags(launch: Launch, earlier: Path | None) -> list[str]:

@@ -1,12 +1,22 @@
 """Read Codex's config files, and write overrides for them."""
 
 import os
+import tomllib
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from aicli_core.api import Refused
+from aicli_core.api import Refused, Variables
+
+_VARIABLES = (
+    *("CODEX_HOME", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE"),
+    *("OPENAI_*", "AWS_*", "AZURE_*"),
+)
+
+
+class _Provider(msgspec.Struct):
+    env_key: str = ""
 
 
 def home() -> Path:
@@ -18,12 +28,21 @@ def user_config() -> dict[str, Any]:
 
 
 def every_config(workdir: str) -> list[dict[str, Any]]:
-    """All that may apply in `workdir`, the user's first. A project's applies only if trusted."""
+    """Every config that may apply in `workdir`, the user's first, trusted or not."""
     system = Path(os.environ["PROGRAMDATA"], "OpenAI/Codex") if os.name == "nt" else "/etc/codex"
     paths = [Path(system, "config.toml"), Path(system, "managed_config.toml")]
     folder = Path(workdir).resolve()
     paths += [parent / ".codex/config.toml" for parent in (folder, *folder.parents)]
     return [user_config(), *map(_read, paths)]
+
+
+def describe_variables() -> Variables:
+    try:
+        providers = msgspec.convert(user_config().get("model_providers", {}), dict[str, _Provider])
+    except (Refused, msgspec.ValidationError):  # Codex itself reports a config that is broken
+        providers = {}
+    keys = tuple(provider.env_key for provider in providers.values() if provider.env_key)
+    return Variables(patterns=_VARIABLES, configured=keys)
 
 
 def overrides(values: dict[str, Any]) -> list[str]:
@@ -37,8 +56,6 @@ def _toml(value: object) -> str:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    import tomllib
-
     try:
         return tomllib.loads(path.read_text("utf-8-sig"))
     except (FileNotFoundError, NotADirectoryError, PermissionError):  # Codex cannot read it either

@@ -36,7 +36,7 @@ def _clock_time(message: str) -> float | None:
     with suppress(ValueError):
         if at:
             day = datetime.strptime(f"{at[1]} {at[2]}", "%b %d %Y") if at[1] else date.today()
-            hour = int(at[3]) % 12 + 12 * (at[5].upper() == "PM")
-            # Local time with the seconds cut off, so only the minute's end is late enough.
+            hour = int(at[3]) % 12 + (12 if at[5].upper() == "PM" else 0)
+            # It is local time with the seconds cut off, so wait for the end of that minute.
             return datetime(day.year, day.month, day.day, hour, int(at[4])).timestamp() + 60
     return None

@@ -1,13 +1,12 @@
 """Version, login, billing and live models."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from aicli_core.api import Health, Model, Probe, Refused, one_line
+from aicli_core.api import Health, Model, Probe, Refused
 from aicli_plugin_codex import app_server, match_model
 from aicli_plugin_codex.app_server import Ask
 
@@ -17,22 +16,18 @@ _BILLING: dict[str, Literal["api_key", "subscription"]] = {
 }
 
 
-def check(probe: Probe, list_models: bool) -> Health:
-    reply = probe.run("--version")
-    version = re.search(r"\d+\.\d+\S*", reply.stdout)
-    if reply.exit_code or not version:
-        said = one_line(reply.stderr or reply.stdout)
-        raise Refused(f"`codex --version` failed: {said}. Install Codex again.")
+def check_agent(probe: Probe, list_models: bool) -> Health:
+    version = probe.version()
     try:
         with app_server.connect(probe) as ask:
             models = tuple(_models(ask)) if list_models else None
-            return replace(_login(ask), version=version[0], models=models)
+            return replace(_login(ask), version=version, models=models)
     except Refused as error:
-        return Health(version=version[0], problems=(f"{error} Run `codex` to see more.",))
+        return Health(version=version, problems=(f"{error} Run `codex` to see more.",))
 
 
 def _login(ask: Ask) -> Health:
-    """`codex login status` would not do: it knows neither keys in variables nor other providers."""
+    """Ask the app-server, as `codex login status` misses keys in variables and other providers."""
     answer = app_server.read_account(ask)
     if not answer.get("requiresOpenaiAuth", True):
         return _provider_login(ask("config/read", {})["config"])

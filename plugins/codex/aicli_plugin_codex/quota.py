@@ -4,14 +4,14 @@ from typing import Any
 
 import msgspec
 
-from aicli_core.api import Probe, QuotaReport, iso_time
+from aicli_core.api import Probe, QuotaReport, QuotaWindow, iso_time
 from aicli_plugin_codex import app_server
 
 _TRANSPORT = "app-server"
-_FIVE_HOURS, _WEEK = 300, 10_080  # minutes
+_FIVE_HOURS, _DAY, _WEEK = 300, 1440, 10_080  # minutes
 
 
-def query(probe: Probe) -> QuotaReport:
+def query_usage(probe: Probe) -> QuotaReport:
     with app_server.connect(probe) as ask:
         account = app_server.read_account(ask).get("account") or {}
         if account.get("type") != "chatgpt":
@@ -22,7 +22,7 @@ def query(probe: Probe) -> QuotaReport:
     windows = _windows(limits)
     if not windows:
         return QuotaReport(_TRANSPORT, reason="Codex reported no limits for this account.")
-    usage = {
+    usage: dict[str, Any] = {
         "type": "rate_limits",
         "account": account.get("email"),
         "plan": limits.get("planType") or account.get("planType"),
@@ -33,7 +33,20 @@ def query(probe: Probe) -> QuotaReport:
     }
     if others := _labelled(windows, limits) + _separate_limits(answer, limits.get("limitId")):
         usage["otherLimits"] = others
-    return QuotaReport(_TRANSPORT, usage | {"raw": msgspec.json.encode(limits).decode()})
+    usage["raw"] = msgspec.json.encode(limits).decode()
+    named = [("five hour", usage["fiveHour"]), ("weekly", usage["weekly"])]
+    named += [(_label(other["name"], other["windowMinutes"]), other) for other in others]
+    shared = (
+        QuotaWindow(name, each["percentUsed"], each["resetAt"]) for name, each in named if each
+    )
+    return QuotaReport(_TRANSPORT, usage, windows=tuple(shared))
+
+
+def _label(name: str | None, minutes: int | None) -> str:
+    parts = [name] if name else []
+    if minutes:
+        parts.append(f"{minutes / _DAY:g} d" if minutes >= _DAY else f"{minutes / 60:g} h")
+    return ", ".join(parts) or "other limits"
 
 
 def _separate_limits(answer: dict[str, Any], main_id: str | None) -> list[dict[str, Any]]:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
 from aicli_core.api import json_line_reader
+from aicli_plugin_codex.state import Counts, Cursor
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,7 +23,7 @@ class Tokens(Struct, gc=False):
     cached_input_tokens: int | None = None
     output_tokens: int | None = None
 
-    def counts(self) -> list[int | None]:
+    def counts(self) -> Counts:
         return [self.input_tokens, self.cached_input_tokens, self.output_tokens]
 
 
@@ -97,9 +97,11 @@ def size_and_totals(path: Path) -> tuple[int, Tokens | None]:
     return size, entry.payload.info.total_token_usage if entry and entry.payload.info else None
 
 
-def new_entries(cursor: dict[str, Any]) -> Iterator[Entry]:
+def new_entries(cursor: Cursor) -> Iterator[Entry]:
     """The entries of the file `cursor["rollout"]` from `cursor["offset"]`, which moves on."""
-    for line in _lines(cursor["rollout"], cursor.setdefault("offset", 0)):
+    if not (path := cursor["rollout"]):
+        return
+    for line in _lines(path, cursor.setdefault("offset", 0)):
         cursor["offset"] += len(line)
         if entry := _read(line.decode(errors="replace")):
             yield entry

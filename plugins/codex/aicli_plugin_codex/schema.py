@@ -9,7 +9,7 @@ _KEYWORDS = _NOTES | _BOUNDS | _SHAPES | {"properties", "required", "additionalP
 
 
 def is_strict(schema: Any) -> bool:
-    """Errs towards False, which costs little: the answer is validated either way."""
+    """Whether strict mode surely takes the schema. The answer is validated either way."""
     return _fits(schema) and schema.get("type") == "object" and "anyOf" not in schema
 
 

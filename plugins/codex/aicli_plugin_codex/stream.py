@@ -22,7 +22,7 @@ from aicli_core.api import (
 from aicli_plugin_codex import turn
 from aicli_plugin_codex.failures import explain
 from aicli_plugin_codex.rollout import Reason, Text, Tokens
-from aicli_plugin_codex.turn import State
+from aicli_plugin_codex.state import State
 
 _SHORT_WAIT_SEC = 30
 
@@ -69,7 +69,7 @@ _STATUSES: dict[str, Literal["success", "failed", "cancelled", "unknown"]] = {
 }
 
 
-def parse_line(line: str, state: State) -> Iterator[Event]:
+def parse_output(line: str, state: State) -> Iterator[Event]:
     record = _read(line)
     if record is None:
         return
@@ -116,7 +116,7 @@ def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
 
 
 def _turn_completed(state: State) -> Iterator[Event]:
-    """Codex says this whenever the model stops calling tools, whatever is left undone."""
+    """Check what is left undone: Codex completes a turn once the model stops calling tools."""
     for call in state.get("running", {}).values():
         yield Notice(f"Codex ended its turn and stopped this unfinished call: {one_line(call)}")
     yield from turn.unfinished_work(state)
@@ -129,7 +129,7 @@ def _turn_completed(state: State) -> Iterator[Event]:
 
 
 def _retrying(cause: str, state: State) -> Iterator[Event]:
-    """Codex sleeps for as long as the server asks, even hours, and may not say how long."""
+    """Warn of a retry, or give way to a fallback: Codex may sleep for hours without saying so."""
     failure = explain(cause)
     is_brief = failure.retry_at is not None and failure.retry_at < time.time() + _SHORT_WAIT_SEC
     if state.get("has_fallback") and failure.kind == "rate_limit" and not is_brief:

@@ -14,8 +14,7 @@ from typing import Any
 from aicli_core.api import Event, Launch, Notice, Usage, iso_time, json_line_reader, one_line
 from aicli_plugin_codex import config, rollout
 from aicli_plugin_codex.rollout import Entry, Payload, Tokens
-
-State = dict[str, Any]
+from aicli_plugin_codex.state import Cursor, State, SubAgent
 
 _DENIAL = (
     r"patch rejected: |: Read-only file system|\] Read-only file system|: Operation not permitted"
@@ -32,9 +31,9 @@ def start(launch: Launch, earlier: Path | None) -> State:
     }
     if launch.session_id:
         size, totals = rollout.size_and_totals(earlier) if earlier else (0, None)
-        state["before"] = totals and totals.counts()
+        state["before"] = totals.counts() if totals else None
         if earlier and not launch.fork:
-            state |= {"rollout": str(earlier), "offset": size}
+            state["rollout"], state["offset"] = str(earlier), size
     return state
 
 
@@ -45,10 +44,10 @@ def catch_up(state: State) -> Iterator[Event]:
     before = state.get("used")
     if "rollout" not in state:
         _locate(state, state)
-    for entry in rollout.new_entries(state) if state["rollout"] else ():
+    for entry in rollout.new_entries(state):
         _count(entry, state["thread"], state)
         yield from _read_own(entry.payload, state)
-    for sub_agent in state.get("sub_agents", ()):  # it grows as they name their own
+    for sub_agent in state.get("sub_agents", ()):  # the list grows as they start others
         if sub_agent.get("rollout") or _locate(sub_agent, state):
             for entry in rollout.new_entries(sub_agent):
                 yield from _read_sub_agent(entry, sub_agent, state)
@@ -65,7 +64,7 @@ def follow_sub_agents(threads: Iterable[str | None], state: State) -> None:
 
 
 def unfinished_work(state: State) -> Iterator[Notice]:
-    """For the end of a turn that Codex calls completed. It waits for none of these."""
+    """Warn of what Codex did not wait for, at the end of a turn that it calls completed."""
     if state.get("cut_off"):
         yield Notice("The model's last reply was cut off, so the answer is incomplete.")
     if state.get("scripts"):
@@ -76,7 +75,7 @@ def unfinished_work(state: State) -> Iterator[Notice]:
 
 
 def usage_from_totals(totals: Tokens | None, state: State) -> Iterator[Usage]:
-    """For releases whose rollout has no entry for each request."""
+    """The turn's usage from the thread's totals, if the rollout did not record each request."""
     before = state.get("before", [0, 0, 0])
     if totals and before and "used" not in state:
         used = [
@@ -87,9 +86,9 @@ def usage_from_totals(totals: Tokens | None, state: State) -> Iterator[Usage]:
             yield Usage(*used)
 
 
-def _locate(cursor: State, state: State) -> bool:
+def _locate(cursor: Cursor, state: State) -> bool:
     path = rollout.find(Path(state["home"]), cursor["thread"])
-    cursor["rollout"] = path and str(path)
+    cursor["rollout"] = str(path) if path else None
     return path is not None
 
 
@@ -121,7 +120,7 @@ def _read_own(payload: Payload, state: State) -> Iterator[Notice]:
             yield from _denials(text)
 
 
-def _read_sub_agent(entry: Entry, sub_agent: State, state: State) -> Iterator[Notice]:
+def _read_sub_agent(entry: Entry, sub_agent: SubAgent, state: State) -> Iterator[Notice]:
     payload = entry.payload
     if entry.type == "session_meta" and payload.agent_path:
         sub_agent["name"] = payload.agent_path

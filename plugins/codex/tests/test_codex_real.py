@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 import aicli_plugin_codex as codex
-from aicli_core.api import Refused, iso_time
+from aicli_core.api import QuotaWindow, Refused, iso_time
 from aicli_core.testing import AI_CLI, answer, eventually, is_alive
 from aicli_plugin_codex.rollout import zstd
 from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
@@ -234,7 +234,12 @@ def test_quota_is_read_from_the_app_server(chatgpt_login, inquire, model, names)
         limits[slot] = {"used_percent": used, "limit_window_seconds": length}
         limits[slot] |= {"reset_after_seconds": 600, "reset_at": resets}
     model.route("/backend-api/wham/usage", raw_json({"plan_type": "plus", "rate_limit": limits}))
-    usage = inquire("codex", "query_usage").usage
+    report = inquire("codex", "query_usage")
+    labels = {"fiveHour": "five hour", "weekly": "weekly"}
+    assert report.windows == tuple(
+        QuotaWindow(labels[name], plan[name][0], iso_time(resets)) for name in names
+    )
+    usage = report.usage
     assert (usage["type"], usage["plan"]) == ("rate_limits", "plus")
     for name, (used, _) in plan.items():
         window = {"percentRemaining": 100 - used, "percentUsed": used, "basis": "used"}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict, cast
 
 from aicli_core.api import (
     Event,
@@ -19,8 +19,6 @@ from aicli_core.api import (
     text_line,
 )
 
-State = dict[str, Any]
-
 _TRACE = r"● \[[^\]]*\] "
 _STATUS = r"(?:Invalid Status Code|Http Status): (\d{3})|\b(\d{3}) [A-Z][A-Za-z ]* Reason: "
 _NO_LOGIN = r"Login again|not found for provider|No (active|default) provider"
@@ -28,38 +26,57 @@ _NO_LOGIN = r"Login again|not found for provider|No (active|default) provider"
 _RETRIES_BEFORE_FALLBACK = 3
 
 
-def read_line(line: str, state: State) -> Iterator[Event]:
+class State(TypedDict, total=False):
+    """What the parser remembers between lines."""
+
+    # From the command
+    resumed: str | None
+    has_fallback: bool
+    # From the output
+    session: str
+    answered: bool
+    line_breaks: int  # kept by `text_line`
+    calls: int
+    call: str  # the id of the one that is running
+    error: str  # the latest
+    retries: int  # errors in a row
+    limit: str  # the line that told of a limit reached
+    interrupted: bool  # by that limit, so the next "Finished" is no success
+    finished: bool
+
+
+def parse_output(line: str, state: State) -> Iterator[Event]:
     line = plain(line)
     if line.startswith("●") and (trace := re.match(f"{_TRACE}(.*)", line)):
         yield from _read_trace(trace[1].strip(), state)
     elif not state.get("finished"):
         if line.strip():
-            state.update(answered=True, retries=0)
-        yield from text_line(line, state)
+            state["answered"], state["retries"] = True, 0
+        yield from text_line(line, cast("dict[str, Any]", state))
 
 
-def read_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     yield from _end_call(state)
     if failure := _failure(exit_code, stderr, state):
         yield Outcome(failure)
 
 
 def _read_trace(trace: str, state: State) -> Iterator[Event]:
-    """Forge's record of its own steps is no part of the answer."""
+    """Read a line in which Forge records one of its own steps. It is no part of the answer."""
     if trace.startswith("ERROR"):
         yield from _read_retry(trace.removeprefix("ERROR").lstrip(": "), state)
         return
     state["retries"] = 0
     if "session" not in state and (opening := re.fullmatch(r"(Initialize|Continue) (\S+)", trace)):
         # What came before is a banner.
-        state.update(session=opening[2], answered=False, line_breaks=0)
+        state.update({"session": opening[2], "answered": False, "line_breaks": 0})
         if opening[1] == "Initialize" and state.get("resumed"):  # it starts afresh under that id
             reason = f"Forge has no conversation {state['resumed']}. Start a new session."
             yield Outcome(Failure("session_not_found", reason), abort=True)
         else:
             yield SessionStarted(opening[2])
     elif re.match(r"Maximum (request|tool failure limit) \(", trace):
-        state.update(limit=trace, interrupted=True)
+        state["limit"], state["interrupted"] = trace, True
     elif trace == f"Finished {state.get('session')}":
         # It prints this after an interruption too, and may then carry on.
         state["finished"] = not state.pop("interrupted", False)
@@ -74,7 +91,7 @@ def _read_trace(trace: str, state: State) -> Iterator[Event]:
 
 def _read_retry(cause: str, state: State) -> Iterator[Event]:
     """An error on stdout is a request that Forge will make again, or else a crash."""
-    state.update(error=cause, retries=state.get("retries", 0) + 1)
+    state["error"], state["retries"] = cause, state.get("retries", 0) + 1
     failure = _explain(cause)
     persists = failure.kind == "rate_limit" and state["retries"] >= _RETRIES_BEFORE_FALLBACK
     if persists and state.get("has_fallback"):

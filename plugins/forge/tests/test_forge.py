@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 import aicli_plugin_forge as forge
-from aicli_core.api import Message, Probe, Refused
+from aicli_core.api import Client, Host, Message, Probe, Refused
 from aicli_core.testing import build, check_plugin, replay
+from aicli_plugin_forge.health import check_agent
 
 STREAM = """\
 Welcome to Forge
@@ -132,4 +133,21 @@ def test_a_job_and_its_long_follow_up(ask, folder):
 
 @pytest.mark.usefixtures("ask")
 def test_doctor_gets_the_version():
-    assert forge.check_agent(Probe(forge.describe_agent())).version == "2.13.21"
+    assert check_agent(Probe(forge.describe_agent())).version == "2.13.21"
+
+
+@pytest.mark.usefixtures("ask")
+@pytest.mark.parametrize(
+    ("script", "problem"),
+    [
+        ("echo 'forge Version: 1.4.0'; echo 'Commit SHA: abc'", "Foundry's"),
+        ("echo 'needs libc 2.40'; exit 1", "Reinstall it. It said: needs libc 2.40"),
+        ("true", "Reinstall it. It said: nothing"),
+    ],
+)
+def test_a_program_that_is_no_working_forge_is_a_problem(tmp_path, monkeypatch, script, problem):
+    (tmp_path / "forge").write_text(f"#!/bin/sh\n{script}\n")
+    others = (plugin.name for plugin in Host().plugins if plugin.agent != "forge")
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", ",".join(others))
+    report = Client().doctor()["forge"]
+    assert problem in report["problems"][0] and "version" not in report

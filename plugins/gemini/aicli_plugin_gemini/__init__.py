@@ -1,15 +1,6 @@
 """Run Gemini CLI as an ai-cli agent."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import TYPE_CHECKING, Any
-
-from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl
-
-if TYPE_CHECKING:
-    from aicli_core.api import Command, Event, Health, Host, Job, Launch, Probe
+from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
 
 
 @hookimpl
@@ -36,7 +27,7 @@ def describe_agent() -> Agent:
         forks="on_request",
         resumes_elsewhere=False,
         keeps_unanswered=False,
-        max_prompt_chars=4 * 1_048_576,  # it counts four to a token, and sends no more than fit
+        max_prompt_chars=4 * 1_048_576,  # its context, at the four to a token that it assumes
     )
 
 
@@ -47,47 +38,16 @@ def match_model(name: str) -> Claim | None:
 
 
 @hookimpl
-def build_command(launch: Launch) -> Command:
-    from aicli_plugin_gemini.command import build
-
-    return build(launch)
-
-
-@hookimpl
-def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    return _line_parser()(line, state)
+def describe_variables() -> Variables:
+    return Variables(
+        patterns=("GEMINI_*", "GOOGLE_*", "CLOUDSDK_*", "GCLOUD_*"),
+        transient=("GEMINI_CLI_IN_SHELL", "GEMINI_CLI_NO_RELAUNCH"),
+    )
 
 
-@cache  # an import statement for every line would take longer than parsing it
-def _line_parser() -> Callable[[str, dict[str, Any]], Iterable[Event]]:
-    from aicli_plugin_gemini.stream import events_of_line
-
-    return events_of_line
-
-
-@hookimpl
-def parse_stderr(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    from aicli_plugin_gemini.stream import events_of_stderr
-
-    return events_of_stderr(line, state)
-
-
-@hookimpl
-def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
-    from aicli_plugin_gemini.stream import events_of_exit
-
-    return events_of_exit(exit_code, stderr, state)
-
-
-@hookimpl
-def finish_job(job: Job, host: Host) -> None:
-    from aicli_plugin_gemini.telemetry import discard
-
-    discard(host.files(job.pid).folder)
-
-
-@hookimpl
-def check_agent(probe: Probe, list_models: bool) -> Health:
-    from aicli_plugin_gemini.health import check
-
-    return check(probe, list_models)
+build_command = lazy_hook("aicli_plugin_gemini.command.build_command")
+parse_output = lazy_hook("aicli_plugin_gemini.stream.parse_output")
+parse_stderr = lazy_hook("aicli_plugin_gemini.stream.parse_stderr")
+parse_exit = lazy_hook("aicli_plugin_gemini.stream.parse_exit")
+finish_job = lazy_hook("aicli_plugin_gemini.telemetry.finish_job")
+check_agent = lazy_hook("aicli_plugin_gemini.health.check_agent")

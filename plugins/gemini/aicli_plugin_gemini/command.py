@@ -1,10 +1,10 @@
 """Gemini CLI's command line."""
 
 import json
-from typing import Any
 
 from aicli_core.api import Command, Launch, Refused, write_private
 from aicli_plugin_gemini import storage, telemetry
+from aicli_plugin_gemini.state import State
 
 _APPROVAL_MODES = {"read-only": "default", "workspace": "auto_edit", "full": "yolo"}
 # Leaving plan mode switches every approval off, and sub-agents can have MCP servers of their own.
@@ -19,7 +19,7 @@ _UNCONFINED_TOOLS = [
 _EDITING_TOOLS = ["write_file", "replace"]
 
 
-def build(launch: Launch) -> Command:
+def build_command(launch: Launch) -> Command:
     argv = [*launch.program, "--output-format=stream-json", "--skip-trust"]
     argv.append(f"--approval-mode={_APPROVAL_MODES[launch.access]}")
     if launch.model:
@@ -35,7 +35,7 @@ def build(launch: Launch) -> Command:
         env["GEMINI_CLI_TRUST_WORKSPACE"] = "false"
         if prompt.startswith("/"):
             prompt = f" {prompt}"  # slash commands ignore the policy: /init writes a file
-    state: dict[str, Any] = {
+    state: State = {
         "restricted": launch.access != "full",
         "model": launch.model,
         "has_fallback": launch.has_fallback,
@@ -43,7 +43,7 @@ def build(launch: Launch) -> Command:
     if not telemetry.is_in_use(launch.workdir):
         state["telemetry"] = telemetry.new_file(launch.job_dir)
         env |= telemetry.variables(state["telemetry"])
-    return Command(argv, stdin=prompt, env=env, state=state)
+    return Command(argv, stdin=prompt, env=env, state=dict(state))
 
 
 def _session_flag(session_id: str, fork: bool) -> str:
@@ -59,7 +59,7 @@ def _session_flag(session_id: str, fork: bool) -> str:
 
 
 def _restrictions(launch: Launch) -> list[str]:
-    """The approval mode alone would leave open whatever the user has allowed for good."""
+    """Flags for a policy that denies tools. An approval mode would keep the user's allow rules."""
     denied = _UNCONFINED_TOOLS + (_EDITING_TOOLS if launch.access == "read-only" else [])
     policy = launch.job_dir / "gemini-policy.toml"
     if "," in str(policy):

@@ -21,7 +21,7 @@ def of_error(message: str, status: int | None = None) -> Failure:
 
 
 def of_retry(line: str, has_fallback: bool) -> Failure | None:
-    """Gemini retries for about four minutes, and says so only on stderr."""
+    """The failure to stop with, if this line of stderr tells of a retry not worth its minutes."""
     attempt, wait = _ATTEMPT.match(line), _QUOTA_WAIT.search(line)
     if wait:
         slow = int(wait[1]) > _LONGEST_WAIT_MS

@@ -1,10 +1,10 @@
 """Gemini CLI's version, login and models. It has no command that reports its login."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
+import json5
 from msgspec import Struct
 
 from aicli_core.api import Health, Model, Probe, json_line_reader
@@ -15,11 +15,8 @@ class _Listed(Struct):
     id: str
 
 
-def check(probe: Probe, list_models: bool) -> Health:
-    reply = probe.run("--version")
-    if reply.exit_code:
-        said = reply.stderr.strip()[-300:]
-        return Health(problems=(f"`gemini --version` failed. Reinstall Gemini CLI. {said}",))
+def check_agent(probe: Probe, list_models: bool) -> Health:
+    version = probe.version()
     env = probe.environment()
     method = _selected_method() or _method_from(env)
     logged_in: bool | None = None  # credentials may be in a keychain or a project's .env file
@@ -31,7 +28,7 @@ def check(probe: Probe, list_models: bool) -> Health:
     elif method is None:
         logged_in = False
     return Health(
-        version=reply.stdout.strip() or None,
+        version=version,
         logged_in=logged_in,
         billing=billing,
         models=_models(probe) if list_models else None,
@@ -41,12 +38,12 @@ def check(probe: Probe, list_models: bool) -> Health:
 
 
 def _selected_method() -> str | None:
-    with suppress(OSError):
-        settings = (storage.home() / "settings.json").read_text("utf-8-sig", "replace")
-        # The file may hold comments, so it is not JSON.
-        code = re.sub(r"(?m)^\s*//.*", "", settings)
-        if selected := re.search(r'"selected(?:Auth)?Type"\s*:\s*"([^"]+)"', code):
-            return selected[1]
+    with suppress(OSError, ValueError):  # Gemini itself reports a file that is broken
+        match json5.loads((storage.home() / "settings.json").read_text("utf-8-sig", "replace")):
+            case {"security": {"auth": {"selectedType": str(method)}}}:
+                return method
+            case {"selectedAuthType": str(method)}:  # as older releases wrote it
+                return method
     return None
 
 

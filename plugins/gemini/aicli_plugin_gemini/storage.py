@@ -42,7 +42,7 @@ def settings_files(workdir: Path) -> Iterator[Path]:
 
 
 def session_file(session_id: str) -> Path | None:
-    """Names hold only the start of the id. The whole id is at the top of the file."""
+    """Find a session's file. Its name has the start of the id, and its first lines all of it."""
     for path in home().glob("tmp/*/chats/session-*.json*"):
         if path.stem.endswith(session_id[:8]):
             with path.open("rb") as file:

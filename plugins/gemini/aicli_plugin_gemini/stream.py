@@ -24,9 +24,8 @@ from aicli_core.api import (
     one_line,
 )
 from aicli_plugin_gemini import failures, telemetry
+from aicli_plugin_gemini.state import Reply, State
 from aicli_plugin_gemini.storage import recorded_reply
-
-State = dict[str, Any]
 
 _NO_LOGIN = 41
 # After an API error the exit code is the HTTP status, which POSIX cuts to one byte.
@@ -79,7 +78,7 @@ class _Result(Struct, tag="result"):
 _read = json_line_reader(_Init | _Text | _ToolUse | _ToolResult | _Problem | _Result)
 
 
-def events_of_line(line: str, state: State) -> Iterator[Event]:
+def parse_output(line: str, state: State) -> Iterator[Event]:
     match item := _read(line):
         case _Text(role="assistant") if item.content:
             yield _message(item, state)
@@ -104,7 +103,7 @@ def events_of_line(line: str, state: State) -> Iterator[Event]:
             yield from _result(item, state)
 
 
-def events_of_stderr(line: str, state: State) -> Iterator[Event]:
+def parse_stderr(line: str, state: State) -> Iterator[Event]:
     if failure := failures.of_retry(line, state.get("has_fallback", False)):
         # Once stopped, it prints no totals.
         if (usage := _recorded_turn(state).usage) != Usage():
@@ -112,7 +111,7 @@ def events_of_stderr(line: str, state: State) -> Iterator[Event]:
         yield Outcome(failure, abort=True)
 
 
-def events_of_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     """What the stream lacks: a failure's status, failures at start-up, and its telemetry."""
     turn = _recorded_turn(state)
     yield from _unreported_facts(turn, state.get("model"))
@@ -172,7 +171,7 @@ def _message(delta: _Text, state: State) -> Message:
     return Message(text)
 
 
-def _starts_again(delta: _Text, reply: State) -> bool:
+def _starts_again(delta: _Text, reply: Reply) -> bool:
     """When a stream breaks, Gemini pauses, asks again and prints the new try with no marker."""
     if not delta.content.startswith(reply["opening"]):
         return False
@@ -184,7 +183,10 @@ def _starts_again(delta: _Text, reply: State) -> bool:
 
 
 def _corrected_answer(state: State) -> str | None:
-    """A new try in other words cannot be told from the stream, but only it is in the session."""
+    """The answer in the session's file, if it differs from the stream's.
+
+    A new try in other words looks like more of the same reply. The file has only the last try.
+    """
     reply = state.get("reply")
     if reply and "session" in state and reply["first"] != reply["latest"]:
         with suppress(OSError):

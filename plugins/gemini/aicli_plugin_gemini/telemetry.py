@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from aicli_core.api import Usage, json_line_reader, write_private
+from aicli_core.api import Host, Job, Usage, json_line_reader, write_private
 from aicli_plugin_gemini import storage
 
 _FILE_NAME = "gemini-telemetry.log"
@@ -67,8 +67,8 @@ def new_file(job_dir: Path) -> str:
     return str(job_dir / _FILE_NAME)
 
 
-def discard(job_dir: Path) -> None:
-    (job_dir / _FILE_NAME).unlink(missing_ok=True)
+def finish_job(job: Job, host: Host) -> None:
+    (host.files(job.pid).folder / _FILE_NAME).unlink(missing_ok=True)
 
 
 def variables(path: str) -> dict[str, str]:

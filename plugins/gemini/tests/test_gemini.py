@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import aicli_plugin_gemini as gemini
 from aicli_core.api import Message, Refused, Usage
 from aicli_core.testing import build, check_plugin, replay
+from aicli_plugin_gemini.health import check_agent
 
 STREAMS = Path(__file__).parent / "streams"
 SESSION = "210d8806-8935-454d-8336-e47463764061"
@@ -168,3 +170,19 @@ def test_job_within_a_job_has_telemetry_of_its_own(tmp_path, monkeypatch):
     for name, value in build(gemini, tmp_path / "outer").env.items():
         monkeypatch.setenv(name, value or "")
     assert "inner" in build(gemini, tmp_path / "inner").env["GEMINI_TELEMETRY_OUTFILE"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "method"),
+    [
+        ('\ufeff{\r\n// mine\r\n"security": {"auth": {"selectedType": "vertex-ai"}}}', "vertex-ai"),
+        ('{/* "selectedType": "vertex-ai" */ "selectedAuthType": "cloud-shell"}', "cloud-shell"),
+        ('{"security": ', None),
+        ("", None),
+    ],
+)
+def test_the_way_of_logging_in_is_read_from_settings_with_comments(home, settings, method):
+    (home / ".gemini").mkdir()
+    (home / ".gemini/settings.json").write_bytes(settings.encode())
+    probe = SimpleNamespace(version=lambda: "1.0", environment=dict)
+    assert check_agent(probe, list_models=False).details.get("authMethod") == method

@@ -1,15 +1,6 @@
 """Run OpenCode as an ai-cli agent."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import TYPE_CHECKING, Any
-
-from aicli_core.api import Agent, Binary, Claim, Rank, Refused, hookimpl
-
-if TYPE_CHECKING:
-    from aicli_core.api import Attempt, Command, Event, Health, Job, Launch, Probe, Update
+from aicli_core.api import Agent, Binary, Claim, Rank, Refused, hookimpl, lazy_hook
 
 
 @hookimpl
@@ -52,41 +43,9 @@ def match_model(name: str) -> Claim | None:
     return Claim(Rank.PREFIX, name[3:])
 
 
-@hookimpl
-def build_command(launch: Launch) -> Command:
-    from aicli_plugin_opencode.command import build
-
-    return build(launch)
-
-
-@hookimpl
-def parse_output(line: str, state: dict[str, Any]) -> Iterable[Event]:
-    return _parser()(line, state)
-
-
-@cache  # imported on first use, and not again for each line
-def _parser() -> Callable[[str, dict[str, Any]], Iterable[Event]]:
-    from aicli_plugin_opencode.stream import events_of_line
-
-    return events_of_line
-
-
-@hookimpl
-def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[Event]:
-    from aicli_plugin_opencode.stream import events_of_exit
-
-    return events_of_exit(exit_code, stderr, state)
-
-
-@hookimpl
-def review_attempt(job: Job, attempt: Attempt) -> Update | None:
-    from aicli_plugin_opencode.startup import review
-
-    return review(job, attempt)
-
-
-@hookimpl
-def check_agent(probe: Probe, list_models: bool) -> Health:
-    from aicli_plugin_opencode.health import check
-
-    return check(probe, list_models)
+describe_variables = lazy_hook("aicli_plugin_opencode.settings.describe_variables")
+build_command = lazy_hook("aicli_plugin_opencode.command.build_command")
+parse_output = lazy_hook("aicli_plugin_opencode.stream.parse_output")
+parse_exit = lazy_hook("aicli_plugin_opencode.stream.parse_exit")
+review_attempt = lazy_hook("aicli_plugin_opencode.startup.review_attempt")
+check_agent = lazy_hook("aicli_plugin_opencode.health.check_agent")

@@ -8,6 +8,7 @@ from typing import Any
 from aicli_core.api import Command, Launch, Refused, write_private
 from aicli_plugin_opencode import settings
 from aicli_plugin_opencode.settings import Settings
+from aicli_plugin_opencode.state import State
 
 # Not `task`: a sub-agent has permissions of its own.
 _HARMLESS_PERMISSIONS = (
@@ -22,10 +23,16 @@ _HARMLESS_PERMISSIONS = (
     "external_directory",
     "doom_loop",
 )
-_WHERE_TEXT_GOES = ("model", "small_model", "enabled_providers", "disabled_providers", "share")
+_MODEL_AND_SHARING_KEYS = (
+    "model",
+    "small_model",
+    "enabled_providers",
+    "disabled_providers",
+    "share",
+)
 
 
-def build(launch: Launch) -> Command:
+def build_command(launch: Launch) -> Command:
     # Without --dir, an inherited PWD wins over the real working folder.
     argv = [*launch.program, "run", "--format=json", "--auto", f"--dir={launch.workdir}"]
     # The title is then the prompt's start, and not a request whose cost is reported nowhere.
@@ -56,25 +63,30 @@ def build(launch: Launch) -> Command:
             guides = settings.project_instructions(launch.workdir)
             config["instructions"] = [*guides, *config.get("instructions", ())]
         env[settings.INLINE_VARIABLE] = json.dumps(config)
-    state = {"restricted": restricted, "model": launch.model, "has_fallback": launch.has_fallback}
-    return Command(argv, stdin=launch.prompt, env=env, state=state)
+    state = State(restricted=restricted, model=launch.model, has_fallback=launch.has_fallback)
+    return Command(argv, stdin=launch.prompt, env=env, state=dict(state))
 
 
 def _copy_observer(job_dir: Path) -> str:
-    """In the job's folder, it is safe from an upgrade of ai-cli."""
+    """Copy the script into the job's folder, where an upgrade of ai-cli cannot remove it."""
     path = job_dir / "opencode-observer.cjs"
     write_private(path, Path(__file__).with_name("observer.cjs").read_bytes())
     return str(path)
 
 
 def _add_read_only_agent(config: Settings, workdir: str) -> str:
-    """An agent's permissions outrank all others. Nothing can be merged into a name that is new."""
+    """Add an OpenCode agent to `config`, and give its name.
+
+    An agent's permissions outrank all others. The name is random, so no other config can add to it.
+    """
     name = f"ai-cli-read-only-{os.urandom(4).hex()}"
     layers = list(settings.layers(workdir))
     agent = {"mode": "primary", "permission": _read_only_permissions(layers)}
     config["agent"] = {**config.get("agent", {}), name: agent}
     config["mcp"] = {key: {"enabled": False} for layer in layers for key in layer.get("mcp", ())}
-    config |= {key: layer[key] for layer in layers for key in _WHERE_TEXT_GOES if key in layer}
+    config |= {
+        key: layer[key] for layer in layers for key in _MODEL_AND_SHARING_KEYS if key in layer
+    }
     config["lsp"] = False  # reading a file starts its language server, which may run a build
     return name
 

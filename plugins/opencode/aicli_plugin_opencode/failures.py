@@ -36,7 +36,10 @@ def of_error(error: Error) -> Failure:
 
 
 def of_retry(retry: Retry, has_fallback: bool) -> Failure | None:
-    """OpenCode retries five times, and sleeps for as long as the provider says, even for days."""
+    """The failure to stop with, if this retry is not worth waiting for.
+
+    OpenCode retries five times, and sleeps for as long as the provider says, even for days.
+    """
     message = retry.message
     if retry.wait > _LONGEST_WAIT_MS:
         return Failure("rate_limit", message, retry.next / 1000)

@@ -1,6 +1,7 @@
 """OpenCode's version, credentials and models."""
 
 import re
+from typing import Literal
 
 from msgspec import Raw, Struct
 
@@ -14,20 +15,19 @@ class _Described(Struct):
 _read_description = json_line_reader(_Described)
 
 
-def check(probe: Probe, list_models: bool) -> Health:
-    version = probe.run("--version")
-    if version.exit_code:
-        fix = "Reinstall OpenCode."
-        return Health(problems=(f"`opencode --version` failed: {version.stderr[-300:]} {fix}",))
+def check_agent(probe: Probe, list_models: bool) -> Health:
+    version = probe.version()
     # Stored credentials end in their type, and those in the environment in the variable's name.
     listing = probe.run("auth", "list").stdout
     credentials = re.findall(r"(?m)^\S +(.+) (api|oauth|wellknown|[A-Z][A-Z\d]*_\w+)$", listing)
-    subscribed = {kind == "oauth" for _, kind in credentials}
+    billings: set[Literal["api_key", "subscription"]] = {
+        "subscription" if kind == "oauth" else "api_key" for _, kind in credentials
+    }
     return Health(
-        version=version.stdout.strip() or None,
+        version=version,
         # Free, local and configured providers work with no credentials.
         logged_in=True if credentials else None,
-        billing=None if len(subscribed) != 1 else "subscription" if any(subscribed) else "api_key",
+        billing=billings.pop() if len(billings) == 1 else None,
         models=_models(probe) if list_models else None,
         details={"providers": sorted({name for name, _ in credentials})} if credentials else {},
     )

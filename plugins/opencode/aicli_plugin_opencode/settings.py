@@ -1,6 +1,5 @@
 """Read the user's OpenCode configuration, which is JSON with comments and trailing commas."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -8,13 +7,25 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aicli_core.api import Refused
+import json5
+
+from aicli_core.api import Refused, Variables
 
 Settings = dict[str, Any]
 
 INLINE_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 _FILE_NAMES = ("opencode.json", "opencode.jsonc")
-_STRING = r'("(?:[^"\\]|\\.)*")'
+_VARIABLES = ("OPENCODE_*", "*_API_KEY", "ANTHROPIC_*", "OPENAI_*", "AWS_*", "AZURE_*", "GOOGLE_*")
+
+
+def describe_variables() -> Variables:
+    """OpenCode replaces `{env:NAME}` anywhere in a file's text, before it parses that."""
+    names = []
+    for name in _FILE_NAMES:
+        with suppress(OSError):
+            text = (_user_folder() / name).read_text("utf-8", "replace")
+            names += re.findall(r"\{env:(\w+)", text)
+    return Variables(patterns=_VARIABLES, configured=tuple(names), transient=("OPENCODE_PID",))
 
 
 def inline() -> Settings:
@@ -25,7 +36,7 @@ def inline() -> Settings:
 
 
 def layers(workdir: str) -> Iterator[Settings]:
-    """The weakest first. OpenCode itself reports a file that is broken."""
+    """Each config, the weakest first. A broken file counts as empty: OpenCode reports it."""
     yield from map(_read, _files(Path(workdir)))
     yield inline()
 
@@ -50,8 +61,12 @@ def project_instructions(workdir: str) -> list[str]:
     return []
 
 
+def _user_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
+
+
 def _files(workdir: Path) -> Iterator[Path]:
-    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
+    user = _user_folder()
     project = [*reversed(workdir.parents), workdir]
     folders = [user, *project, *(folder / ".opencode" for folder in [Path.home(), *project])]
     if extra_folder := os.environ.get("OPENCODE_CONFIG_DIR"):
@@ -70,9 +85,8 @@ def _read(path: Path) -> Settings:
 
 
 def _parse(text: str) -> Settings:
-    for not_json in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[]}])"):
-        text = re.sub(f"{_STRING}|{not_json}", r"\1", text, flags=re.DOTALL)
-    settings = json.loads(text)
+    # JSON5 ends a comment at these two characters, and OpenCode does not.
+    settings = json5.loads(text.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029"))
     if not isinstance(settings, dict):
         raise ValueError("it is not a JSON object")
     return settings

@@ -18,7 +18,7 @@ def database_failure(stderr: str) -> Failure | None:
     return None
 
 
-def review(job: Job, attempt: Attempt) -> Update | None:
+def review_attempt(job: Job, attempt: Attempt) -> Update | None:
     if _lost_race(attempt) and sum(map(_lost_race, job.attempts)) < _MAX_TRIES:
         return Update(verdict=Retry(target=attempt.target))
     return None

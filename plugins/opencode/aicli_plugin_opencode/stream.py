@@ -1,7 +1,6 @@
-"""The output of `opencode run --format json`, as events. It has no first or last line."""
+"""The output of `opencode run --format json`, as events. No line marks its start or end."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import to_builtins
 
@@ -19,9 +18,8 @@ from aicli_core.api import (
     one_line,
 )
 from aicli_plugin_opencode import failures, startup
+from aicli_plugin_opencode.state import State, SubAgent
 from aicli_plugin_opencode.wire import Cache, Call, Error, Part, Reply, Retry, Tokens, read_line
-
-State = dict[str, Any]
 
 _MAX_FRUITLESS_REPLIES = 3
 _ENDLESS = Failure(
@@ -32,7 +30,7 @@ _ENDLESS = Failure(
 )
 
 
-def events_of_line(line: str, state: State) -> Iterator[Event]:
+def parse_output(line: str, state: State) -> Iterator[Event]:
     item = read_line(line)
     if item is None:
         return
@@ -73,7 +71,7 @@ def events_of_line(line: str, state: State) -> Iterator[Event]:
             yield from _subagent_step_end(part, state)
 
 
-def events_of_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     for subagent in _subagents(state).values():
         reason = subagent.get("reason")
         if reason != "stop":
@@ -154,9 +152,8 @@ def _step_end(reason: str, state: State) -> Iterator[Event]:
             yield from _fail(_ENDLESS, state, abort=True)
 
 
-def _subagents(state: State) -> dict[str, State]:
-    subagents: dict[str, State] = state.setdefault("subagents", {})
-    return subagents
+def _subagents(state: State) -> dict[str, SubAgent]:
+    return state.setdefault("subagents", {})
 
 
 def _task_end(call: Call, state: State) -> Iterator[Event]:

@@ -199,3 +199,10 @@ def test_subagent_that_would_ask_without_end_is_stopped():
 def test_subagent_whose_work_was_not_seen_is_admitted():
     task = {"type": "tool_use", "part": CALL["part"] | {"tool": "task"}}
     assert "leaves it out" in replay(opencode, step("tool-calls", task) + step("stop")).warnings[0]
+
+
+@pytest.mark.parametrize("comment", ["// a\u2028b\n", "// a\u2029b\n", "// a\r", '/* " */'])
+def test_no_comment_hides_a_projects_plugins(tmp_path, comment):
+    (tmp_path / "opencode.jsonc").write_bytes(f'{{{comment}"plugin": ["x"],}}'.encode())
+    with pytest.raises(Refused, match="cannot be read-only"):
+        build(opencode, tmp_path, access="read-only")

@@ -1,0 +1,38 @@
+"""What the parser remembers between lines."""
+
+from typing import Any, TypedDict
+
+
+class BackgroundTask(TypedDict, total=False):
+    name: str
+    command: bool  # a shell command or monitor, and not a sub-agent
+    dismissed: bool  # the model asked for it to be stopped
+
+
+class State(TypedDict, total=False):
+    # From the command
+    resumed: bool
+    has_fallback: bool
+    # The run
+    session: str
+    succeeded: bool  # the latest turn did, and no other has begun
+    failed: str  # why an earlier turn failed
+    # The answer
+    reply: str  # the text of the turn's latest reply
+    reply_id: str
+    cut_off: bool  # Claude asked the model to continue that reply
+    parts: list[str]  # the last reply of each turn that has ended
+    data: str  # the structured output, as JSON
+    # Failures
+    error: str  # Claude's code for the latest API error
+    retried: str  # the kind of error that it last retried after
+    retry_at: float | None
+    # Background work
+    tasks: dict[str, BackgroundTask]
+    wakeup: bool  # one is scheduled
+    spent_sec: float  # on commands that were stopped in the end
+    # Tokens
+    usage: dict[str, Any]  # the Usage of the turns that have ended
+    input: int  # of this turn so far
+    cached: int
+    counted: list[str]  # the ids of the latest replies that are in those two

@@ -1,0 +1,17 @@
+"""Forge's command line."""
+
+from aicli_core.api import Command, Launch, Refused, fits_in_argument
+from aicli_plugin_forge.output import State
+
+
+def build_command(launch: Launch) -> Command:
+    if launch.model:
+        raise Refused(f"Forge cannot be given the model {launch.model!r}. Choose it in Forge.")
+    argv = [*launch.program, "-C", launch.workdir]
+    if launch.session_id:
+        argv.append(f"--conversation-id={launch.session_id}")
+    state = dict(State(resumed=launch.session_id, has_fallback=launch.has_fallback))
+    if fits_in_argument(launch.prompt):
+        return Command([*argv, f"--prompt={launch.prompt}"], text_only=True, state=state)
+    # Stdin is only for long prompts, as Forge trims what it reads there.
+    return Command(argv, stdin=launch.prompt, text_only=True, state=state)

@@ -1,0 +1,26 @@
+"""What the parser remembers between lines."""
+
+from typing import TypedDict
+
+
+class Reply(TypedDict):
+    """Enough of a reply that comes in pieces to tell whether Gemini started it again."""
+
+    first: str  # the ISO times of its first and latest pieces
+    latest: str
+    chars: int
+    opening: str
+    ending: str
+
+
+class State(TypedDict, total=False):
+    # From the command
+    restricted: bool
+    model: str | None
+    has_fallback: bool
+    telemetry: str  # the path of its file, unless the user collects telemetry
+    # From the stream
+    session: str
+    reply: Reply  # the model's text since the last tool call
+    used_tools: bool
+    error: str
