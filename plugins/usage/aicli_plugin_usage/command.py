@@ -1,18 +1,23 @@
 """`ai-cli usage`: our own report, or the user's Node script in its place."""
 
 import os
+import subprocess
 import sys
 from typing import Any
 
 import click
 
-from aicli_core.api import Refused, command_for, operation_of
+from aicli_core.api import Refused, command_for, find_program, operation_of
 from aicli_plugin_usage.tool import query_usage
 
 SCRIPT_VARIABLE = "AI_CLI_USAGE_PLUGIN_BIN"
 
 
-def usage_command() -> click.Command:
+def register_commands() -> list[click.Command]:
+    return [_usage_command()]
+
+
+def _usage_command() -> click.Command:
     if script := os.environ.get(SCRIPT_VARIABLE, "").strip():
         return _Relay("usage", callback=lambda: _run(script), help=f"Run {SCRIPT_VARIABLE}.")
     example = "ai-cli usage --agent codex --refresh"
@@ -20,7 +25,7 @@ def usage_command() -> click.Command:
 
 
 class _Relay(click.Command):
-    """Every argument is the script's, even `--help` and `--`."""
+    """A command that passes every argument on to the script, even `--help` and `--`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.args = args
@@ -28,10 +33,6 @@ class _Relay(click.Command):
 
 
 def _run(script: str) -> None:
-    import subprocess
-
-    from aicli_core.api import find_program
-
     path = os.path.abspath(os.path.expanduser(script))
     if not os.path.isfile(path):
         raise Refused(f"{SCRIPT_VARIABLE} is {script!r}, which is not a file. Fix or unset it.")
@@ -45,8 +46,6 @@ def _run(script: str) -> None:
 
 
 def _render(result: dict[str, Any]) -> None:
-    from rich.console import Console
+    from aicli_plugin_usage import tables  # late, as rich is slow to import
 
-    from aicli_plugin_usage.tables import show
-
-    show(result, Console(highlight=False))
+    tables.show(result)

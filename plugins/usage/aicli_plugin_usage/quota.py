@@ -9,7 +9,8 @@ from urllib.parse import quote
 import msgspec
 from filelock import FileLock, Timeout
 
-from aicli_core.api import Agent, Host, Probe, QuotaReport, Refused
+from aicli_core.api import Agent, Host, Probe, QuotaReport, QuotaWindow, Refused
+from aicli_plugin_usage.windows import windows_of
 
 TTL_SEC = 120
 FAILURE_TTL_SEC = 30
@@ -23,6 +24,7 @@ class Answer(msgspec.Struct, frozen=True):
     usage: dict[str, Any] | None = None
     transport: str = "none"
     at: float = 0
+    windows: tuple[QuotaWindow, ...] = ()
 
     @property
     def ttl(self) -> int:
@@ -52,6 +54,10 @@ def query(
             "status": answer.status,
             "cache": {"hit": hit, "ageSeconds": age, "ttlSeconds": answer.ttl},
             "usage": answer.usage,
+            "windows": [
+                {"name": window.name, "percentUsed": window.percent_used, "resetAt": window.resets}
+                for window in answer.windows
+            ],
             "error": answer.error,
         }
 
@@ -69,7 +75,7 @@ def _provider_name(agent: Agent) -> str:
 def _shared_answer(
     host: Host, agent: Agent, not_before: float, clock: Callable[[], float]
 ) -> tuple[Answer, bool]:
-    """The answer, and whether it was cached. Whoever waits for the lock gets its holder's."""
+    """The answer, and whether it was cached. Callers that ask at once share one probe."""
     try:
         probe = Probe(agent, PROBE_TIMEOUT_SEC)
     except Refused as not_installed:
@@ -100,7 +106,7 @@ def _ask(host: Host, agent: Agent, probe: Probe) -> Answer:
     except Refused as error:
         return Answer("error", str(error))
     report = report or QuotaReport("none")
-    if report.usage:
-        return Answer("ok", None, report.usage, report.transport)
+    if report.usage or report.windows:
+        return Answer("ok", None, report.usage, report.transport, windows=windows_of(report))
     reason = report.reason or f"{agent.id} gave no figures."
     return Answer("unavailable", reason, None, report.transport)

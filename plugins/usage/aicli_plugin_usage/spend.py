@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from aicli_core.api import Host, Job, Usage
+from aicli_core.api import Host, Job, Usage, tokens_of
 
 KEY = "usage/spend"
 PERIODS = {"today": 1, "last7Days": 7, "last30Days": 30}
@@ -24,6 +24,10 @@ class Ledger(msgspec.Struct, frozen=True):
     totals: list[Total] = []
     # Jobs counted here that had not yet ended: a successor may finish them a second time.
     counted: list[int] = []
+
+
+def finish_job(job: Job, host: Host) -> None:
+    record(host, job, time.time())
 
 
 def record(host: Host, job: Job, now: float) -> None:
@@ -56,15 +60,12 @@ def _rows(totals: list[Total]) -> list[dict[str, Any]]:
 
 
 def _row(total: Total) -> dict[str, Any]:
-    usage = total.usage
-    figures = {
-        "inputTokens": usage.input_tokens,
-        "cachedInputTokens": usage.cached_input_tokens,
-        "outputTokens": usage.output_tokens,
-        "costUsd": usage.cost_usd and round(usage.cost_usd, 6),
+    return {
+        "agent": total.agent,
+        "model": total.model,
+        "runs": total.runs,
+        **tokens_of(total.usage),
     }
-    known = {name: figure for name, figure in figures.items() if figure is not None}
-    return {"agent": total.agent, "model": total.model, "runs": total.runs, **known}
 
 
 def _merged(totals: Iterable[Total]) -> list[Total]:

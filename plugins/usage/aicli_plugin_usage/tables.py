@@ -1,9 +1,7 @@
 """`ai-cli usage` on a terminal. Whatever an agent said goes in as `Text`, never as markup."""
 
-import re
-from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
@@ -22,24 +20,19 @@ _FIGURES = {
 }
 
 
-class Window(NamedTuple):
-    label: str
-    percent_used: float
-    reset: object
-
-
-def show(result: dict[str, Any], console: Console) -> None:
+def show(result: dict[str, Any], console: Console | None = None) -> None:
+    console = console or Console(highlight=False)
     quota = _table("Agent", "Limit", "Used", "Resets")
     for column in quota.columns:
         column.no_wrap = column.header != "Limit"
     notes = []
     for provider in result["providers"]:
         name = provider["provider"]
-        windows = list(_windows(provider["usage"]))
-        for index, (label, used, reset) in enumerate(windows):
-            bar = _bar(used, console.options.ascii_only)
-            quota.add_row(_text("" if index else name), _text(label), bar, _text(_local(reset)))
-        if not windows:
+        for index, window in enumerate(provider["windows"]):
+            bar = _bar(window["percentUsed"], console.options.ascii_only)
+            resets = _text(_local(window["resetAt"] or ""))
+            quota.add_row(_text("" if index else name), _text(window["name"]), bar, resets)
+        if not provider["windows"]:
             reason = provider["error"] or "No limit is given as a percentage. See --json."
             notes.append(_text(f"{name}: {reason}", "red" if provider["status"] == "error" else ""))
     if quota.row_count:
@@ -50,29 +43,6 @@ def show(result: dict[str, Any], console: Console) -> None:
         console.print()
     spend = _spend_table(result["spend"])
     console.print(spend if spend.row_count else "No job has run in the last 30 days.")
-
-
-def _windows(figures: object, name: str = "") -> Iterator[Window]:
-    """A limit is an object with `percentUsed`, or a key `xPercent` (used) beside `xResetAt`."""
-    if isinstance(figures, list):
-        for item in figures:
-            yield from _windows(item, name)
-    elif isinstance(figures, dict):
-        for key, value in figures.items():
-            if not isinstance(value, int | float):
-                yield from _windows(value, key)
-            elif key == "percentUsed":
-                yield Window(_label(figures) or _words(name), value, figures.get("resetAt"))
-            elif (stem := key.removesuffix("Percent")) != key:
-                yield Window(_words(stem), value, figures.get(f"{stem}ResetAt"))
-
-
-def _label(limit: dict[str, Any]) -> str:
-    parts = [str(limit[key]) for key in ("label", "name", "model", "limit") if limit.get(key)]
-    if isinstance(minutes := limit.get("windowMinutes"), int):
-        parts.append(f"{minutes / 1440:g} d" if minutes >= 1440 else f"{minutes / 60:g} h")
-    # A vendor's "Limit Remaining" would mislead beside a bar of what is used.
-    return re.sub(r"(?i)\s+(remaining|left)\b", "", ", ".join(parts))
 
 
 def _bar(used: float, ascii_only: bool) -> Text:
@@ -110,16 +80,12 @@ def _table(*headings: str) -> Table:
     return table
 
 
-def _local(reset: object) -> str:
+def _local(reset: str) -> str:
     """An ISO time in the local zone. Text from a screen is already local."""
     try:
-        return datetime.fromisoformat(str(reset)).astimezone().strftime("%a %d %b %H:%M")
+        return datetime.fromisoformat(reset).astimezone().strftime("%a %d %b %H:%M")
     except ValueError:
-        return str(reset or "")
-
-
-def _words(key: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", key).lower()
+        return reset
 
 
 def _text(value: str, style: str = "") -> Text:

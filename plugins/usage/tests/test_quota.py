@@ -8,16 +8,51 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from rich.console import Console
 
+from aicli_core.api import Host
 from aicli_core.testing import AI_CLI, ai_cli
 from aicli_plugin_usage import quota, tables
-from tests.probed import probes_made, use_probed_agents
 
 FIGURES = "note(); reply(transport='cli', usage={'weekly': {'percentUsed': 25}})"
+# An agent whose CLI is Python, running PROBED_SCRIPT with these functions.
+PLUGIN = """
+import os, msgspec
+from aicli_core.api import Agent, Binary, QuotaReport, hookimpl
+
+PRELUDE = '''
+import json, pathlib, time
+home = pathlib.Path.home()
+def reply(**fields): print(json.dumps(fields))
+def note(): print("{agent}", file=open(home / "probes", "a"), flush=True)
+def meet():
+    (home / "{agent}").touch()
+    while not all((home / name).exists() for name in ("metered", "gauged")): time.sleep(0.01)
+'''
+
+@hookimpl
+def describe_agent():
+    binary = Binary("{cli}", ("{cli}_CLI_NAME".upper(),), install="npm install -g {cli}")
+    return Agent(id="{agent}", binary=binary)
+
+@hookimpl
+def query_usage(probe):
+    reply = probe.run("-S", "-c", PRELUDE + os.environ["PROBED_SCRIPT"])
+    return msgspec.json.decode(reply.stdout, type=QuotaReport)
+"""
 
 
 @pytest.fixture(autouse=True)
-def agents(monkeypatch):
-    use_probed_agents(monkeypatch, FIGURES)
+def agents(install, monkeypatch):
+    """Two agents with a quota, and none whose real CLI could be asked."""
+    real = [plugin.name for plugin in Host().plugins if "query_usage" in plugin.hooks]
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", ",".join(real))
+    for agent, cli in (("metered", "meter"), ("gauged", "gauge")):
+        install(PLUGIN.format(agent=agent, cli=cli), agent)
+        monkeypatch.setenv(f"{cli}_CLI_NAME".upper(), sys.executable)
+    monkeypatch.setenv("PROBED_SCRIPT", FIGURES)
+
+
+def probes_made(home):
+    return (home / "probes").read_text().split()
 
 
 @pytest.fixture
@@ -36,6 +71,7 @@ def test_all_agents_are_asked_side_by_side(client, monkeypatch):
         "status": "ok",
         "cache": {"hit": False, "ageSeconds": 0, "ttlSeconds": 120},
         "usage": {"weekly": {"percentUsed": 25}},
+        "windows": [{"name": "weekly", "percentUsed": 25, "resetAt": None}],
         "error": None,
     }
 
@@ -95,8 +131,12 @@ def test_the_users_script_replaces_the_report(tmp_path, monkeypatch):
     assert (done.returncode, done.json) == (7, arguments)
 
 
-def drawn(usage=None, error=None, spend=(), encoding="utf-8"):
-    provider = {"provider": "p", "status": "ok", "usage": usage, "error": error}
+def window(name="week", used=25, resets=None):
+    return {"name": name, "percentUsed": used, "resetAt": resets}
+
+
+def drawn(windows=(), error=None, spend=(), encoding="utf-8"):
+    provider = {"provider": "p", "status": "ok", "windows": windows, "error": error}
     periods = dict.fromkeys(["today", "last7Days", "last30Days"], spend)
     screen = io.TextIOWrapper(io.BytesIO(), encoding)
     console = Console(file=screen, width=80, force_terminal=True, color_system="standard")
@@ -105,28 +145,34 @@ def drawn(usage=None, error=None, spend=(), encoding="utf-8"):
     return screen.read()
 
 
+TYPED = [{"name": "five hour", "percent_used": 25, "resets": "4pm"}]
+UNTYPED = {"percentRemaining": 75, "percentUsed": 25, "resetAt": "4pm"}
+
+
 @pytest.mark.parametrize(
-    "usage",
+    "report",
     [
-        {"sessionPercent": 25, "sessionResetAt": "4pm", "weekSonnetPercent": None},
-        {"fiveHour": {"percentRemaining": 75, "percentUsed": 25, "resetAt": "4pm"}, "weekly": None},
-        {"models": [{"limit": "Limit Remaining", "percentUsed": 25, "resetAt": "4pm"}]},
+        {"windows": TYPED},
+        {"windows": TYPED, "usage": {"same": UNTYPED}},
+        {"usage": {"fiveHour": UNTYPED, "weekly": None, "discountPercent": 10}},
+        {"usage": {"models": [UNTYPED | {"label": "five hour"}]}},
     ],
 )
-def test_a_bar_shows_what_is_used(usage):
-    screen = drawn(usage)
+def test_a_bar_shows_what_is_used(ask, monkeypatch, report):
+    monkeypatch.setenv("PROBED_SCRIPT", f"reply(transport='cli', **{report!r})")
+    windows = ask(1000)["windows"]
+    assert windows == ask(1001)["windows"] == [window("five hour", 25, "4pm")]
+    screen = drawn(windows)
     assert (screen.count("█"), screen.count("░")) == (5, 15)
-    assert "25%" in screen
-    assert "4pm" in screen
-    assert "Remaining" not in screen
-    assert drawn(usage, encoding="ascii").count("#") == 5
+    assert all(text in screen for text in ("five hour", "25%", "4pm"))
+    assert drawn(windows, encoding="ascii").count("#") == 5
 
 
 def test_an_agents_text_is_shown_as_text():
     text = "[/b]:x:\x1b]0;title\x07"
     row = {"agent": "a", "model": text, "runs": 1, "costUsd": 0.001}
     for screen in (
-        drawn({"a": {"label": text, "percentUsed": 1}}),
+        drawn([window(text)]),
         drawn(error=text),
         drawn(spend=[row]),
     ):
@@ -136,13 +182,13 @@ def test_an_agents_text_is_shown_as_text():
 
 def test_no_color_is_honoured(monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
-    assert "\x1b[31m" in drawn({"sessionPercent": 95})
+    assert "\x1b[31m" in drawn([window(used=95)])
     monkeypatch.setenv("NO_COLOR", "1")
-    assert "\x1b[31m" not in drawn({"sessionPercent": 95})
+    assert "\x1b[31m" not in drawn([window(used=95)])
 
 
 def test_a_long_label_leaves_the_bar_and_its_figure_on_one_line():
-    limit = {"percentUsed": 25, "windowMinutes": 10080, "resetAt": "2027-01-05T10:00:00Z"}
-    screen = drawn({"weekly": limit, "other": limit | {"name": "a long name " * 5}})
+    screen = drawn(
+        [window(name, 25, "2027-01-05T10:00:00Z") for name in ("week", "long name " * 6)]
+    )
     assert ["25%" in line for line in screen.splitlines() if "█" in line] == [True, True]
-    assert "7 d " in screen

@@ -4,7 +4,6 @@ import pytest
 from msgspec.structs import replace
 
 from aicli_core.api import Target, Usage
-from aicli_core.engine.host import engine_of
 from aicli_plugin_usage import spend
 
 DAY = 86400
@@ -48,15 +47,13 @@ def test_each_attempt_counts_for_its_own_agent(client, job):
     ]
 
 
-def test_a_job_that_a_successor_finishes_again_counts_once(client, job):
+def test_a_job_that_a_successor_finishes_again_counts_once(client, job, monkeypatch):
     host = client.host
     spend.record(host, job, job.ended)
-    engine_of(host).store.save(
-        replace(job, ended=None, status="queued")
-    )  # its supervisor died here
+    # Its supervisor died here, so the job is not yet stored as ended.
+    monkeypatch.setattr(host, "job", lambda pid: replace(job, ended=None, status="running"))
     spend.record(host, replace(job, pid=job.pid + 1), job.ended)
     spend.record(host, job, job.ended)
-    engine_of(host).store.save(job)
     assert spend.report(host, job.ended)["last7Days"][0]["runs"] == 2
 
 
