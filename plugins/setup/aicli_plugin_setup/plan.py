@@ -113,7 +113,7 @@ def edits(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[Edit]:
 
 
 def _probe(client: McpClient, host: Host) -> Probe | None:
-    """An agent's plugin knows more places to look for its CLI."""
+    """The client's CLI, if it is installed. An agent of that name knows where else to look."""
     if client.has_cli:
         agent = host.agents.get(client.name) or Agent(id=client.name, binary=Binary(client.name))
         with suppress(Refused):

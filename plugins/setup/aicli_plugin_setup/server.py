@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from aicli_core.api import Refused, python_command
-from aicli_plugin_setup.variables import FOLDER_VARIABLES, in_environment
+from aicli_core.api import Host, Refused, python_command
+from aicli_plugin_setup.variables import FOLDER_VARIABLES, needed_variables
 
 NAME = "ai-cli"
 TOOL_TIMEOUT_SEC = 4 * 3600  # as long as a job may run by default
@@ -23,7 +23,7 @@ class Server:
     named_keys: set[str]  # those of them that a provider's settings name
 
     @classmethod
-    def here(cls, named_keys: set[str]) -> Self:
+    def here(cls, host: Host) -> Self:
         if any(re.fullmatch(r"archive-v\d+", part) for part in Path(sys.prefix).parts):
             raise Refused(
                 "This copy of ai-cli is in uv's cache, so clients would lose it. "
@@ -34,14 +34,15 @@ class Server:
             for name in FOLDER_VARIABLES
             if (value := os.environ.get(name))
         }
-        return cls([*_program(), "mcp"], folders, sorted(in_environment() | named_keys), named_keys)
+        present, configured = needed_variables(host)
+        return cls([*_program(), "mcp"], folders, sorted(present | configured), configured)
 
     @property
     def env(self) -> dict[str, str]:
         """The variables that are set by value."""
         if os.environ.get("PYTHONHOME"):
             return self.folders
-        # A client's own would break every Python that a job runs. Python takes empty as unset.
+        # A client's PYTHONHOME would break every Python that a job runs. Empty counts as unset.
         return self.folders | {"PYTHONHOME": ""}
 
 

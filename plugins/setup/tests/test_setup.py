@@ -129,16 +129,35 @@ def test_keys_are_passed_by_name_only(client, monkeypatch):
 
 def test_the_variables_that_providers_name_are_passed_even_while_unset(tmp_path, monkeypatch):
     providers = {"a": {"api_key_env": "HF_TOKEN"}, "b": {"apiKeyEnv": " lab "}}
+    providers["h"] = {"Headers-Env": {"X-Token": "GATEWAY", "HTTP-Referer": "SITE"}}
+    providers |= {"pasted": {"api_key_env": "sk-s3cret"}, "odd": 7}
     (tmp_path / "p.json").write_text(json.dumps({"providers": providers}), "utf-8-sig")
     monkeypatch.setenv("AI_CLI_PROVIDERS_PATH", str(tmp_path / "p.json"))
     settings("codex", "[model_providers.c]\nenv_key = 'GATE'\n")
     settings("opencode", '{"provider": {"d": {"options": {"apiKey": "{env:PASS}"}}}}')
     settings("gemini", "")
     setup("--yes")
-    names = {"HF_TOKEN", "lab", "GATE", "PASS"}
+    names = {"HF_TOKEN", "lab", "GATE", "PASS", "GATEWAY", "SITE"}
     assert names <= set(servers("codex")["ai-cli"]["env_vars"])
     assert names <= set(servers("gemini")["ai-cli"]["env"])
+    assert "s3cret" not in str(servers("codex"))
     assert {row["status"] for row in setup()[1].values()} == {"unchanged"}
+
+
+def test_any_agents_variables_are_passed_but_not_those_of_one_run(install, monkeypatch):
+    install(
+        "from aicli_core.api import Agent, Variables, hookimpl\n"
+        "@hookimpl\ndef describe_agent(): return Agent(id='parrot')\n"
+        "@hookimpl\ndef describe_variables():\n"
+        "    return Variables(patterns=('PARROT_*',), transient=('PARROT_PID',))\n"
+    )
+    needed = {"PARROT_TOKEN", "CLAUDE_CODE_USE_BEDROCK", "CODEX_ACCESS_TOKEN", "FORGE_KEY"}
+    others = {"PARROT_PID", "OPENCODE_PID", "GEMINI_CLI_IN_SHELL", "CLAUDE_CODE_SESSION_ID", "MINE"}
+    for name in needed | others:
+        monkeypatch.setenv(name, "1")
+    settings("codex", "")
+    setup("--yes")
+    assert set(servers("codex")["ai-cli"]["env_vars"]) & (needed | others) == needed
 
 
 @pytest.mark.parametrize(
