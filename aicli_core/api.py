@@ -41,6 +41,7 @@ from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status,
 from aicli_core.model.replies import Result, Row, tokens_of
 from aicli_core.model.text import clip, fits_in_argument, iso_time, one_line, plain
 from aicli_core.model.updates import Check, Quote, Retry, Update
+from aicli_core.plugin.controls import ActionReport, JobAction, JobView, Page, StyledLine
 from aicli_core.plugin.declarations import Arg, JobRef, Operation, Option, operation, operation_of
 from aicli_core.plugin.lazy import lazy_hook
 from aicli_core.plugin.specs import API_VERSION, hookimpl
@@ -83,6 +84,7 @@ __all__ = [
     "API_VERSION",
     "STATUS_STYLES",
     "Access",
+    "ActionReport",
     "Agent",
     "Alias",
     "Arg",
@@ -99,7 +101,9 @@ __all__ = [
     "Health",
     "Host",
     "Job",
+    "JobAction",
     "JobRef",
+    "JobView",
     "Launch",
     "Message",
     "Model",
@@ -107,6 +111,7 @@ __all__ = [
     "Operation",
     "Option",
     "Outcome",
+    "Page",
     "Probe",
     "Quota",
     "QuotaReport",
@@ -121,6 +126,7 @@ __all__ = [
     "Session",
     "SessionStarted",
     "Stage",
+    "StyledLine",
     "Target",
     "Terminal",
     "ToolEnded",

@@ -5,11 +5,14 @@ Whatever goes wrong in a plugin comes out as Refused, with the plugin's name.
 
 from __future__ import annotations
 
+import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import replace
 
 from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport, Stage, Variables
 from aicli_core.model.errors import Refused, describe
@@ -18,6 +21,7 @@ from aicli_core.model.jobs import Attempt, Job
 from aicli_core.model.updates import Update
 from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
+from aicli_core.plugin.controls import ActionReport, JobAction, JobControl, JobView, Page
 from aicli_core.plugin.declarations import Operation, Option
 from aicli_core.plugin.host import Host
 from aicli_core.plugin.lazy import argument_names, loaded
@@ -129,19 +133,40 @@ class Hooks:
 
     def run_options(self) -> list[Option]:
         check = partial(answers.each, kind=Option)
-        return self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
+        declared = self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
+        return [option for _, option in declared]
 
     def register_tools(self) -> list[Operation]:
-        return self._declared("register_tools", _tools, lambda tool: [tool.tool], reserved.TOOLS)
+        declared = self._declared("register_tools", _tools, lambda t: [t.tool], reserved.TOOLS)
+        return [tool for _, tool in declared]
 
     def register_commands(self) -> list[click.Command]:
-        return self._declared("register_commands", _commands, lambda c: [c.name], reserved.COMMANDS)
+        declared = self._declared(
+            "register_commands", _commands, lambda c: [c.name], reserved.COMMANDS
+        )
+        return [command for _, command in declared]
+
+    def job_controls(self) -> list[JobControl]:
+        """Their functions are guarded like hooks: answers are checked, and errors get an owner."""
+        declared = self._declared(
+            "job_controls", _controls, lambda control: [control.key], reserved.KEYS
+        )
+        return [
+            replace(control, function=partial(self._use_control, plugin, control))
+            for plugin, control in declared
+        ]
+
+    def _use_control(self, plugin: str, control: JobControl, client: object, job: Job) -> object:
+        kind: type = Page if isinstance(control, JobView) else ActionReport
+        with self._blaming(plugin, "job_controls"):
+            return answers.checked(control.function(client, job), kind)
 
     def check_declarations(self) -> None:
-        """A plugin that loaded can still break in the last three hooks. This finds out."""
+        """A plugin that loaded can still break in its interface hooks. This finds out."""
         self.run_options()
         self.register_tools()
         self.register_commands()
+        self.job_controls()
 
     def import_job_hooks(self, plugins: Iterable[str]) -> None:
         """Import those of their lazy hooks that a supervisor calls. One that fails is disabled."""
@@ -190,9 +215,9 @@ class Hooks:
         check: Callable[[object], list[T]],
         names_of: Callable[[T], Iterable[str | None]],
         cores_names: Collection[str],
-    ) -> list[T]:
-        """What all plugins declare. One that fails, or takes a name that is in use, is disabled."""
-        items: list[T] = []
+    ) -> list[tuple[str, T]]:
+        """What each plugin declares. One that fails, or takes a name in use, is disabled."""
+        items: list[tuple[str, T]] = []
         owners: dict[str | None, str] = dict.fromkeys(cores_names, "ai-cli itself")
         for plugin in self.plugins.implementing(hook):
             with self.plugins.disabling_on_error(plugin):
@@ -201,7 +226,8 @@ class Hooks:
                     if name in taken:
                         raise Refused(f"Its {hook} adds {name!r}, which {taken[name]} already has.")
                     taken[name] = f"plugin {plugin}"
-                items, owners = items + declared, taken
+                items += [(plugin, item) for item in declared]
+                owners = taken
         return items
 
 
@@ -232,6 +258,17 @@ def _tools(answer: object) -> list[Operation]:
             raise BadAnswer('an operation has no name as a tool: use @operation("name")')
         answers.each(tool.options, Option)
     return tools
+
+
+def _controls(answer: object) -> list[JobControl]:
+    controls: list[JobControl] = answers.each(answer, JobControl)  # type: ignore[arg-type]
+    for control in controls:
+        if not re.fullmatch("[a-z]", control.key):
+            raise BadAnswer(f"the key {control.key!r} must be one letter, in lower case")
+        question = control.question if isinstance(control, JobAction) else ""
+        if re.search("[{}]", re.sub(r"\{(job|folder)\}", "", question)):
+            raise BadAnswer("a question can have braces only in {job} and {folder}")
+    return controls
 
 
 def _commands(answer: object) -> list[click.Command]:

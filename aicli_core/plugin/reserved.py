@@ -32,6 +32,7 @@ RUN_ARGUMENTS = frozenset(
         "h",
     ]
 )
+KEYS = frozenset({"k", "q"})  # to kill a job and to quit, wherever job controls are shown
 TOOLS = frozenset(
     [
         "run",

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from aicli_core.model.events import Event
     from aicli_core.model.jobs import Attempt, Job
     from aicli_core.model.updates import Update
+    from aicli_core.plugin.controls import JobAction, JobView
     from aicli_core.plugin.declarations import Operation, Option
     from aicli_core.plugin.host import Host
     from aicli_core.system.probes import Probe
@@ -204,6 +205,14 @@ def run_options() -> Iterable[Option]:
     """Add arguments to `run`, for MCP, the CLI and Python at once.
 
     Those that a caller gives are in `job.request.options`.
+    """
+
+
+@hookspec
+def job_controls() -> Iterable[JobView | JobAction]:
+    """Offer views of a job and actions on it, each under a key, to interactive programs.
+
+    A dashboard gets them from `client.job_controls()`, and needs to know no plugin.
     """
 
 

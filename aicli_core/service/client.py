@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Struct
 
@@ -31,6 +31,9 @@ from aicli_core.plugin.declarations import (
     operation_of,
 )
 from aicli_core.service import paging, results, waiting
+
+if TYPE_CHECKING:
+    from aicli_core.plugin.controls import JobControl
 
 MAX_WAITED_JOBS = 300
 KILL_TIMEOUT_SEC = 45
@@ -338,6 +341,10 @@ class Client:
         """A tool, by its name over MCP, as a function. None if it is not installed."""
         declared = self.tools().get(name)
         return declared.function.__get__(self) if declared else None
+
+    def job_controls(self) -> "list[JobControl]":
+        """The views of a job, and the actions on it, that plugins offer to interactive programs."""
+        return self._engine.hooks.job_controls()
 
     @cached_property
     def inside(self) -> JobMarker | None:
