@@ -1,22 +1,41 @@
-"""`worktree`: run a job in a private copy of the checkout, then review and apply its changes."""
+"""`worktree`: run a job in a private copy of the checkout, then review and apply its changes.
 
-from __future__ import annotations
+Most jobs and commands involve no worktree, so the code that needs git is imported only for those
+that do.
+"""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from aicli_core.api import Host, Job, Update, hookimpl
-from aicli_plugin_worktree.relations import CHECK, NAME, involves_worktrees, shared_folder_warnings
+from aicli_core.api import (
+    Arg,
+    Command,
+    Host,
+    Job,
+    JobRef,
+    Operation,
+    Option,
+    Refused,
+    Stage,
+    Update,
+    hookimpl,
+    lazy_hook,
+    operation,
+    operation_of,
+)
+from aicli_plugin_worktree.relations import NAME, involves_worktrees, shared_folder_warnings
 
 if TYPE_CHECKING:
-    import click
+    from aicli_core.api import Client
 
-    from aicli_core.api import Operation, Option
+Action = Literal["diff", "apply", "discard"]
+
+release_job = lazy_hook("aicli_plugin_worktree.lifecycle.release_job")
+register_commands = lazy_hook("aicli_plugin_worktree.commands.register_commands")
+job_controls = lazy_hook("aicli_plugin_worktree.controls.job_controls")
 
 
 @hookimpl
 def run_options() -> list[Option]:
-    from aicli_core.api import Arg, Option
-
     what = "Work in a private git copy of the folder"
     arg = Arg(f"{what}; see changes.", cli_help=f"{what}; then use diff, apply or discard.")
     return [Option(NAME, bool, arg)]
@@ -42,11 +61,12 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 
 
 @hookimpl
-def review_attempt(job: Job, host: Host) -> None:
-    if job.notes.get(NAME) and job.request.options.get(CHECK):
+def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> None:
+    """Changes no command. This is the last moment at which no check has touched the worktree."""
+    if job.notes.get(NAME) and command.purpose != "agent" and stage is Stage.ENVIRONMENT:
         from aicli_plugin_worktree.lifecycle import note_ignored_work
 
-        note_ignored_work(job, host)
+        note_ignored_work(job, host, command.purpose)
 
 
 @hookimpl
@@ -59,22 +79,35 @@ def finish_job(job: Job, host: Host) -> Update | None:
 
 
 @hookimpl
-def release_job(job: Job, host: Host) -> str | None:
-    from aicli_plugin_worktree.lifecycle import release
-
-    return release(job, host)
-
-
-@hookimpl
 def register_tools() -> list[Operation]:
-    from aicli_core.api import operation_of
-    from aicli_plugin_worktree.tool import changes
-
     return [operation_of(changes)]
 
 
-@hookimpl
-def register_commands() -> list[click.Command]:
-    from aicli_plugin_worktree.commands import apply, diff, discard
+@operation("changes", destructive=True)
+def changes(
+    client: "Client",
+    pid: Annotated[JobRef, Arg(positional=True)],
+    action: Annotated[Action, Arg("Default diff.")] = "diff",
+    offset: Annotated[int, Arg("The last nextOffset.")] = 0,
+) -> dict[str, Any]:
+    """Show a worktree job's diff, apply it to the folder (all or nothing), or discard it."""
+    if action not in ("diff", "apply", "discard"):
+        raise Refused(f"Unknown action {action!r}. Use diff, apply or discard.")
+    if offset < 0:
+        raise Refused("offset cannot be negative. Use a reply's nextOffset.")
+    from aicli_plugin_worktree import actions
 
-    return [diff, apply, discard]
+    if action == "diff":
+        work, diff = actions.diff(client, pid, refresh=offset == 0)
+        text, next_offset = client.page(diff.decode(errors="replace"), offset)
+        more = {} if next_offset is None else {"nextOffset": next_offset}
+        return {"pid": work.pid, "state": work.state, "diff": text, **more}
+    client.require_full_access(f"{action} changes")
+    return actions.apply(client, pid) if action == "apply" else actions.discard(client, pid)
+
+
+def patch(client: "Client", pid: JobRef) -> bytes:
+    """The changes exactly, binary files included, as `git apply` reads them."""
+    from aicli_plugin_worktree import actions
+
+    return actions.diff(client, pid, "--binary")[1]

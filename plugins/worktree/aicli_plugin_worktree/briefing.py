@@ -62,7 +62,7 @@ def _quote(diff: Diff, folder: Path) -> Quote:
 
 
 def _notice_of_move(job: Job, host: Host, workdir: str) -> list[Quote]:
-    """The conversation so far is full of paths into a folder that is no longer this job's."""
+    """Tell a session that changes folder, since its conversation has paths into the old one."""
     session = host.session(job.request.session_id)
     if session is None or session.workdir == workdir:
         return []

@@ -6,13 +6,17 @@ from typing import Any
 import click
 
 from aicli_core.api import Client, emit, job_argument, json_option
-from aicli_plugin_worktree.tool import Action, changes, patch
+from aicli_plugin_worktree import Action, changes, patch
+from aicli_plugin_worktree.styling import styled_diff
 
 # Shown rather than dropped: whoever reviews a diff should see that they are in it.
 _CONTROLS = [*range(9), *range(10, 32), *range(127, 160)]
 _REORDERING = [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _VISIBLE = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
-_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def register_commands() -> list[click.Command]:
+    return [diff, apply, discard]
 
 
 @click.command(params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli diff 5000001")
@@ -41,11 +45,10 @@ discard = _command("discard", "Give up a worktree job's changes, and remove its 
 def _show_diff(reply: dict[str, Any]) -> None:
     if not reply["diff"]:
         click.echo(f"Job {reply['pid']} has no changes.")
-    in_header = False
-    for line in reply["diff"].split("\n")[:-1]:
-        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
-        colour = None if in_header else _COLOURS.get(line[:1])
-        click.secho(line.removesuffix("\r").translate(_VISIBLE), fg=colour, bold=in_header)
+    for line in styled_diff(reply["diff"]):
+        is_bold = line.style == "bold"
+        colour = None if is_bold else line.style or None
+        click.secho(line.text.translate(_VISIBLE), fg=colour, bold=is_bold)
 
 
 def _show_outcome(reply: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ def up_to_date(family: Family, work: Work) -> Work:
     if work.has_tree and os.path.isdir(work.tree):
         return Copy(family, work).record()
     if work.state == "unapplied" and work.result and not (work.files or work.released):
-        # An old record, whose result is still the worktree's files, git's doings and all.
+        # In an old record the result is all of the worktree, including what git commands changed.
         return family.save(Copy(family, work).with_result(work, work.result))
     return work
 
@@ -193,7 +193,7 @@ class Copy:
         return self._as_of(commit, edits.keys() & moved, committed)
 
     def _barest(self, edits: Collection[str], committed: str) -> str:
-        """With no trace of where the agent moved to, guard all that no remote has."""
+        """The floor to assume if the agent's checkouts are unknown: only what a remote has."""
         if self.work.filled is None:
             with suppress(Refused):
                 committed = self._as_of(self.work.head, edits, committed)

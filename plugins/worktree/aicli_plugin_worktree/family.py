@@ -1,4 +1,6 @@
-"""The records of jobs that build on each other. They share a folder until the last is cleaned up.
+"""The records of a family: jobs that build on each other's changes.
+
+They share a folder until the last is cleaned up:
 
 worktrees/REPOSITORY-FIRSTPID/
     snapshots.git   the files that each job started from and ended with
@@ -72,11 +74,12 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     parent: int | None = None  # the job whose unapplied changes it started with
     inherited: str | None = None  # that job's result at the time
     filled: Filled | None = None  # None in a worktree where uncommitted work is a commit
-    by_products: dict[str, float] = {}  # ignored files that `verify` made, and by when
+    by_products: dict[str, float] = {}  # ignored files that checks made, and by when
+    first_check: str | None = None  # its key in the job's result, once it is about to run
 
     # The worktree, as it was last looked at.
     files: str | None = None  # a snapshot of it
-    floors: tuple[str, ...] = ()  # `base`, as of each commit that the agent moved to
+    floors: tuple[str, ...] = ()  # `base`, with the files of each commit that the agent checked out
     result: str | None = None  # `files`, less what git commands did to the user's work
     modes: Modes | None = None
     held_back: tuple[str, ...] = ()  # where those two differ
@@ -164,7 +167,7 @@ class Family:
         return own._replace(base=self.snapshots.overlay(own.base, work.disputed))
 
     def _sparing_applied(self, work: Work, own: Changes) -> Changes:
-        """What an earlier job applied is the user's uncommitted work by now."""
+        """Do not undo what an earlier job applied: it is the user's uncommitted work by now."""
         applied = self.snapshots.changed(work.base, own.base)
         edits = self.snapshots.changed(own.base, own.result)
         edited = {path for path in edits if (applied.get(path), edits[path]) != ("A", "D")}

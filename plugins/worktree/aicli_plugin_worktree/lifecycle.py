@@ -16,7 +16,6 @@ from aicli_plugin_worktree.family import Changes, Family, Work
 from aicli_plugin_worktree.git import name_some
 from aicli_plugin_worktree.projects import check_project, repository_for
 from aicli_plugin_worktree.relations import (
-    CHECK,
     NAME,
     earlier_worktree_jobs,
     session_tree,
@@ -53,21 +52,20 @@ def prepare(job: Job, host: Host) -> Update:
     return Update(quotes=briefing(job, host, None, diffs), note={}, warnings=warnings)
 
 
-def note_ignored_work(job: Job, host: Host) -> None:
-    """Before `verify` runs, so that the ignored files that it makes can be told from these."""
-    if family := Family.of(job, host):
-        work = family.work(job.pid)
-        family.save(work, left_out=Copy(family, work).left_out())
+def note_ignored_work(job: Job, host: Host, check: str) -> None:
+    """List the agent's ignored files before the first check adds its own, such as build output."""
+    if (family := Family.of(job, host)) and not (work := family.work(job.pid)).first_check:
+        family.save(work, left_out=Copy(family, work).left_out(), first_check=check)
 
 
 def finish(job: Job, host: Host) -> Update | None:
-    """Record the worktree as `verify` left it, since that is what passed."""
+    """Record the worktree as the checks left it, since that is what passed."""
     if (family := Family.of(job, host)) is None:
         _remove_unfinished_tree(job, host)
         return None
     before = family.work(job.pid)
     work = Copy(family, before).record()
-    if CHECK in job.result:
+    if before.first_check in job.result:
         made = dict.fromkeys(set(work.left_out) - set(before.left_out), time.time())
         left_out = tuple(path for path in work.left_out if path not in made)
         work = family.save(work, left_out=left_out, by_products=work.by_products | made)
@@ -95,7 +93,7 @@ def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-def release(job: Job, host: Host) -> str | None:
+def release_job(job: Job, host: Host) -> str | None:
     """Free a job's worktree, or say what would be lost with it."""
     if (family := Family.of(job, host)) is None:
         return None

@@ -75,7 +75,7 @@ class _Files:
         self.word_pairs = cache(self._word_pairs)
         below = {name: snapshots.versions(name, layers[-1]) for name in {*floors, *layers}}
         tops = {path: top for layer in below.values() for path, (_, top) in layer.items()}
-        self.histories: dict[str, list[Version]] = {}  # from the barest to the user's own
+        self.histories: dict[str, list[Version]] = {}  # from the floor's up to the user's own
         for path in tops.keys() & self.edits:
             has = {
                 name: below[name][path][0] if path in below[name] else tops[path] for name in below
@@ -116,7 +116,7 @@ class _Files:
         return is_untouched and (final == ABSENT or self.keeps_every_layer(path))
 
     def edited_version(self, path: str) -> Version:
-        """The last version before a layer that the file has lost; else the barest, to be safe."""
+        """Guess which version the agent edited: the one before the first layer that it lacks."""
         final, history = self.final(path), self.histories[path]
         if final in history:
             return final

@@ -6,7 +6,6 @@ from aicli_core.api import Host, Job
 
 # A job's note has "root", the repository to copy, and once the copy is made "family".
 NAME = "worktree"
-CHECK = "verify"  # another plugin's option, and its key in a result
 
 
 def worktree_folders(host: Host) -> tuple[Path, ...]:

@@ -39,8 +39,6 @@ class Start:
             self.warnings += Copy(family, work).fill(parent)
         workdir = Path(work.tree) / self.subfolder
         workdir.mkdir(parents=True, exist_ok=True)
-        for name in REPOSITORY_VARIABLES:  # the agent and `verify` inherit from this process
-            os.environ.pop(name, None)
         if f"{work.root}{os.sep}" in self.host.prompt(self.job):
             self.warnings.append(
                 f"The prompt names {work.root}, which is outside the worktree: "
@@ -48,6 +46,7 @@ class Start:
             )
         return Update(
             workdir=str(workdir),
+            env=dict.fromkeys(REPOSITORY_VARIABLES),  # or git would use the user's repository
             hold=True,
             note={"root": work.root, "family": family.folder.name},
             warnings=tuple(self.warnings),
@@ -68,7 +67,8 @@ class Start:
             other = self._member(Family.of(earlier[0], self.host), earlier[0].pid)
         if not (own and other and other.parent):
             return own or other
-        # Both: the `after` job's result, unless that would drop the session's unapplied work.
+        # With a session and an `after` job, start from that job's result, unless this would
+        # drop the session's unapplied work.
         included = {other.parent.result, *(r for _, r in other.family.ancestors(other.parent))}
         mine = own.parent
         return (
@@ -84,7 +84,7 @@ class Start:
         if not is_project_of(work, self.repository):
             return None
         work = up_to_date(family, work)
-        # Such as a review: it only passed on changes, which were applied or discarded since.
+        # A job such as a review only passes changes on. They may be applied or discarded by now.
         is_outdated = work.result != work.base and not family.is_pending(work)
         return Origin(family, None if is_outdated else work)
 
