@@ -49,7 +49,7 @@ class Endpoint:
     ) -> None:
         self._provider, self._model, self._output = provider, model, output
         self._body = provider.body_for(model)
-        if effort:  # the job's wins over an extra body's, and that over the provider's
+        if effort:  # precedence: the job's effort, an extra body's, the provider's
             self._body.pop("reasoning_effort", None)
         elif "reasoning_effort" not in self._body:
             effort = provider.reasoning_effort
@@ -73,7 +73,7 @@ class Endpoint:
             self._runner.run(self._client.aclose())
 
     def ask(self, conversation: Conversation, live: LiveText) -> tuple[ModelResponse, Reply]:
-        """Asks again only until text arrives, as that may have been shown."""
+        """Ask the model. A failed request is repeated only if none of its text has arrived."""
         retries = count(1)
         while True:
             self._wire.reply = reply = self._format.reply_type()
@@ -111,7 +111,7 @@ class Endpoint:
                     async for event in events:
                         text, reasoning = reply.add(event)
                         show(text)
-                        if reasoning:  # a sign of life; the text could hold a key split over pieces
+                        if reasoning:  # show activity, but not the text, which could hold a key
                             self._output.emit({"type": "reasoning", "chars": len(reasoning)})
                     return events.get()
             finally:

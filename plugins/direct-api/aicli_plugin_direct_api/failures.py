@@ -75,7 +75,7 @@ class ErrorReport(Exception):
             status = 400
         wait = self._wait()
         passes = status is None or status in (408, 429) or status >= 500
-        # A model that wrote one bad call may not write another.
+        # Worth a retry: the model may write a valid call next time.
         if passes or "tool_use_failed" in codes or (kind == "rate_limit" and wait is not None):
             return Passing(kind, message, status, wait)
         if kind == "rate_limit":

@@ -7,7 +7,7 @@ from aicli_plugin_direct_api.providers import Providers, providers_path
 from aicli_plugin_direct_api.redaction import Secrets
 
 
-def check_providers(host: Host, list_models: bool) -> Health:
+def check_agent(list_models: bool, host: Host) -> Health:
     try:
         providers = Providers.read(providers_path(host))
     except Refused as error:

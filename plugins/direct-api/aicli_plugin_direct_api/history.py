@@ -48,7 +48,7 @@ def _adapted(messages: list[ModelMessage], origin: str) -> Iterator[ModelMessage
             new_ids = {}
             yield message
         else:
-            # Nine letters and digits is the one form that all take: Mistral takes no other.
+            # Mistral accepts only ids of nine letters and digits, and the others accept those too.
             new_ids = {call.tool_call_id: f"call{next(numbers):05}" for call in message.tool_calls}
             yield ModelResponse(list(_plain_parts(message, new_ids)))
 

@@ -24,7 +24,7 @@ class Output:
 
 
 class LiveText:
-    """Shows a reply's text as it arrives, but for what may yet become a key or a tool call."""
+    """Shows a reply's text as it arrives, holding back what may become a key or tool call."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
@@ -40,7 +40,7 @@ class LiveText:
         ready = text[:markup_at]
         if self._paused or self._output.secrets.unsafe_tail(text):
             ready = ""
-        # Blank space waits too, so that a reply of nothing else is no message.
+        # Blank space is held back too, so that a blank reply gives no message.
         if ready.strip():
             self._show(ready)
             text = text[len(ready) :]

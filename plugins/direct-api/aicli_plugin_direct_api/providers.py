@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import msgspec
 
-from aicli_core.api import Host, Refused, read_json_object, replace_file
+from aicli_core.api import Host, Job, Refused, read_json_object, replace_file
 from aicli_plugin_direct_api import SHORTHANDS
 from aicli_plugin_direct_api.provider import Provider, parse_provider
 
@@ -77,7 +77,13 @@ class Providers:
         )
 
 
-def describe_providers(host: Host) -> dict[str, object]:
+def check_run(job: Job, host: Host) -> None:
+    providers = Providers.read(providers_path(host))
+    providers.resolve(job.target.model or "")
+    providers.keep_import()
+
+
+def describe_models(host: Host) -> dict[str, object]:
     facts: dict[str, object] = {}
     try:
         facts["providersConfig"] = str(path := providers_path(host))
@@ -88,7 +94,7 @@ def describe_providers(host: Host) -> dict[str, object]:
 
 
 def _opencode_entries() -> dict[str, Any]:
-    """OpenCode's logins that are complete enough to use. Its file is not ours to complain of."""
+    """OpenCode's logins that are complete enough to use. A bad file is ignored."""
     data = _path_in("XDG_DATA_HOME") or Path.home() / ".local/share"
     try:
         logins = read_json_object(

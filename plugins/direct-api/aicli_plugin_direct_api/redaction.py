@@ -70,7 +70,7 @@ def overlap(text: str, word: str) -> int:
 
 
 def _redact_cut_copies(text: str, key: str) -> str:
-    """`cut`, `head` and `ps` shorten lines. Under half of a key may be a prefix that many share."""
+    """Redact a key that `cut`, `head` or `ps` shortened, if at least half of it is left."""
     shortest = max(_SHORTEST_SECRET, len(key) // 2)
     if key[:shortest] in text or key[-shortest:] in text:
         for length in range(len(key) - 1, shortest - 1, -1):

@@ -80,6 +80,6 @@ def _number(usage: Json, *paths: str) -> float | None:
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else None
         with suppress(ValueError):
-            if 0 <= (figure := float(str(value))) < 1e15:  # NaN is not, either
+            if 0 <= (figure := float(str(value))) < 1e15:  # also false for NaN
                 return figure
     return None

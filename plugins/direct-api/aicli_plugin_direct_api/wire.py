@@ -147,7 +147,7 @@ class _Reader:
             yield chunk
 
     def _count(self, event: Json, length: int) -> None:
-        """A token's envelope is many times its size, so only a part of the envelope counts."""
+        """Count an event towards the size limit. The JSON around its text counts only in part."""
         payload = len(msgspec.json.encode(self._reply.payload_of(event)))
         self._size += max(payload, length // 16, 32)
         _check_size(self._size)
@@ -168,7 +168,7 @@ def _check_size(size: int) -> None:
 
 
 async def _error_body(response: httpx2.Response) -> str:
-    """As much as comes soon: the status alone is an answer."""
+    """Read what arrives promptly. The status is enough to report the error."""
     body = bytearray()
     with suppress(TimeoutError, httpx2.RequestError):
         async with asyncio.timeout(_ERROR_BODY_SEC):

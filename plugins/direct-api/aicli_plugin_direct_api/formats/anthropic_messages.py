@@ -21,7 +21,7 @@ from aicli_plugin_direct_api.provider import Provider
 from aicli_plugin_direct_api.reply import Reply, join_text, object_at
 from aicli_plugin_direct_api.task import Json
 
-_NO_USAGE = {"usage": {"input_tokens": 0, "output_tokens": 0}}  # an odd one would fail the reply
+_NO_USAGE = {"usage": {"input_tokens": 0, "output_tokens": 0}}  # the SDK rejects malformed usage
 
 
 class _Reply(Reply):
@@ -72,7 +72,7 @@ class Messages(Format):
             default_headers=ANTHROPIC_VERSION,
         )
         self.model = AnthropicModel(model, provider=AnthropicProvider(anthropic_client=sdk))
-        self._caches = True  # only on request, and each turn would cost many times more without
+        self._caches = True  # Anthropic caches only on request, and it saves most of the cost
 
     def settings(self, extra_body: Json, effort: str | None) -> ModelSettings:
         caching = {"anthropic_cache_messages": self._caches}

@@ -22,7 +22,7 @@ from aicli_plugin_direct_api.tools import TOOLS
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _PROFILE = OpenAIModelProfile(
-    openai_chat_send_back_thinking_parts=False,  # `_Model` does, as `replay_reasoning` says
+    openai_chat_send_back_thinking_parts=False,  # `_Model` sends them, by `replay_reasoning`
     openai_chat_function_tools_require_reasoning_off=False,  # extra_body may have turned it off
     thinking_tags=("<think>", "</think>"),
     ignore_streamed_leading_whitespace=False,

@@ -89,7 +89,7 @@ class Responses(Format):
     def settings(self, extra_body: Json, effort: str | None) -> ModelSettings:
         as_given = openai_sdk.effort_as_given(self.model.profile, effort)
         settings = renamed_settings(extra_body, None if as_given else effort)
-        # The session is ours to keep, so the provider need not.
+        # We store the session, so the provider need not.
         return cast(ModelSettings, settings | as_given | {"openai_store": False})
 
 

@@ -24,7 +24,7 @@ class ReadFile(Tool, frozen=True):
         if not text:
             return Result("(empty file)")
         lines = text.split("\n")
-        if self.offset >= (count := len(lines) - (not lines[-1])):
+        if self.offset >= (count := len(lines) if lines[-1] else len(lines) - 1):
             raise ToolError(f"{self.path} has only {count} lines.")
         wanted = lines[self.offset : self.offset + self.limit if self.limit else None]
         return Result(

@@ -5,12 +5,11 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pathspec import GitIgnoreSpec
 
 from aicli_core.api import find_program
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 _SUBMODULE = "160000 "
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")  # set inside a git hook
@@ -36,7 +35,8 @@ def _ask_git(folder: Path, root: Path) -> set[str]:
 
     paths = set(ask("--others", "--exclude-standard"))
     for entry in ask("--stage"):
-        paths.add(entry.partition("\t")[2] + "/" * entry.startswith(_SUBMODULE))
+        path = entry.partition("\t")[2]
+        paths.add(f"{path}/" if entry.startswith(_SUBMODULE) else path)
     for nested in [path for path in paths if path.endswith("/")]:
         paths.remove(nested)
         if nested != "./" and (folder / nested).is_dir() and not (folder / nested).is_symlink():
@@ -45,7 +45,7 @@ def _ask_git(folder: Path, root: Path) -> set[str]:
 
 
 # The rules of one .gitignore, with the length of its folder's path.
-_Rules = list[tuple[int, "GitIgnoreSpec"]]
+_Rules = list[tuple[int, GitIgnoreSpec]]
 
 
 def _walk(folder: Path, prefix: str, outer: _Rules) -> Iterator[str]:
@@ -54,12 +54,13 @@ def _walk(folder: Path, prefix: str, outer: _Rules) -> Iterator[str]:
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
-            if entry.name == ".git" or _is_ignored(base + entry.name + "/" * is_folder, rules):
+            name = f"{entry.name}/" if is_folder else entry.name
+            if entry.name == ".git" or _is_ignored(base + name, rules):
                 continue
             if is_folder:
-                yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", rules)
+                yield from _walk(folder / entry.name, prefix + name, rules)
             else:
-                yield prefix + entry.name
+                yield prefix + name
 
 
 def _is_ignored(path: str, nearest_first: _Rules) -> bool:
@@ -79,8 +80,6 @@ def _rules_in(folder: Path) -> _Rules:
     path = folder / ".gitignore"
     if not os.path.isfile(path):
         return []
-    from pathspec import GitIgnoreSpec
-
     patterns: list[Any] = []
     for line in path.read_text("utf-8-sig", "replace").splitlines():
         with suppress(ValueError):  # git skips a bad pattern too

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
 from aicli_plugin_direct_api.tools.listing import list_files
 from aicli_plugin_direct_api.tools.workspace import (
     MAX_FILE_BYTES,
@@ -74,13 +76,13 @@ def _files(workspace: Workspace, given: str, pattern: str) -> list[str]:
     prefix = "" if relative == "." else f"{relative}/"
     names = list_files(start, workspace.root)
     if pattern:
-        from pathspec import GitIgnoreSpec
-
         pattern = pattern.removeprefix(f"{workspace.root.as_posix()}/").removeprefix("./")
-        lines = _expand_braces(pattern) + _expand_braces(pattern.removeprefix(prefix)) * bool(
-            prefix
-        )
-        spec = GitIgnoreSpec.from_lines(["*"] * pattern.startswith("!") + lines)
+        lines = _expand_braces(pattern)
+        if prefix:
+            lines += _expand_braces(pattern.removeprefix(prefix))
+        if pattern.startswith("!"):  # everything except what it matches
+            lines.insert(0, "*")
+        spec = GitIgnoreSpec.from_lines(lines)
         names = list(filter(spec.match_file, names))
     return [prefix + name for name in names]
 
@@ -122,7 +124,8 @@ def _excerpt(line: str, position: int) -> str:
     if len(line) <= _SHOWN_LINE_CHARS:
         return line
     start = max(0, position - _SHOWN_LINE_CHARS // 3)
-    return f"{'...' * bool(start)}{line[start : start + _SHOWN_LINE_CHARS]}..."
+    excerpt = line[start : start + _SHOWN_LINE_CHARS]
+    return f"...{excerpt}..." if start else f"{excerpt}..."
 
 
 def _first_of(lines: Iterator[str], if_none: str) -> Result:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import IO, Annotated
 
@@ -17,6 +18,7 @@ from aicli_plugin_direct_api.tools.workspace import MAX_RESULT_CHARS, Result, To
 _LONGEST_SEC = 3600
 _HALF = MAX_RESULT_CHARS // 2
 _KEPT_BYTES = 1 << 16
+_WATCH_SEC = 0.5
 
 
 class Bash(Tool, frozen=True):
@@ -83,22 +85,26 @@ class _Capture:
 
 def _end_leftovers_later(shell: subprocess.Popen[bytes], workspace: Workspace) -> None:
     """A server started with `&` serves later commands, and ends with the job."""
-    if sys.platform == "win32":
+    if not _group_exists(shell.pid):
         return
-    try:
-        os.killpg(shell.pid, 0)
-    except OSError:
-        return
-    import psutil
 
-    members = []
-    for process in psutil.process_iter():
-        with suppress(OSError):
-            if os.getpgid(process.pid) == shell.pid:
-                members.append(process)
+    def watch() -> None:
+        while _group_exists(shell.pid):
+            time.sleep(_WATCH_SEC)
+
+    # Once the group has emptied, its number may pass to a stranger's, which must not be killed.
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
 
     @workspace.cleanups.callback
     def end() -> None:
-        # While a member lives, the group's number cannot have passed to another.
-        if any(member.is_running() for member in members):
+        if watcher.is_alive():
             api.kill_tree(shell)
+
+
+def _group_exists(group: int) -> bool:
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(group, 0)
+            return True
+    return False

@@ -1,0 +1,36 @@
+"""The supervisor's side of the agent's process: start it, and read the events that it prints."""
+
+from typing import Any
+
+import msgspec
+
+from aicli_core.api import Command, Event, Host, Launch, json_line_reader, python_command
+from aicli_plugin_direct_api.providers import providers_path
+from aicli_plugin_direct_api.task import Task
+
+_read_event = json_line_reader(Event)
+
+
+def build_command(launch: Launch, host: Host) -> Command:
+    task = Task(
+        providers_file=str(providers_path(host)),
+        sessions_dir=str(host.state_dir / "api-sessions"),
+        model=launch.model or "",
+        workdir=launch.workdir,
+        prompt=launch.prompt,
+        quoted_chars=launch.quoted_chars,
+        access=launch.access,
+        effort=launch.effort,
+        system_prompt=launch.system_prompt,
+        answer_is_data=launch.output_schema is not None,
+        session_id=launch.session_id,
+        fork=launch.fork,
+    )
+    # Started outside the work folder, so that no module there can be imported.
+    stdin = msgspec.json.encode(task).decode()
+    return Command(python_command("aicli_plugin_direct_api"), stdin, cwd=str(launch.job_dir))
+
+
+def parse_output(line: str, state: dict[str, Any]) -> list[Event]:
+    event = _read_event(line)
+    return [] if event is None else [event]
