@@ -20,9 +20,12 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT)]
 
 from aicli_core.api import Client  # noqa: E402
-from aicli_core.testing import install_standin, processes_using  # noqa: E402
+from aicli_core.testing import (  # noqa: E402
+    install_standin,
+    kill_supervisor,
+    processes_using,
+)
 from tests.stored_format import stored_fields  # noqa: E402
-from tests.support import kill_supervisor  # noqa: E402
 
 ANSWER = 'tool("ls", "a.txt"); emit("Details", values={"turns": 1}); say("Done: 語")'
 LIMITED = 'model == "standin-small" and fail("rate_limit", "slow down"); say("second try")'

@@ -4,7 +4,7 @@ import pytest
 
 from aicli_core.api import Refused
 from aicli_core.testing import ai_cli, answer
-from tests.support import mcp_server
+from aicli_core.testing.mcp_client import mcp_server
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 from aicli_core.mcp.server import create_server
 from aicli_core.testing import AI_CLI, ai_cli, answer
-from tests.support import call, mcp_server
+from aicli_core.testing.mcp_client import call, mcp_server
 
 pytestmark = pytest.mark.anyio
 

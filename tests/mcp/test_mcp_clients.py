@@ -4,7 +4,7 @@ import pytest
 from mcp import Client, types
 
 from aicli_core.mcp import server
-from tests.support import call
+from aicli_core.testing.mcp_client import call
 
 pytestmark = pytest.mark.anyio
 

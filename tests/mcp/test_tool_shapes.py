@@ -7,8 +7,8 @@ import pytest
 
 from aicli_core.api import Host
 from aicli_core.testing import ai_cli
+from aicli_core.testing.mcp_client import call, mcp_server
 from tests.probed import use_probed_agents
-from tests.support import call, mcp_server
 
 CORE_TOOLS = {"run", "list_processes", "get_result", "wait", "peek", "kill_process"}
 CORE_TOOLS |= {"cleanup_processes", "doctor", "models", "set_config"}

@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from aicli_core.testing import eventually
+from aicli_core.testing.mcp_client import call, mcp_server
 from aicli_plugin_demo import scripted
 from aicli_plugin_demo.scripted import fail, say, shell
-from tests.support import call, mcp_server
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from aicli_core.testing import AI_CLI, ai_cli, answer, eventually
+from aicli_core.testing.mcp_client import call, mcp_server
 from aicli_plugin_demo.scripted import fail, say, shell
-from tests.support import call, mcp_server
 
 pytestmark = [pytest.mark.real, pytest.mark.anyio, pytest.mark.timeout(300)]
 

@@ -15,8 +15,8 @@ from aicli_core.engine.host import engine_of
 from aicli_core.service import cleanup
 from aicli_core.storage import database
 from aicli_core.supervisor.recorder import Recorder
-from aicli_core.testing import answer, eventually, is_alive
-from tests.support import store_of, supervisors
+from aicli_core.testing import answer, eventually, is_alive, supervisors
+from tests.support import store_of
 
 HANGING_PLUGIN = """
 import time

@@ -11,7 +11,7 @@ import pytest
 
 from aicli_core.api import Refused
 from aicli_core.testing import ai_cli, answer
-from tests.support import call, mcp_server
+from aicli_core.testing.mcp_client import call, mcp_server
 
 TOLD = "say(f\"{model} {launch['effort']} {launch['access']}\")"
 SETTINGS = {

@@ -17,8 +17,16 @@ from aicli_core.api import Client, Refused, python_command
 from aicli_core.model.events import Outcome
 from aicli_core.storage import database
 from aicli_core.supervisor.finishing import MAX_TAKEOVERS
-from aicli_core.testing import AI_CLI, ai_cli, answer, eventually, is_alive
-from tests.support import kill_supervisor, store_of, supervisors
+from aicli_core.testing import (
+    AI_CLI,
+    ai_cli,
+    answer,
+    eventually,
+    is_alive,
+    kill_supervisor,
+    supervisors,
+)
+from tests.support import store_of
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's prlimit or capabilities")
 posix = pytest.mark.skipif(os.name != "posix", reason="Windows cannot get into this state")

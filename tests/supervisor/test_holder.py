@@ -9,8 +9,8 @@ from aicli_core.api import Refused
 from aicli_core.engine import holders as choosing
 from aicli_core.engine import queue
 from aicli_core.engine.host import engine_of
-from aicli_core.testing import ai_cli, answer, eventually, processes_using
-from tests.support import holders, kill_supervisor, store_of
+from aicli_core.testing import ai_cli, answer, eventually, holders, kill_supervisor, processes_using
+from tests.support import store_of
 
 
 @pytest.fixture

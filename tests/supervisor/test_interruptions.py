@@ -12,8 +12,16 @@ import pytest
 
 import aicli_core
 from aicli_core import system
-from aicli_core.testing import ai_cli, answer, eventually, is_alive, processes_using
-from tests.support import call, holders, mcp_server, supervisors
+from aicli_core.testing import (
+    ai_cli,
+    answer,
+    eventually,
+    holders,
+    is_alive,
+    processes_using,
+    supervisors,
+)
+from aicli_core.testing.mcp_client import call, mcp_server
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals, and deleting open files")
 

@@ -8,15 +8,15 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
+from aicli_core import testing
 from aicli_core.model.jobs import ProcessId
 from aicli_core.testing import answer, eventually, is_alive
-from tests import support
 from tests.support import store_of
 
 
 @pytest.fixture
 def kill_supervisor(client):
-    return partial(support.kill_supervisor, client)
+    return partial(testing.kill_supervisor, client)
 
 
 @pytest.fixture

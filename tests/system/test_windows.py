@@ -16,6 +16,7 @@ from aicli_core.model.errors import Refused
 from aicli_core.system import binaries
 from aicli_core.system import windows_api as api
 from aicli_core.testing import answer, eventually, is_alive
+from aicli_core.testing.mcp_client import call, mcp_server
 from tests.platform_support import (
     CLIENT,
     NPM_SHIM,
@@ -26,7 +27,6 @@ from tests.platform_support import (
     python,
     sleeper,
 )
-from tests.support import call, mcp_server
 
 KILL_ON_CLOSE = 0x2000
 SILENT_BREAKAWAY = 0x1000

@@ -8,8 +8,15 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from aicli_plugin_demo.scripted import ScriptedModel
 from aicli_plugin_direct_api.__main__ import main
 from aicli_plugin_direct_api.task import Task
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
 
 
 @pytest.fixture

@@ -18,7 +18,6 @@ from aicli_plugin_demo.scripted import ScriptedModel, call, say
 from aicli_plugin_direct_api.redaction import Secrets
 from aicli_plugin_direct_api.tools import Toolbox
 from aicli_plugin_direct_api.tools.workspace import Workspace
-from tests.rig.dialects import DIALECTS
 
 
 def timed(label, action, *arguments, **options):
@@ -77,6 +76,6 @@ def searches(root):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, ScriptedModel(dialects=DIALECTS) as server:
+    with tempfile.TemporaryDirectory() as folder, ScriptedModel() as server:
         sessions(Path(folder), server)
         searches(Path(folder, "tree"))

@@ -10,9 +10,9 @@ import anyio
 import pytest
 
 from aicli_core.testing import ai_cli, answer, eventually, is_alive
+from aicli_core.testing.mcp_client import call as call_tool
+from aicli_core.testing.mcp_client import mcp_server
 from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
-from tests.support import call as call_tool
-from tests.support import mcp_server
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
 

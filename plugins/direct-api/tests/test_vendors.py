@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from aicli_plugin_demo.scripted import ScriptedModel, call, cut_short, fail, raw, say, sse, write
-from tests.rig.providers import VENDORS, require
+
+from .vendors import VENDORS, require
 
 NAMES = [vendor().name for vendor in VENDORS]
 each_format = pytest.mark.parametrize("name", ["chat", "openai", "anthropic"])

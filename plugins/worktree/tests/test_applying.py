@@ -9,7 +9,7 @@ import pytest
 
 from aicli_core.api import Refused
 from aicli_core.testing import AI_CLI, ai_cli, answer
-from tests.support import call, mcp_server
+from aicli_core.testing.mcp_client import call, mcp_server
 
 
 def replace_in(path, old, new):

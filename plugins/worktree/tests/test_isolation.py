@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from aicli_core.api import Client, Host, Refused
-from aicli_core.testing import answer, eventually
-from tests.support import supervisors
+from aicli_core.testing import answer, eventually, supervisors
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
