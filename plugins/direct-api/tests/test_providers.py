@@ -9,7 +9,7 @@ import pytest
 
 from aicli_core.api import Host, Refused, Request, Target
 from aicli_plugin_demo.scripted import raw_json
-from aicli_plugin_direct_api import check_agent
+from aicli_plugin_direct_api.health import check_agent
 from aicli_plugin_direct_api.network import proxy_for
 from aicli_plugin_direct_api.provider import parse_provider
 from aicli_plugin_direct_api.providers import Providers
