@@ -10,11 +10,15 @@ from aicli_core import api, testing
 
 ROOT = Path(__file__).parent.parent
 
-# A command imports its own operation, the MCP SDK is imported to serve, and plugins to load them.
+# A command imports only what it uses, which keeps `ps` quick: the MCP SDK and plugins above all.
 LAZY_BORDERS = {
     "aicli_core/cli/__init__.py",
     "aicli_core/cli/app.py",
+    "aicli_core/cli/commands.py",
     "aicli_core/cli/run.py",
+    "aicli_core/engine/host.py",
+    "aicli_core/system/folders.py",
+    "aicli_core/system/posix.py",
     "aicli_core/service/client.py",
     "aicli_core/engine/context.py",
     "aicli_core/plugin/discovery.py",

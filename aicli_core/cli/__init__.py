@@ -14,11 +14,10 @@ def serve() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    gc.disable()  # the imports make no garbage, and collecting during them is wasted time
+    gc.set_threshold(50_000)  # most commands end before that, and have no garbage worth a search
     from aicli_core.cli.app import app
 
     gc.freeze()
-    gc.enable()
     for stream in (sys.stdout, sys.stderr):
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)  # not a pipe's code page

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from difflib import get_close_matches
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -71,11 +70,16 @@ class _App(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _COMMANDS[cmd_name]() if cmd_name in _COMMANDS else self._from_plugins.get(cmd_name)
 
+    def _has(self, name: str) -> bool:
+        return name in _COMMANDS or name in self._from_plugins
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]
-        unknown = not (ctx.resilient_parsing or name.startswith("-") or self.get_command(ctx, name))
-        if unknown and (nearest := get_close_matches(name, self.list_commands(ctx), n=1)):
-            ctx.fail(f"No such command {name!r}. Did you mean {nearest[0]!r}?")
+        if not (ctx.resilient_parsing or name.startswith("-") or self._has(name)):
+            from difflib import get_close_matches
+
+            for nearest in get_close_matches(name, self.list_commands(ctx), n=1):
+                ctx.fail(f"No such command {name!r}. Did you mean {nearest!r}?")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

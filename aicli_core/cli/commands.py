@@ -12,7 +12,6 @@ import msgspec
 
 from aicli_core.plugin.declarations import JobRef, Operation, Option
 from aicli_core.service.client import Client
-from aicli_core.storage.config import read_json_object
 
 Render = Callable[[Any], None]
 
@@ -160,6 +159,8 @@ def _metavar(option: Option) -> str | None:
 
 
 def _json_file(path: str, context: click.Context, parameter: click.Parameter) -> object:
+    from aicli_core.storage.config import read_json_object
+
     try:
         return read_json_object(Path(path)) if path else None
     except OSError as error:

@@ -6,7 +6,7 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 from aicli_core.model.errors import Refused
-from aicli_core.model.replies import agents_in
+from aicli_core.model.reports import agents_in
 from aicli_core.model.text import one_line, plain
 from aicli_core.service.client import Client
 

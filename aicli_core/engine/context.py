@@ -1,17 +1,23 @@
-"""What the engine's functions work on: one installation, and its plugins."""
+"""What the engine's functions work on: one installation, its config and its plugins.
+
+`ps` and `result` need neither config nor plugins, which would add a third to their time. So both
+are imported on first use.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from aicli_core.model.agents import Agent
 from aicli_core.plugin.host import Host
 from aicli_core.storage.installation import Folder, Installation
 
 if TYPE_CHECKING:
+    from aicli_core.model.agents import Agent
     from aicli_core.plugin.hooks import Hooks
     from aicli_core.plugin.manager import PluginManager
+    from aicli_core.storage.config import ConfigReader
 
 
 class Engine(Installation):
@@ -23,6 +29,12 @@ class Engine(Installation):
         super().__init__(state_dir, config_dir)
         self._host_for = host_for
         self._hooks: Hooks | None = None
+
+    @cached_property
+    def config(self) -> ConfigReader:
+        from aicli_core.storage.config import ConfigReader
+
+        return ConfigReader(self.config_file)
 
     @property
     def hooks(self) -> Hooks:
@@ -39,7 +51,6 @@ class Engine(Installation):
 
     def load_plugins(self, modules: Mapping[str, str] | None = None) -> Hooks:
         """Load these plugins, given by name and module, or else all. None is ever unloaded."""
-        # `ps` and `result` need no plugin, and pluggy alone would cost them a tenth of their time.
         from aicli_core.plugin.discovery import Installed, discover
         from aicli_core.plugin.hooks import Hooks
         from aicli_core.plugin.manager import PluginManager, disabled_names

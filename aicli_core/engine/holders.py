@@ -3,9 +3,9 @@
 Jobs share a holder only if it would start them just as their own caller would have.
 """
 
-import hashlib
 import os
 import sys
+import uuid
 
 from aicli_core import system
 from aicli_core.engine import leases
@@ -43,4 +43,6 @@ def _fingerprint(engine: Engine) -> str:
     variables = sorted(item for item in os.environ.items() if item[0] not in _SHELLS_OWN)
     python = (sys.executable, sys.flags.ignore_environment)
     traits = (variables, python, engine.chosen_config_dir, inherited_settings())
-    return hashlib.sha256(ascii(traits).encode()).hexdigest()
+    return uuid.uuid5(
+        uuid.NAMESPACE_OID, ascii(traits)
+    ).hex  # a hash, without hashlib's import time

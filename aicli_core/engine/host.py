@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from aicli_core.engine import routing
 from aicli_core.engine.context import Engine
-from aicli_core.model.agents import Agent, QuotaReport, Variables
+from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import Request, Target
 from aicli_core.plugin.host import Host, LoadedPlugin
 from aicli_core.storage.installation import Folder
 
 if TYPE_CHECKING:
+    from aicli_core.model.agents import Agent, QuotaReport, Variables
+    from aicli_core.model.updates import Update
+    from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
 
 _AGENTS_HOOKS = (
@@ -46,6 +48,20 @@ class LocalHost(Host):
         host._plugin = plugin
         return host
 
+    def update(self, pid: int, plugin: str, update: Update) -> None:
+        if self._plugin not in (None, plugin):
+            raise ValueError(f"host.update was given another plugin's name, {plugin!r}")
+        hooks = self._engine.hooks
+        with self.transaction():
+            job = self.job(pid)
+            if job is None or job.ended is None:
+                raise Refused(f"Job {pid} has not ended, or is gone. See `ai-cli ps`.")
+            self._store.save(hooks.apply_late_update(plugin, job, update))
+
+    @property
+    def config(self) -> ConfigReader:
+        return self._engine.config
+
     @property
     def agents(self) -> Mapping[str, Agent]:
         return MappingProxyType(self._engine.agents)
@@ -59,7 +75,9 @@ class LocalHost(Host):
         )
 
     def route(self, model: str, request: Request) -> Target:
-        return routing.route_substitute(self._engine, model, request)
+        from aicli_core.engine.routing import route_substitute  # with the plugins, not before
+
+        return route_substitute(self._engine, model, request)
 
     def variables(self, agent: str) -> Variables:
         return self._engine.hooks.describe_variables(agent)

@@ -1,6 +1,5 @@
 """Read agents' JSON lines, and write our own."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
@@ -11,7 +10,7 @@ T = TypeVar("T")
 
 _encoder = msgspec.json.Encoder(enc_hook=repr)
 _MAX_DROPPED_FIELDS = 32
-_UNKNOWN_TAG = re.compile(r"Invalid value .* - at `\$\.\w+`")
+_UNKNOWN_TAG = r"Invalid value .* - at `\$\.\w+`"
 
 
 @overload
@@ -30,7 +29,7 @@ def json_line_reader(shape: Any) -> Callable[[str], Any]:
         try:
             return decode(line)
         except msgspec.ValidationError as error:
-            if _UNKNOWN_TAG.fullmatch(str(error)):  # common, and no other field can save it
+            if re.fullmatch(_UNKNOWN_TAG, str(error)):  # common, and no other field can save it
                 return None
             return _without_odd_values(_read_any(line), shape)
         except msgspec.DecodeError:
@@ -77,8 +76,15 @@ def to_json(value: object) -> bytes:
     try:
         return _encoder.encode(value)
     except UnicodeEncodeError:
-        builtins = msgspec.to_builtins(value, enc_hook=repr)
-        return json.dumps(builtins, ensure_ascii=False).encode(errors="replace")
+        return _encoder.encode(_encodable(msgspec.to_builtins(value, enc_hook=repr)))
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    return list(map(_encodable, value)) if isinstance(value, list | tuple) else value
 
 
 def to_json_lines(values: Sequence[object]) -> bytes:

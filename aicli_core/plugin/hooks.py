@@ -18,7 +18,7 @@ from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport,
 from aicli_core.model.errors import Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
-from aicli_core.model.updates import Update
+from aicli_core.model.updates import Update, apply_update
 from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
 from aicli_core.plugin.controls import ActionReport, JobAction, JobControl, JobView, Page
@@ -127,6 +127,11 @@ class Hooks:
 
     def finish_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "finish_job", job=job)
+
+    def apply_late_update(self, plugin: str, job: Job, update: Update) -> Job:
+        """For an Update that comes through `host.update`. It is held to `finish_job`'s rules."""
+        with self._blaming(plugin, "finish_job"):
+            return apply_update(job, plugin, answers.update(update, "finish_job"))
 
     def release_job(self, plugin: str, job: Job) -> str | None:
         return self._call(plugin, "release_job", _reason, job=job)

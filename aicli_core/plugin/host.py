@@ -1,5 +1,7 @@
 """What a plugin can see and do of the installation that it runs in."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -8,18 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from aicli_core.model.agents import Agent, QuotaReport, Variables
-from aicli_core.model.errors import Refused
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Job, Request, Session, Target
-from aicli_core.model.updates import Update, apply_update
-from aicli_core.plugin import answers
 from aicli_core.storage import joblog
-from aicli_core.storage.config import ConfigReader
 from aicli_core.storage.installation import Installation
 from aicli_core.storage.job_files import JobFiles
 
 if TYPE_CHECKING:
+    from aicli_core.model.agents import Agent, QuotaReport, Variables
+    from aicli_core.model.updates import Update
+    from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
 
 
@@ -47,11 +47,6 @@ class Host(ABC):
     def state_dir(self) -> Path:
         """The folder of jobs, logs and caches."""
         return self._installation.state_dir
-
-    @property
-    def config(self) -> ConfigReader:
-        """Its `read()` gives a snapshot of `config.json`."""
-        return self._installation.config
 
     def config_file(self, name: str) -> Path:
         """Where a file of this name is, or would be, in the config folder."""
@@ -96,17 +91,6 @@ class Host(ABC):
         """The job's events after `offset`, each with the offset that follows it."""
         return joblog.read_events(self.files(job.pid), job, offset)
 
-    def update(self, pid: int, plugin: str, update: Update) -> None:
-        """Change a job that has ended, as `plugin` could have from `finish_job`."""
-        if self._plugin not in (None, plugin):
-            raise ValueError(f"host.update was given another plugin's name, {plugin!r}")
-        checked = answers.update(update, "finish_job")
-        with self.transaction():
-            job = self.job(pid)
-            if job is None or job.ended is None:
-                raise Refused(f"Job {pid} has not ended, or is gone. See `ai-cli ps`.")
-            self._store.save(apply_update(job, plugin, checked))
-
     def transaction(self) -> AbstractContextManager[None]:
         """Make `load` and `save` one step across processes. Every other writer waits: be brief."""
         return self._store.transaction()
@@ -123,6 +107,15 @@ class Host(ABC):
         if not key.startswith(self._plugin or ""):
             raise ValueError(f"The key {key!r} does not start with the plugin's name")
         return key
+
+    @abstractmethod
+    def update(self, pid: int, plugin: str, update: Update) -> None:
+        """Change a job that has ended, as `plugin` could have from `finish_job`."""
+
+    @property
+    @abstractmethod
+    def config(self) -> ConfigReader:
+        """Its `read()` gives a snapshot of `config.json`."""
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """The names that the core uses, and that no plugin may take. A test keeps the lists true."""
 
-from aicli_core.model.replies import Doctor, Models, Result
+from aicli_core.model.replies import Result
+from aicli_core.model.reports import Doctor, Models
 
 RESULT_KEYS = frozenset(Result.__annotations__)
 OUTPUT_KEYS = frozenset({"message", "session_id", "tools"})

@@ -7,7 +7,8 @@ from aicli_core.engine import routing
 from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
-from aicli_core.model.replies import (
+from aicli_core.model.replies import filled
+from aicli_core.model.reports import (
     Abilities,
     AliasRow,
     ConfigFile,
@@ -15,7 +16,6 @@ from aicli_core.model.replies import (
     Models,
     Route,
     UserConfig,
-    filled,
     with_agents,
 )
 from aicli_core.storage.config import Config, Snapshot

@@ -19,7 +19,7 @@ from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Access, Job, Status
-from aicli_core.model.replies import Cleaned, Doctor, Killed, Models, Peek, PluginRow, Result, Row
+from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Row
 from aicli_core.model.text import iso_time
 from aicli_core.plugin.declarations import (
     Arg,
@@ -34,6 +34,7 @@ from aicli_core.service import paging, results, waiting
 
 if TYPE_CHECKING:
     from aicli_core.plugin.controls import JobControl
+    from aicli_core.model.reports import Doctor, Models, PluginRow
 
 MAX_WAITED_JOBS = 300
 KILL_TIMEOUT_SEC = 45
@@ -267,7 +268,7 @@ class Client:
     @operation("models", read_only=True)
     def models(
         self, *, refresh: Annotated[bool, Arg("Ask the installed CLIs first.")] = False
-    ) -> Models:
+    ) -> "Models":
         """List model names, aliases and efforts, and the config in effect."""
         from aicli_core.service import catalog
 
@@ -278,7 +279,7 @@ class Client:
         return catalog.describe(self._engine, self._engine.config.read())
 
     @operation("doctor", read_only=True)
-    def doctor(self) -> Doctor:
+    def doctor(self) -> "Doctor":
         """Check each agent's binary, login and billing, the config and the plugins."""
         from aicli_core.service.doctor import doctor
 
@@ -292,7 +293,7 @@ class Client:
         alias_reasoning_effort: Annotated[dict[str, str] | None, Arg("{alias: effort}")] = None,
         default_reasoning_effort: Annotated[str | None, Arg()] = None,
         unset: Annotated[list[str] | None, Arg("Aliases, or defaultReasoningEffort.")] = None,
-    ) -> Models:
+    ) -> "Models":
         """Save model aliases and default efforts for every client."""
         from aicli_core.service.config_edit import set_config
 
@@ -301,7 +302,7 @@ class Client:
         return set_config(self._engine, *changes)
 
     @operation(read_only=True)
-    def plugins(self) -> list[PluginRow]:
+    def plugins(self) -> list["PluginRow"]:
         """List the installed plugins, with their hooks and any load error."""
         from aicli_core.service.plugin_list import list_plugins
 

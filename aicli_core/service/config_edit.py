@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from aicli_core.engine import routing
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
-from aicli_core.model.replies import Models
+from aicli_core.model.reports import Models
 from aicli_core.service import catalog
 from aicli_core.storage.config import (
     ALIAS_KEYS,

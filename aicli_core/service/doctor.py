@@ -8,14 +8,8 @@ from aicli_core.engine import routing
 from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Health
 from aicli_core.model.errors import Refused
-from aicli_core.model.replies import (
-    AgentReport,
-    Doctor,
-    PluginsReport,
-    StateReport,
-    filled,
-    with_agents,
-)
+from aicli_core.model.replies import filled
+from aicli_core.model.reports import AgentReport, Doctor, PluginsReport, StateReport, with_agents
 from aicli_core.service import catalog
 from aicli_core.service.health import check_agents
 from aicli_core.storage.config import Snapshot

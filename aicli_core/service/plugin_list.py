@@ -1,7 +1,7 @@
 """The `plugins` operation."""
 
 from aicli_core.engine.context import Engine
-from aicli_core.model.replies import PluginRow
+from aicli_core.model.reports import PluginRow
 from aicli_core.plugin.discovery import discover
 from aicli_core.plugin.manager import disabled_names
 

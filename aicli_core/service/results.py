@@ -11,7 +11,6 @@ from aicli_core.model.events import ToolEnded, ToolStarted
 from aicli_core.model.jobs import Job
 from aicli_core.model.replies import Error, Result, Row, tokens_of
 from aicli_core.model.text import iso_time
-from aicli_core.plugin.reserved import RESULT_KEYS
 from aicli_core.service import shortening
 from aicli_core.storage import joblog
 from aicli_core.storage.job_files import JobFiles
@@ -122,7 +121,7 @@ def _result(
         result["prompt"] = joblog.read_prompt(files)
         result["logDir"] = str(files.folder)
         result["osPid"] = attempt.process.pid if attempt and attempt.process else None
-    from_plugins = {key: job.result[key] for key in job.result if key not in RESULT_KEYS}
+    from_plugins = {key: job.result[key] for key in job.result if key not in Result.__annotations__}
     return cast(Result, {**result, **_present(from_plugins)})
 
 

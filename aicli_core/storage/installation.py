@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from aicli_core.storage.config import ConfigReader
 from aicli_core.storage.job_files import JobFiles
 from aicli_core.storage.queue_index import QueueIndex
 from aicli_core.storage.store import Store
@@ -22,7 +21,6 @@ class Installation:
         self.jobs_dir = self.state_dir / "jobs"
         self.store = Store(self.state_dir / "jobs.db")
         self.queue = QueueIndex(self.store)
-        self.config = ConfigReader(self.config_file)
 
     def config_file(self, name: str) -> Path:
         if self.chosen_config_dir:

@@ -1,9 +1,10 @@
-"""Where configuration and state live."""
+"""Where configuration and state live.
+
+platformdirs takes a tenth of a quick command's time, so it is left out if the folders are given.
+"""
 
 import os
 from pathlib import Path
-
-from platformdirs import user_data_path, user_state_path
 
 from aicli_core.model.errors import Refused
 
@@ -18,11 +19,15 @@ def chosen_folder(given: str | os.PathLike[str] | None, variable: str) -> Path |
 
 
 def default_state_dir() -> Path:
+    from platformdirs import user_state_path
+
     return user_state_path(APP, appauthor=False)
 
 
 def default_config_file(name: str) -> Path:
     """A file in the Node tools' folder is used where it is, on every platform."""
+    from platformdirs import user_data_path
+
     native = user_data_path(APP, appauthor=False) / name
     inherited = Path.home() / ".local/share" / APP / name
     if not os.path.exists(inherited):

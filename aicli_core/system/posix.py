@@ -1,4 +1,4 @@
-"""Processes and locks on Linux and macOS."""
+"""Processes and locks on Linux and macOS. `ps` and `result` need only the locks."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from subprocess import DEVNULL, Popen, check_output
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 assert sys.platform != "win32"
 
-_NETWORK_FILE_SYSTEMS = re.compile(
-    r"nfs\d?|cifs|smb\w*|afp\w*|afs|ceph|lustre|gpfs|beegfs|.*(ssh|gluster)fs"
-)
+_NETWORK_FILE_SYSTEMS = r"nfs\d?|cifs|smb\w*|afp\w*|afs|ceph|lustre|gpfs|beegfs|.*(ssh|gluster)fs"
 
 Stream = IO[Any] | int
 
@@ -55,6 +55,8 @@ def start(
     inherit: Sequence[int] = (),
 ) -> Popen[bytes]:
     """Start a process in a session and process group of its own."""
+    from subprocess import Popen
+
     return Popen(
         argv,
         cwd=cwd,
@@ -71,7 +73,8 @@ def start_detached(
     argv: Sequence[str], cwd: str, env: Mapping[str, str], log: IO[Any], lease: Lease
 ) -> None:
     """Start a process that holds `lease` and outlives this one. It must call `detach`."""
-    process = start(argv, cwd, env, DEVNULL, log, log, [lease.handle])
+    with open(os.devnull, "rb") as nothing:
+        process = start(argv, cwd, env, nothing, log, log, [lease.handle])
     threading.Thread(target=process.wait, daemon=True).start()
 
 
@@ -118,7 +121,7 @@ def is_on_network(path: Path) -> bool:
     """Whether other machines may have this path open too."""
     kinds, real = _mounts(), path.resolve()
     mount = next((str(folder) for folder in (real, *real.parents) if str(folder) in kinds), "")
-    return bool(_NETWORK_FILE_SYSTEMS.fullmatch(kinds.get(mount, "")))
+    return bool(re.fullmatch(_NETWORK_FILE_SYSTEMS, kinds.get(mount, "")))
 
 
 def _mounts() -> dict[str, str]:
@@ -126,4 +129,5 @@ def _mounts() -> dict[str, str]:
     if sys.platform == "linux":
         rows = map(str.split, os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines())
         return {row[1].replace("\\040", " "): row[2] for row in rows}
-    return dict(re.findall(r" on (/.*) \((\w+)", os.fsdecode(check_output(["/sbin/mount"]))))
+    with os.popen("/sbin/mount") as listing:
+        return dict(re.findall(r" on (/.*) \((\w+)", listing.read()))

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from aicli_core.cli.views import display
 from aicli_core.cli.views.display import console, text
-from aicli_core.model.replies import Abilities, AgentReport, Doctor, Models, PluginRow, agents_in
+from aicli_core.model.reports import Abilities, AgentReport, Doctor, Models, PluginRow, agents_in
 
 
 def models(reply: Models) -> None:
