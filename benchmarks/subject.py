@@ -116,7 +116,9 @@ class Subject:
         return "Do the task."
 
     def output(self, *arguments: object) -> bytes:
-        return subprocess.check_output([*self.commands.cli, *map(str, arguments)], env=self.env)
+        return subprocess.check_output(
+            [*self.commands.cli, *map(str, arguments)], env=self.env, stdin=subprocess.DEVNULL
+        )
 
     def cli(self, *arguments: object) -> Any:
         return json.loads(self.output(*arguments))
@@ -144,6 +146,5 @@ class Subject:
             process
             for process in psutil.process_iter(["cmdline", "environ"])
             if "aicli_core.supervisor" in (process.info["cmdline"] or ())
-            and "standby" not in process.info["cmdline"]  # a server's nursery
             and (process.info["environ"] or {}).get("HOME") == str(self.home)
         ]

@@ -9,7 +9,7 @@ import click
 from aicli_core import system
 from aicli_core.engine.prompts import MAX_PROMPT_BYTES
 from aicli_core.model.errors import Refused
-from aicli_core.system.inspection import may_be_fed
+from aicli_core.system.inspection import is_in_shell_loop, may_be_fed
 
 PATIENCE_SEC = 3
 
@@ -31,6 +31,11 @@ def read_if_sent() -> str | None:
     if stat.S_ISREG(mode):
         # A file that has been partly read is the list of a `while read` loop around this command.
         text = read_all() if os.lseek(0, 0, os.SEEK_CUR) == 0 else ""
+    elif stat.S_ISFIFO(mode) and is_in_shell_loop(0):
+        click.echo(
+            "Left stdin to the loop around this command. `--prompt TEXT -` reads it.", err=True
+        )
+        return None
     elif stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
         text = read_all() if _has_input(is_pipe=stat.S_ISFIFO(mode)) else ""
     else:

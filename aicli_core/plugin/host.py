@@ -139,7 +139,7 @@ class Host(ABC):
         """The environment variables that an agent needs, as far as its plugin names them."""
 
     @abstractmethod
-    def query_usage(self, agent: str, probe: "Probe") -> QuotaReport | None:
+    def query_usage(self, agent: str, probe: Probe) -> QuotaReport | None:
         """Ask an agent's plugin for its quota. None if it has no such hook."""
 
     @abstractmethod

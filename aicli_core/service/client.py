@@ -33,8 +33,8 @@ from aicli_core.plugin.declarations import (
 from aicli_core.service import paging, results, waiting
 
 if TYPE_CHECKING:
-    from aicli_core.plugin.controls import JobControl
     from aicli_core.model.reports import Doctor, Models, PluginRow
+    from aicli_core.plugin.controls import JobControl
 
 MAX_WAITED_JOBS = 300
 KILL_TIMEOUT_SEC = 45

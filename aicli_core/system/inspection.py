@@ -11,6 +11,7 @@ else:
     from aicli_core.system import portable as _facts
 
 inherited_settings = _facts.inherited_settings
+is_in_shell_loop = _facts.is_in_shell_loop
 may_be_fed = _facts.may_be_fed
 start_time = _facts.start_time
 

@@ -16,6 +16,7 @@ _INHERITED_STATUS = (
     b"Seccomp",
     b"Cpus",
 )
+_FORKED_WITHOUT_EXEC = 0x40  # among a process's flags
 _NAMESPACES = ("mnt", "net", "pid", "user")
 
 
@@ -56,6 +57,19 @@ def may_be_fed(pipe: int) -> bool:
     if _link(f"/proc/{os.getppid()}/fd/0") != name:  # it was made for this process
         return True
     return any(_link(f"/proc/{pid}/fd/1") == name for pid in os.listdir("/proc") if pid.isdigit())
+
+
+def is_in_shell_loop(pipe: int) -> bool:
+    """Such a loop runs in a subshell, which has the same stdin and has read since it was forked."""
+    name, pid = os.readlink(f"/proc/self/fd/{pipe}"), os.getppid()
+    with suppress(OSError):
+        while _link(f"/proc/{pid}/fd/0") == name:
+            status = _status(pid)
+            has_read = not _read(f"/proc/{pid}/task/{pid}/io").startswith(b"rchar: 0\n")
+            if int(status[6]) & _FORKED_WITHOUT_EXEC and has_read:
+                return True
+            pid = int(status[1])
+    return False
 
 
 def _link(path: str) -> str | None:

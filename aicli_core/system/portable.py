@@ -45,3 +45,8 @@ def inherited_settings() -> list[object]:
 def may_be_fed(pipe: int) -> bool:
     """False only for a pipe that was merely inherited, and that is no program's output."""
     return True
+
+
+def is_in_shell_loop(pipe: int) -> bool:
+    """Whether the pipe is known to be the list of a `while read` loop around this command."""
+    return False

@@ -37,7 +37,7 @@ class Bench:
 
     def cli(self, *arguments: object) -> None:
         command = [*OURS.cli, *map(str, arguments)]
-        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True)
 
     def start(self, script: str, **more: object) -> int:
         return self.subject.mcp_run(self.server, script, **more)

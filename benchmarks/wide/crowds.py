@@ -1,8 +1,9 @@
 """Many unfinished jobs at once."""
 
 import fcntl
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean
@@ -11,7 +12,7 @@ import psutil
 
 from benchmarks.streams import write_stream
 from benchmarks.subject import milliseconds
-from benchmarks.wide.bench import WAYS, Bench, Rows
+from benchmarks.wide.bench import WAYS, Bench, Rows, typical
 
 _SETTLE_SEC = 2
 _IDLE_SEC = 4
@@ -19,12 +20,7 @@ _IDLE_SEC = 4
 
 def running(bench: Bench, count: int) -> Rows:
     bench.subject.configure(maxConcurrent=count)
-
-    def start(script: str) -> int:  # not over MCP, whose forked supervisors share memory
-        prompt = bench.subject.task(script)
-        return bench.client.run(prompt, work_folder=bench.folder, model="sonnet")["pid"]
-
-    with _crowd(bench, count, start) as pids:
+    with _crowd(bench, count) as pids:
         yield from _idle_cost(bench, pids)
         yield from bench.each_way("`ps`", "list_processes", "ps")
         watched = pids[: count * 32 // 100]
@@ -39,19 +35,44 @@ def running(bench: Bench, count: int) -> Rows:
 
 
 def queued(bench: Bench, count: int) -> Rows:
-    with _crowd(bench, 16 + count, bench.start) as pids:
-        yield from _idle_cost(bench, pids)
-    yield "Draining the queue (ms a job)", milliseconds(lambda: bench.finish(*pids)) / len(pids)
+    """`count` jobs behind 16 that are running. A hundred of them run, and the rest are lost."""
+    client, prompt = bench.client, "Do the task."
+    os.environ["AI_CLI_BREAKER_DISABLED"] = "true"  # its own cost grows with the rate of starts
+    bench.subject.configure(maxQueued=count + 100)
+
+    def start() -> int:
+        return client.run(prompt, work_folder=bench.folder, model="sonnet")["pid"]
+
+    with _crowd(bench, 16):
+        pids = [start() for _ in range(count)]
+        time.sleep(_SETTLE_SEC)
+        [holder] = [each for each in bench.subject.supervisors() if "queue" in each.cmdline()]
+        yield "The queue's one process, PSS (MiB)", holder.memory_full_info().pss / 2**20
+        files = client.host.state_dir.rglob("*")
+        yield "The state folder on disk (MiB)", sum(f.stat().st_blocks for f in files) / 2**11
+        before = _cpu_seconds([holder])
+        time.sleep(_IDLE_SEC)
+        yield (
+            "That process, idle (% of a core)",
+            100 * (_cpu_seconds([holder]) - before) / _IDLE_SEC,
+        )
+        yield "Queueing one more, Python (ms)", typical(lambda: pids.append(start()))
+        yield from bench.each_way("`ps`", "list_processes", "ps")
+    yield "Working off the queue (ms a job)", milliseconds(lambda: bench.finish(*pids[:100])) / 100
+    holder.kill()
+    rest = pids[100:]
+    ending = milliseconds(lambda: client.await_jobs(rest[-1:], 600))
+    yield "Ending the rest as `lost` (ms a job)", ending / len(rest)
 
 
 @contextmanager
-def _crowd(bench: Bench, count: int, start: Callable[[str], int]) -> Iterator[list[int]]:
+def _crowd(bench: Bench, count: int) -> Iterator[list[int]]:
     """Jobs that work a little, then fall silent until the block ends."""
     stream = write_stream(bench.folder / "stream", "tools", 500_000)
     script = f"head -n -1 {stream}; flock --shared gate true; tail -n 1 {stream}"
     with (bench.folder / "gate").open("w") as gate:
         fcntl.flock(gate, fcntl.LOCK_EX)
-        yield [start(script) for _ in range(count)]
+        yield [bench.start(script) for _ in range(count)]
 
 
 def _idle_cost(bench: Bench, pids: list[int]) -> Rows:

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -11,6 +12,7 @@ from aicli_core.testing import AI_CLI, ai_cli, answer
 
 RUN = ("run", "--model", "standin", "--wait")
 SHOW = 'say(launch["prompt"])'
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 posix = pytest.mark.skipif(os.name != "posix", reason="written for sh")
 
 
@@ -36,15 +38,28 @@ def test_text_piped_beside_a_prompt_reaches_the_agent_and_attaches_nothing(promp
 
 @posix
 @pytest.mark.parametrize(
-    "script", ['(sleep 1; echo late) | "$@" "Review this"', 'echo late >f; "$@" "Review this" <f']
+    "script",
+    [
+        '(sleep 1; echo late) | "$@" "Review this"',
+        'echo late >f; "$@" "Review this" <f',
+        'review() { "$@" "Review this"; :; }; echo late | review "$@"',
+    ],
 )
 def test_a_slow_pipe_and_a_file_are_read(script):
     assert "late" in answer(json.loads(shell(script).stdout))
 
 
 @posix
-def test_a_loop_keeps_the_file_that_it_is_reading(client):
-    shell("""printf 'a\\nb\\nc\\n' >list; while read x; do "$@" "Fix $x now"; done <list""")
+@pytest.mark.parametrize(
+    "loop",
+    [
+        'while read x; do "$@" "Fix $x now"; done <list',
+        pytest.param('cat list | while read x; do job=$("$@" "Fix $x now"; :); done', marks=linux),
+    ],
+)
+def test_a_loop_keeps_the_list_that_it_is_reading(client, folder, loop):
+    (folder / "list").write_text("a\nb\nc\n")
+    shell(loop)
     prompts = [client.host.prompt(client.host.job(row["pid"])) for row in client.list_processes()]
     assert prompts == ["Fix c now", "Fix b now", "Fix a now"]
 
