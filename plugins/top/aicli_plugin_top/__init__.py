@@ -5,25 +5,26 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from aicli_core.api import Refused, hookimpl
+from aicli_core import api
 
 if TYPE_CHECKING:
     import click
 
 
-@hookimpl
+@api.hookimpl
 def register_commands() -> list[click.Command]:
-    import click
+    import click  # here, since supervisors and Python programs load this module too
 
     @click.command(epilog="\b\nExample:\n  ai-cli top")
     def top() -> None:
         """Watch every job live; kill, apply or discard one."""
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
-            raise Refused("top needs a terminal. In a script, use `ai-cli ps` or `ai-cli logs -f`.")
-        from aicli_core.api import Client
-        from aicli_plugin_top.app import Top
+            raise api.Refused(
+                "top needs a terminal. In a script, use `ai-cli ps` or `ai-cli logs -f`."
+            )
+        from aicli_plugin_top.app import Top  # Textual is slow to import
 
-        app = Top(Client())
+        app = Top(api.Client())
         app.run()
         sys.exit(app.return_code)
 

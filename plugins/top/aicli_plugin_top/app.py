@@ -4,9 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from textual import on, work
 from textual.app import App, ComposeResult
@@ -14,7 +12,19 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.widgets import Footer, Static
 
-from aicli_core.api import STATUS_STYLES, Client, Job, Refused, Row, cost, one_line, plain
+from aicli_core.api import (
+    STATUS_STYLES,
+    ActionReport,
+    Client,
+    Job,
+    JobAction,
+    JobView,
+    Refused,
+    Row,
+    cost,
+    one_line,
+    plain,
+)
 from aicli_plugin_top import content
 from aicli_plugin_top.confirm import Confirm
 from aicli_plugin_top.content import Line
@@ -32,12 +42,7 @@ class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     CSS = "#summary { height: 1; padding: 0 1; background: $panel; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("d", "toggle_diff", "Diff"),
-        ("a", "change('apply')", "Apply"),
-        ("x", "change('discard')", "Discard"),
-        ("k", "kill", "Kill"),
         Binding("tab", "focus_next", "Switch pane", priority=True),
-        ("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
     ]
 
@@ -47,8 +52,12 @@ class Top(App[None]):
         self.jobs = JobList()
         self.pane = Pane()
         self._summary = Static(self.TITLE, id="summary", markup=False)
-        self._changes: Callable[..., Any] | None = client.tool("changes")
-        self._wants_diff = False
+        self._view: JobView | None = None  # None for the transcript
+        kill = JobAction("kill", "k", _kill, "Kill job {job}, and all that it started?")
+        self._controls = {control.key: control for control in [*client.job_controls(), kill]}
+        for key, control in self._controls.items():
+            self.bind(key, f"use({key!r})", description=plain(control.name).capitalize())
+        self.bind("q", "quit", description="Quit")
 
     def compose(self) -> ComposeResult:
         yield from (self._summary, self.jobs, self.pane, Footer())
@@ -92,9 +101,9 @@ class Top(App[None]):
                 job = await asyncio.to_thread(self.client.host.job, row["pid"])
                 # Someone who has scrolled up is reading, and the text must hold still.
                 if job and job != shown and (not shown or self.pane.is_vertical_scroll_end):
-                    view, lines = await asyncio.to_thread(self._read, job, self.pane.text_width)
-                    self.pane.border_title = Content(f"{_label(row)}: {view}")
-                    self.pane.show(lines, at_end=not self._wants_diff)
+                    title, lines = await asyncio.to_thread(self._read, job, self.pane.text_width)
+                    self.pane.border_title = Content(f"{_label(row)}: {title}")
+                    self.pane.show(lines, at_end=self._view is None)
                     shown = job
             except _TROUBLE as error:
                 self.pane.show([Line(one_line(plain(str(error))), "red")])
@@ -103,56 +112,50 @@ class Top(App[None]):
             await _rest(began)
 
     def _read(self, job: Job, width: int) -> tuple[str, list[Line]]:
-        if not (self._wants_diff and self._changes):
+        if (view := self._view) is None:
             lines = content.transcript(self.client.host, job)
             return "transcript", content.wrap(lines, width, words=True)
         try:
-            reply = self._changes(job.pid)
+            page = view.function(self.client, job)
         except Refused as refusal:
             reason = Line(one_line(plain(str(refusal)), 500), "dim")
-            return "diff", content.wrap([reason], width, words=True)
-        lines = content.diff(job.pid, reply["diff"])
-        return f"diff, {reply['state']}", content.wrap(lines, width, words=False)
+            return plain(view.name), content.wrap([reason], width, words=True)
+        return one_line(plain(page.title)), content.wrap(content.page(page), width, words=False)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return self._changes is not None or action not in ("toggle_diff", "change")
-
-    def action_toggle_diff(self) -> None:
-        self._wants_diff = not self._wants_diff
-        self._follow_selected()
-
-    def action_kill(self) -> None:
-        if (row := self.jobs.selected) is None:
-            return
-        if row["status"] in ("completed", "failed"):
-            self._say(f"Job {_label(row)} has already ended.")
-        else:
-            question = f"Kill job {_label(row)}, and all that it started?"
-            self._act(question, partial(self.client.kill_process, row["pid"]))
-
-    def action_change(self, action: str) -> None:
-        if (row := self.jobs.selected) and self._changes:
-            target = f" to {row['workFolder']}" if action == "apply" else ""
-            question = f"{action.capitalize()} the changes of job {_label(row)}{target}?"
-            self._act(question, partial(self._changes, row["pid"], action))
+    def action_use(self, key: str) -> None:
+        control = self._controls[key]
+        if isinstance(control, JobView):
+            self._view = None if self._view is control else control
+            self._follow_selected()
+        elif row := self.jobs.selected:
+            if control.function is _kill and row["status"] in ("completed", "failed"):
+                self._say(f"Job {_label(row)} has already ended.")
+            else:
+                self._act(control, row)
 
     @work()
-    async def _act(self, question: str, act: Callable[[], Any]) -> None:
-        """`act` is tied to the job that the question names, whatever the list does meanwhile."""
+    async def _act(self, action: JobAction, row: Row) -> None:
+        """Act on the job that the question names, even if the selection moves meanwhile."""
+        question = action.question.format(job=_label(row), folder=row["workFolder"])
         if not await self.push_screen_wait(Confirm(question)):
             return
         try:
-            reply = await asyncio.to_thread(act)
+            job = await asyncio.to_thread(self.client.find, row["pid"])
+            report = await asyncio.to_thread(action.function, self.client, job)
         except _TROUBLE as error:
             self.notify(plain(str(error)), severity="error", timeout=15, markup=False)
         else:
-            self._say(f"Job {reply['pid']}: {reply.get('message') or reply['state']}")
-            for warning in reply.get("warnings", ()):
+            self._say(f"Job {job.pid}: {report.message}")
+            for warning in report.warnings:
                 self.notify(plain(warning), severity="warning", timeout=30, markup=False)
             self._follow_selected()
 
     def _say(self, text: str) -> None:
         self.notify(plain(text), markup=False)
+
+
+def _kill(client: Client, job: Job) -> ActionReport:
+    return ActionReport(client.kill_process(job.pid)["message"])
 
 
 async def _rest(began: float) -> None:

@@ -8,16 +8,14 @@ from rich.cells import cell_len, chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from aicli_core.api import Host, Job, TranscriptLine, clip, one_line, plain, transcript_lines
+from aicli_core.api import Host, Job, Page, TranscriptLine, clip, one_line, plain, transcript_lines
 
 # How much of the log's end is read. The second is for a log that ends in one huge event.
 _TAIL_BYTES = (256 << 10, 80 << 20)
 _TRANSCRIPT_LINES = 2000
-_DIFF_CHARS = 2 << 20
 _LINE_CHARS = 10_000
 
 _KIND_STYLES = {"tool": "cyan", "output": "dim", "warning": "yellow", "error": "red"}
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class Line(NamedTuple):
@@ -55,21 +53,12 @@ def _lines(text: str, style: str) -> Iterator[Line]:
     return (Line(line, style) for line in plain(clip(text, _LINE_CHARS)).split("\n"))
 
 
-def diff(pid: int, patch: str) -> Iterator[Line]:
-    in_header = False
-    for line in patch[:_DIFF_CHARS].replace("\r\n", "\n").removesuffix("\n").split("\n"):
-        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
-        yield Line(
-            _visible(line.expandtabs(4)), "bold" if in_header else _DIFF_STYLES.get(line[:1], "")
-        )
-    if not patch:
-        yield Line("No changes.", "dim")
-    elif len(patch) > _DIFF_CHARS:
-        yield Line(f"Only the start is shown. For all of it: ai-cli diff {pid}", "dim italic")
+def page(shown: Page) -> Iterator[Line]:
+    return (Line(_visible(line.text.expandtabs(4)), line.style) for line in shown.lines)
 
 
 def _visible(line: str) -> str:
-    """Whoever reviews a diff must see the control codes that it would add."""
+    """Spell out control codes: whoever reviews a job's work must see that they are there."""
     if line.isprintable():
         return line
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)

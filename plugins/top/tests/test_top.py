@@ -7,8 +7,7 @@ import msgspec
 import pytest
 
 from aicli_core.api import Client, Message
-from aicli_core.engine.host import engine_of
-from aicli_core.testing import ai_cli
+from aicli_core.testing import ai_cli, eventually, save_finished_jobs
 from aicli_plugin_top.app import Top
 from aicli_plugin_top.confirm import Confirm
 from aicli_plugin_top.listing import Listing
@@ -113,6 +112,39 @@ async def test_without_the_worktree_plugin_its_keys_are_gone(run, monkeypatch):
         assert "Apply" not in screen(app)
 
 
+NOTES = f"""
+from aicli_core.api import ActionReport, JobAction, JobView, Page, StyledLine, hookimpl
+
+def show(client, job):
+    return Page("its notes", [StyledLine(client.host.load(f"extra/{{job.pid}}") or "no notes")])
+
+def flag(client, job):
+    client.host.save(f"extra/{{job.pid}}", {NASTY!r})
+    return ActionReport("flagged")
+
+@hookimpl
+def job_controls():
+    return [JobView("notes", "o", show), JobAction("flag", "f", flag, "Mark {{job}}?")]
+"""
+
+
+async def test_any_plugins_views_and_actions_get_their_keys(install, client, run):
+    install(NOTES)
+    pid = run("pass")["pid"]
+    async with (app := Top(client)).run_test(notifications=True, size=(100, 24)) as pilot:
+        await see(app, "d Diff  a Apply  x Discard  o Notes  f Flag  k Kill  q Quit")
+        await see(app, "transcript")
+        await pilot.press("d", "o")
+        await see(app, "no notes")
+        await pilot.press("f")
+        await see(app, f"Mark {pid}?")
+        await pilot.press("y")
+        await see(app, f"Job {pid}: flagged")
+        await see(app, "[bold]x[/nope] \\x1b]0;title")
+        await pilot.press("o")
+        await see(app, "transcript")
+
+
 async def test_an_agents_text_stays_text(client, start):
     start(f"say({NASTY!r}); tool({NASTY!r}, {NASTY!r}); until('never')", name="[/b][i]")
     async with (app := Top(client)).run_test() as pilot:
@@ -131,11 +163,8 @@ async def test_a_thousand_jobs_and_a_huge_log(client, run):
         log.seek(2**27)
         log.writelines(b"\n" + msgspec.json.encode(Message(f"line {n}")) for n in range(20_000))
         size = log.tell()
-    with host.transaction():
-        engine_of(host).store.save(msgspec.structs.replace(job, events_size=size))
-        for pid in range(job.pid + 1, job.pid + 1000):
-            engine_of(host).store.add(copy := msgspec.structs.replace(job, pid=pid))
-            engine_of(host).store.save(copy)
+    copies = (msgspec.structs.replace(job, pid=job.pid + n) for n in range(1, 1000))
+    save_finished_jobs(client, [msgspec.structs.replace(job, events_size=size), *copies])
     async with (app := Top(client)).run_test() as pilot:
         await see(app, "1000 completed")
         await pilot.press("end")
@@ -207,3 +236,19 @@ def test_finished_jobs_are_read_again_only_when_the_list_changes(
     (folder / "go").touch()
     client.wait([slow])
     assert in_step()
+
+
+def test_the_listing_follows_jobs_through_the_queue(client, configure, start, run):
+    def listed():
+        return [(row["pid"], row["status"]) for row in listing.read()]
+
+    configure(maxConcurrent=1)
+    listing, done = Listing(client), run("pass")["pid"]
+    a, b, c, d = (start("until('never')") for _ in range(4))
+    old = (done, "completed")
+    assert listed() == [(a, "running"), (d, "queued"), (c, "queued"), (b, "queued"), old]
+    client.kill_process(c)
+    assert listed() == [(a, "running"), (d, "queued"), (b, "queued"), (c, "failed"), old]
+    client.kill_process(a)
+    eventually(lambda: client.find(b).status == "running")
+    assert listed() == [(b, "running"), (d, "queued"), (c, "failed"), (a, "failed"), old]
