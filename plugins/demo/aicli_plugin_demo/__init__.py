@@ -6,17 +6,15 @@ import sys
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
-from aicli_core.api import hookimpl
+from aicli_core import api
 
 if TYPE_CHECKING:
     import click
 
 
-@hookimpl
+@api.hookimpl
 def register_commands() -> list[click.Command]:
-    import click
-
-    from aicli_core.api import emit
+    import click  # here, since supervisors and Python programs load this module too
 
     @click.command(epilog="\b\nExample:\n  ai-cli demo --keep")
     @click.option("--keep", is_flag=True, help="Keep the scratch project and its jobs.")
@@ -31,6 +29,6 @@ def register_commands() -> list[click.Command]:
             return
         with redirect_stdout(sys.stderr):
             report = run_demo(keep)
-        emit(report, as_json)
+        api.emit(report, as_json)
 
     return [demo]

@@ -68,7 +68,7 @@ class Project:
     def commit(self) -> None:
         git = find_program("git") or "git"
         identity = ["-c", "user.name=ai-cli", "-c", "user.email=ai-cli@localhost"]
-        # The user's hooks, templates and signing have no business here.
+        # Leave out the user's hooks, templates and signing.
         env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
         for step in (["init"], ["add", "--force", "."], ["commit", "-m", "Start"]):
             argv = [git, *identity, *step]

@@ -16,6 +16,7 @@ from aicli_plugin_demo.narration import follow, heading, show_changes, show_resu
 from aicli_plugin_demo.project import BUGS, Project
 from aicli_plugin_demo.scripted import ScriptedModel
 
+_NEEDED_PLUGINS = ("direct-api", "worktree")  # as in pyproject.toml
 _USERS_SETTINGS = ("AI_CLI_PROVIDERS_PATH", "AI_CLI_BREAKER_", "GIT_")
 _PAUSE_SEC = 0.3  # between the model's replies, so that the eye can follow
 
@@ -40,19 +41,18 @@ def run_demo(keep: bool) -> dict[str, Any]:
 def _tour(client: Client, model: ScriptedModel, folder: Path) -> dict[str, Any]:
     click.echo("The model here is scripted: its replies are fixed, and served from this machine.")
     click.echo("The jobs, tool calls and edits are real. Your config and jobs are not touched.")
-    changes = client.tool("changes")
-    if missing := _missing_for_worktrees(has_plugin=changes is not None):
-        click.echo(f"Worktrees need {missing}, so here each job edits a file of its own.")
-        changes = None
-    project = Project(folder, one_file=not missing)
-    if changes:
+    if worktrees := _git_works():
+        project = Project(folder, one_file=True)
         project.commit()
+    else:
+        click.echo("Worktrees need git, so here each job edits a file of its own.")
+        project = Project(folder, one_file=False)
     before, passed_before = project.sources(), project.passing_tests()
 
     heading(
-        f"Three jobs fix three bugs {'in one file, each in a worktree' if changes else 'at once'}"
+        f"Three jobs fix three bugs {'in one file, each in a worktree' if worktrees else 'at once'}"
     )
-    results = follow(client, _start_jobs(client, model, project, worktrees=not missing))
+    results = follow(client, _start_jobs(client, model, project, worktrees))
 
     heading("Results")
     for result in results:
@@ -60,7 +60,7 @@ def _tour(client: Client, model: ScriptedModel, folder: Path) -> dict[str, Any]:
     if any(result["status"] != "completed" for result in results):
         raise Refused("A job of the demo failed. Run `ai-cli demo --keep` to keep its logs.")
 
-    if changes:
+    if worktrees and (changes := client.tool("changes")):
         state = "untouched" if project.sources() == before else "changed"
         heading(f"The project is {state} so far. `ai-cli apply` merges each job's work into it")
         for result in results:
@@ -96,13 +96,11 @@ def _start_jobs(
     return pids
 
 
-def _missing_for_worktrees(has_plugin: bool) -> str | None:
-    if not has_plugin:
-        return "the worktree plugin"
-    git = find_program("git")
+def _git_works() -> bool:
+    if (git := find_program("git")) is None:
+        return False
     # macOS has a stub in git's place until its developer tools are installed.
-    works = git and subprocess.run([git, "--version"], capture_output=True).returncode == 0
-    return None if works else "git"
+    return subprocess.run([git, "--version"], capture_output=True).returncode == 0
 
 
 def _isolate_environment() -> None:
@@ -125,8 +123,13 @@ def _client(scratch: Path, url: str) -> Client:
     config.mkdir()
     (config / "providers.json").write_text(json.dumps({"providers": {"demo": {"base_url": url}}}))
     client = Client(Host(scratch / "state", config))
-    if "direct-api" not in client.host.agents:
-        raise Refused("The demo needs the direct-api plugin. `ai-cli plugins` shows its state.")
+    loaded = {plugin.name for plugin in client.host.plugins}
+    for name in _NEEDED_PLUGINS:
+        if name not in loaded:
+            raise Refused(
+                f"The demo needs the {name} plugin, which is not loaded. "
+                "Install or enable it: `ai-cli plugins` shows its state."
+            )
     return client
 
 

@@ -35,22 +35,24 @@ def test_three_jobs_fix_one_file_whatever_the_users_settings(scratch, home, conf
     assert not any((home / name).exists() for name in ("my.git", "state/jobs"))
 
 
-def test_without_worktrees_it_says_so_and_still_leaves_nothing_behind(scratch, monkeypatch):
-    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "worktree")
-    done = ai_cli("demo", "--json")
-    assert "Worktrees need the worktree plugin" in done.stderr
-    assert done.json["tests"] == {"total": 3, "passedBefore": 0, "passed": 3}
-    assert [result["status"] for result in done.json["results"]] == ["completed"] * 3
+@pytest.mark.parametrize("plugin", ["direct-api", "worktree"])
+def test_a_missing_plugin_is_named(scratch, monkeypatch, plugin):
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", plugin)
+    done = ai_cli("demo")
+    assert done.returncode == 1 and f"needs the {plugin} plugin" in done.stderr
     assert list(scratch.iterdir()) == []
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX script")
-def test_without_a_working_git_it_says_so(home, monkeypatch):
+def test_without_a_working_git_it_says_so_and_leaves_nothing_behind(scratch, home, monkeypatch):
     (home / "git").write_text("#!/bin/sh\nexit 1\n")
     (home / "git").chmod(0o755)
     monkeypatch.setenv("PATH", str(home), prepend=os.pathsep)
-    done = ai_cli("demo")
-    assert (done.returncode, "Worktrees need git" in done.stdout) == (0, True)
+    done = ai_cli("demo", "--json")
+    assert done.returncode == 0 and "Worktrees need git" in done.stderr
+    assert done.json["tests"] == {"total": 3, "passedBefore": 0, "passed": 3}
+    assert [result["status"] for result in done.json["results"]] == ["completed"] * 3
+    assert list(scratch.iterdir()) == []
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
