@@ -1,12 +1,5 @@
 """A circuit breaker: refuse every start for a while once starts look like a loop."""
 
-import time
+from aicli_core.api import lazy_hook
 
-from aicli_core.api import Host, Job, hookimpl
-
-
-@hookimpl
-def breaker_check(job: Job, prompt: str, host: Host) -> str | None:
-    from aicli_plugin_breaker.breaker import check
-
-    return check(host, job.request, prompt, time.time)
+breaker_check = lazy_hook("aicli_plugin_breaker.breaker.breaker_check")

@@ -3,14 +3,19 @@
 import math
 import os
 import sys
+import time
 import zlib
 from collections.abc import Callable
 
-from aicli_core.api import Host, Request
+from aicli_core.api import Host, Job, Request
 
 KEY = "breaker/state"
 PREFIX = "AI_CLI_BREAKER_"
 DEFAULTS = {"WINDOW_SEC": 60, "MAX_STARTS": 30, "DUP_LIMIT": 6, "COOLDOWN_SEC": 120}
+
+
+def breaker_check(job: Job, prompt: str, host: Host) -> str | None:
+    return check(host, job.request, prompt, time.time)
 
 
 def check(host: Host, request: Request, prompt: str, clock: Callable[[], float]) -> str | None:

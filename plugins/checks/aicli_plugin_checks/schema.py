@@ -80,7 +80,7 @@ def _check_references(resource: Resource[Any], resolver: Any) -> None:
 
 
 def _find_json(answer: str, validator: Validator) -> Any:
-    """Models wrap JSON in fences and prose, and write drafts. A draft must not be the answer."""
+    """Find the final JSON value, among any code fences, prose and earlier drafts."""
     with suppress(msgspec.DecodeError):
         return msgspec.json.decode(answer)
     values = _values_in(answer)
