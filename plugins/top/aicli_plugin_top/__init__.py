@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @api.hookimpl
 def register_commands() -> list[click.Command]:
-    import click  # here, since supervisors and Python programs load this module too
+    import click  # here, since a Python program that loads the plugins has no use for it
 
     @click.command(epilog="\b\nExample:\n  ai-cli top")
     def top() -> None:
