@@ -54,9 +54,8 @@ def query_usage(probe: Probe) -> QuotaReport:
     if release_in(probe.version()) >= QUOTA_AS_JSON:
         reply = probe.run("--output-format", "json", "--print=/usage")
         if rows := list(_rows_of_json(reply.stdout)):
-            return QuotaReport(
-                "cli", {"type": "model_quota", "models": rows}, windows=_windows(rows)
-            )
+            usage = {"type": "model_quota", "models": rows}
+            return QuotaReport("cli", usage, windows=_windows(rows))
     screen = _usage_screen(probe)
     if rows := list(rows_of_screen(screen)):
         usage = {"type": "model_quota", "models": rows, "raw": screen}

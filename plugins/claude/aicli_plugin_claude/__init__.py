@@ -2,6 +2,14 @@
 
 from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
 
+_VARIABLES = (
+    *("ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_*"),
+    *("CLAUDE_CODE_CLIENT_CERT*", "CLAUDE_CODE_CLIENT_KEY*"),
+    # For Bedrock, Vertex and Azure
+    *("CLAUDE_CODE_USE_*", "CLAUDE_CODE_SKIP_*_AUTH", "AWS_*", "AZURE_*"),
+    *("CLOUDSDK_*", "CLOUD_ML_REGION", "GCLOUD_*", "GOOGLE_*", "VERTEX_*"),
+)
+
 
 @hookimpl
 def describe_agent() -> Agent:
@@ -33,24 +41,7 @@ def match_model(name: str) -> Claim | None:
 
 @hookimpl
 def describe_variables() -> Variables:
-    own = ("OAUTH_*", "USE_*", "SKIP_*_AUTH", "CLIENT_CERT*", "CLIENT_KEY*")
-    clouds = (
-        "AWS_*",
-        "AZURE_*",
-        "CLOUDSDK_*",
-        "CLOUD_ML_REGION",
-        "GCLOUD_*",
-        "GOOGLE_*",
-        "VERTEX_*",
-    )
-    return Variables(
-        patterns=(
-            "ANTHROPIC_*",
-            "CLAUDE_CONFIG_DIR",
-            *(f"CLAUDE_CODE_{name}" for name in own),
-            *clouds,
-        )
-    )
+    return Variables(patterns=_VARIABLES)
 
 
 build_command = lazy_hook("aicli_plugin_claude.command.build_command")
