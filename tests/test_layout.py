@@ -16,6 +16,7 @@ LAZY_BORDERS = {
     "aicli_core/cli/app.py",
     "aicli_core/cli/commands.py",
     "aicli_core/cli/run.py",
+    "aicli_core/cli/stdin.py",
     "aicli_core/engine/host.py",
     "aicli_core/system/folders.py",
     "aicli_core/system/posix.py",

@@ -34,8 +34,11 @@ def run_command() -> click.Command:
 
     def run(text: str | None, wait: bool, as_json: bool, **given: Any) -> None:
         has_prompt = given["prompt"] is not None or given["prompt_file"] is not None
-        if text == "-":
-            given["context" if has_prompt else "prompt"] = stdin.read_all()
+        given["context"] = ""
+        if text == "-" and has_prompt:
+            given["context"] = stdin.read_context()
+        elif text == "-":
+            given["prompt"] = stdin.read_prompt()
         elif text is not None and given["prompt"] is not None:
             raise Refused("The prompt was given twice. Use the argument or --prompt.")
         elif text is None and not has_prompt:
@@ -49,6 +52,8 @@ def run_command() -> click.Command:
         if wait:
             with _watching(client.host, as_json, [reply["pid"]]) as watcher:
                 [reply] = watcher.wait([reply["pid"]], timeout=math.inf)
+        if given["context"] is None:
+            reply["warnings"] = [stdin.NOTHING_CAME, *reply.get("warnings", ())]
         emit(reply, as_json, view("jobs", "run"))
         sys.exit(_exit_code([reply]))
 

@@ -11,52 +11,70 @@ from aicli_core.engine.prompts import MAX_PROMPT_BYTES
 from aicli_core.model.errors import Refused
 from aicli_core.system.inspection import is_in_shell_loop, may_be_fed
 
-PATIENCE_SEC = 3
+PIPE_SEC = 3  # how long a pipe may stay silent
+PIPELINE_SEC = 8  # the same, if other commands are feeding it but do nothing
+
+NOTHING_CAME = (
+    "Nothing came on stdin, so the job went without it. "
+    "To wait for it, use `--prompt TEXT -`. To skip the wait, add </dev/null."
+)
 
 
-def read_all() -> str:
-    data = sys.stdin.buffer.read(MAX_PROMPT_BYTES + 4)
+def read_prompt() -> str:
+    data = _read()
     try:  # one that is too long may be cut inside a character, and is refused for its length
         return data.decode("utf-8-sig", "replace" if len(data) > MAX_PROMPT_BYTES else "strict")
     except UnicodeDecodeError:
-        raise Refused("What is on stdin is not UTF-8 text. Send it as UTF-8.") from None
+        raise Refused("The prompt on stdin is not UTF-8 text. Send it as UTF-8.") from None
+
+
+def read_context() -> str:
+    """A diff or a log may well have a stray byte in it."""
+    if b"\0" in (data := _read()):
+        raise Refused("What is on stdin is not UTF-8 text. Send it as UTF-8, or add </dev/null.")
+    return data.decode("utf-8-sig", "replace")
+
+
+def _read() -> bytes:
+    return sys.stdin.buffer.read(MAX_PROMPT_BYTES + 4)
 
 
 def read_if_sent() -> str | None:
-    """Text that was sent beside a prompt, as in `git diff | ai-cli run "Review this"`."""
+    """Text that was sent beside a prompt, as in `git diff | ai-cli run "Review this"`.
+
+    None if some was to be expected, and did not come.
+    """
     try:
         mode = os.fstat(0).st_mode
     except OSError:
-        return None
+        return ""
     if stat.S_ISREG(mode):
         # A file that has been partly read is the list of a `while read` loop around this command.
-        text = read_all() if os.lseek(0, 0, os.SEEK_CUR) == 0 else ""
-    elif stat.S_ISFIFO(mode) and is_in_shell_loop(0):
-        click.echo(
-            "Left stdin to the loop around this command. `--prompt TEXT -` reads it.", err=True
-        )
+        is_sent = os.lseek(0, 0, os.SEEK_CUR) == 0
+    elif stat.S_ISSOCK(mode):  # Node gives each child one, and seldom uses or closes it
+        is_sent = system.is_readable(0, timeout=0)
+    elif not stat.S_ISFIFO(mode):
+        is_sent = False
+    elif is_in_shell_loop(0):
+        click.echo("Left stdin to the loop around this command.", err=True)
+        is_sent = False
+    elif system.is_readable(0, timeout=0):
+        is_sent = True
+    elif (is_sent := may_be_fed(0)) and not _await_input():
         return None
-    elif stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
-        text = read_all() if _has_input(is_pipe=stat.S_ISFIFO(mode)) else ""
-    else:
-        return None
-    if not text.strip():
-        return None
+    if not is_sent or not (text := read_context()).strip():
+        return ""
     click.echo(f"Added {len(text):,} characters from stdin. </dev/null leaves it out.", err=True)
     return text
 
 
-def _has_input(is_pipe: bool) -> bool:
-    """A socket is not waited for: Node gives each child one, and seldom uses or closes it."""
-    if system.is_readable(0, timeout=0):
-        return True
-    if not (is_pipe and may_be_fed(0)):
-        return False
-    if system.is_readable(0, PATIENCE_SEC):
-        return True
-    click.echo(
-        f"Warning: nothing came on stdin in {PATIENCE_SEC} s, so the job goes without it. "
-        "To wait for it, use `--prompt TEXT -`. To skip this wait, add </dev/null.",
-        err=True,
-    )
-    return False
+def _await_input() -> bool:
+    """Wait for as long as the pipeline is at work, as it is in `make | tail | ai-cli run`."""
+    from aicli_core.system.pipeline import pipeline_cpu_seconds
+
+    used = pipeline_cpu_seconds()
+    while not system.is_readable(0, PIPE_SEC if used is None else PIPELINE_SEC):
+        before, used = used, pipeline_cpu_seconds()
+        if used is None or used == before:
+            return False
+    return True

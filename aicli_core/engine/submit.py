@@ -56,7 +56,8 @@ def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
     prompts.check_size("system_prompt", given.system_prompt or "")
     agent = engine.agents[request.target.agent]
     program = routing.check_abilities(agent, request)
-    debug(f"Routed to {request.target}, with access {request.access}. Its program is {program}.")
+    debug(f"Routed to {request.target}, with access {request.access}.")
+    debug(f"Its program is {' '.join(program) or 'part of its plugin'}.")
     if agent.max_prompt_chars and len(prompt) > agent.max_prompt_chars:
         raise Refused(
             f"The prompt has {len(prompt):,} characters, and {agent.id} takes at most "

@@ -72,12 +72,12 @@ def test_an_idle_stdin_does_not_hang_the_command(kind):
     for end in ends:
         os.close(end)
     assert answer(done.json) == "Review this"
-    assert ("nothing came on stdin" in done.stderr) == (kind == "pipe")
+    assert ("Nothing came on stdin" in done.stdout) == (kind == "pipe")
 
 
 @pytest.mark.parametrize(
     ("data", "says"),
-    [(b"x" * 9_000_000, "over 8 MiB"), (b"\x89PNG", "not UTF-8")],
+    [(b"x" * 9_000_000, "over 8 MiB"), (b"\x89PNG\0", "not UTF-8")],
     ids=["long", "binary"],
 )
 def test_piped_input_that_cannot_be_used_is_refused(client, data, says):
@@ -91,6 +91,27 @@ def test_a_flag_that_takes_one_value_refuses_two(client, flags):
     done = ai_cli(*RUN, *flags, "pass")
     assert done.returncode == 2 and "given several" in done.stderr
     assert client.list_processes() == []
+
+
+def test_a_stray_byte_in_a_piped_diff_is_no_obstacle():
+    done = subprocess.run([*AI_CLI, *RUN, "Review this"], input=b"+ caf\xe9 x", capture_output=True)
+    assert "+ caf\ufffd x" in answer(json.loads(done.stdout))
+
+
+@posix
+@pytest.mark.parametrize(
+    ("producer", "sent"), [("while :; do :; done", True), ("sleep 600", False)]
+)
+def test_a_silent_pipeline_is_waited_for_while_it_works(folder, producer, sent):
+    impatient = "from aicli_core.cli import main, stdin; stdin.PIPELINE_SEC = 0.5; main()"
+    (folder / "impatient.py").write_text(impatient)
+    script = f"""
+        {{ sh -c '{producer}' & sleep 4; kill $!; echo late; }} |
+        "$1" impatient.py run --model standin --wait "Review this"
+    """
+    command = ["sh", "-c", script, "sh", sys.executable]
+    result = json.loads(subprocess.check_output(command, start_new_session=True))
+    assert ("late" in answer(result), "warnings" in result) == (sent, not sent)
 
 
 @posix
