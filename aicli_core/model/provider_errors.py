@@ -8,17 +8,24 @@ from aicli_core.model.errors import ErrorKind
 # In order of precedence: a limit on tokens per minute is often worded like a full context.
 _WORDING: dict[ErrorKind, str] = {
     "rate_limit": (
-        r"rate[ _-]?limit|usage[ _]limit|too many requests|tokens per min|resource[ _]exhausted"
+        r"rate[ _-]?limit|usage[ _]limit|too many requests|resource[ _]exhausted|throttl(ed|ing)"
+        r"|tokens per (min|hour|day)|(hourly|daily|weekly|monthly) token|tokens, please wait"
         r"|quota (is |was |has been )?(exceeded|exhausted|reached)"
         r"|(exceeded|exhausted|insufficient)[ _](your )?(\w+ )?(quota|capacity)"
         r"|insufficient[ _](balance|credit|funds)|credit balance|out of (credits|extra usage)"
-        r"|spend(ing)? (cap|limit)|arrearage|payment required|overloaded|at capacity"
-        r"|\b(no|any) (credits?|balance)\b"
+        r"|spend(ing)? (cap|limit)|arrearage|payment required|\b(no|any) (credits?|balance)\b"
+        r"|overloaded|\b(at|over|no) capacity|no available (provider|channel)"
+        r"|high (demand|traffic)(?!, which may cause)"  # that ending is said of any HTTP 500
+        r"|\b(service|server|model|provider|system)s?[ _]?((is|are|currently|too) )*busy"
+        r"|\bservice[ _]?((is|currently|temporarily) )*unavailable"
     ),
     "limit": (
-        r"context[ _](length|size|window)|(prompt|input) is too long|maximum number of tokens"
-        r"|range of input length|input tokens exceed|reduce the length of the messages"
-        r"|maximum prompt length|exceeded model token limit|exceeds max length"
+        r"context[ _](length|size|window|limit)|max(imum)? (allowed )?(prompt|input|model) length"
+        r"|(prompt|input|conversation) (is )?too (long|large)|request[ _](entity )?too[ _]large"
+        r"|(prompt|input)[ _](tokens?|length)\b.{0,40}\bexceed|range of input length"
+        r"|too many (\w+ )?tokens|maximum number of tokens|more than max tokens"
+        r"|token limit (is |was )?exceeded|exceed(s|ed) (the )?(model )?(token limit|max length)"
+        r"|reduce the length of the messages|tokens \+ .?max_new_tokens"
     ),
     "auth": (
         r"(invalid|incorrect|missing|expired|no)[ _](x-)?api[ _-]?key"
@@ -41,9 +48,11 @@ def kind_of_http_status(status: int | None) -> ErrorKind:
 def kind_of_error(text: str, status: int | None = None) -> ErrorKind:
     """The kind of a provider's error: `auth`, `rate_limit`, `limit` (a full context) or `agent`.
 
-    Providers also report bad keys and empty accounts as HTTP 400 or 403, so only 401, 402 and 429
-    are believed over the wording.
+    Providers also report bad keys and empty accounts as HTTP 400 or 403, so only 401, 402, 429
+    and the statuses of an overload, 503 and 529, are believed over the wording.
     """
+    if status in (503, 529):
+        return "rate_limit"
     if status not in (401, 402, 429):
         for kind, wording in _WORDING.items():
             if re.search(wording, text, re.IGNORECASE):

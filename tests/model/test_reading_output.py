@@ -62,10 +62,63 @@ def test_a_line_that_lacks_what_is_required_is_not_read(line):
         ("Your context length is limited", 429, "rate_limit"),
         ("Forbidden", 403, "auth"),
         ("Internal error", None, "agent"),
+        ("", 503, "rate_limit"),
+        ("No API key is free for this context length", 529, "rate_limit"),
+        ("Bad gateway", 502, "agent"),
+        ("max_tokens is too large: this model supports at most 16384", 400, "agent"),
+        ("The number of tools exceeds the limit of 128", 400, "agent"),
+        ("Device or resource busy", None, "agent"),
+        ("fork: Resource temporarily unavailable", None, "agent"),
     ],
 )
 def test_the_kind_of_a_providers_error(text, status, kind):
     assert kind_of_error(text, status) == kind
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input length and `max_tokens` exceed context limit: 190000 + 20000 > 200000",
+        "prompt token count of 130000 exceeds the limit of 128000",
+        "Input length 9000 exceeds the maximum allowed input length of 8192 tokens.",
+        "The input token count (1200000) exceeds the maximum (1048576)",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8193.",
+        "The decoder prompt (length 9000) is longer than the maximum model length of 8192.",
+        "Prompt has 9000 tokens, but the configured context size is 8192 tokens",
+        "Too many input tokens. Max input tokens: 8192",
+        "tokens in request more than max tokens allowed",
+        "Your request exceeded model token limit: 262144",
+        "This model's maximum prompt length is 131072",
+        "Prompt exceeds max length",
+        "prompt too long",
+        "token limit exceeded",
+        "too many tokens",
+        "request_too_large",
+        "Request Entity Too Large",
+    ],
+)
+def test_a_full_context_is_a_limit(text):
+    assert kind_of_error(text, 400) == kind_of_error(text) == "limit"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "This model is currently experiencing high demand.",
+        "Service Unavailable",
+        "ServiceUnavailableException",
+        "The service is temporarily unavailable",
+        "Our servers are currently busy",
+        "No capacity available for model x",
+        "No available provider",
+        "Too many tokens, please wait before trying again.",
+        "ThrottlingException: Too many tokens",
+        "Daily token limit exceeded",
+    ],
+)
+def test_an_overload_or_a_quota_without_a_status_is_a_rate_limit(text):
+    assert kind_of_error(text) == "rate_limit"
 
 
 @pytest.mark.parametrize(
