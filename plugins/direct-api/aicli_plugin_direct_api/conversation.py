@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,6 +38,7 @@ class _Saved(Struct, kw_only=True):
     model: str = ""
     created_at: str = ""
     updated_at: str = ""
+    began: float = 0  # a fork keeps it. Without it, any file may have changed since.
     seen_files: dict[str, str] = {}
     messages: Raw
 
@@ -51,6 +53,7 @@ class Conversation:
         continued = None if task.fork else task.session_id
         self.id = continued or f"ses_{os.urandom(12).hex()}"
         self.path = folder / f"{self.id}.json"
+        self.began = saved.began if saved else time.time()
         self.seen_files = saved.seen_files if saved else {}
         self.context = list(messages)
         self._messages = messages
@@ -77,13 +80,12 @@ class Conversation:
             self._messages.pop()
             self._save()
 
-    def was_given(self, text: str) -> bool:
+    def given_texts(self) -> Iterator[str]:
+        """The prompts and the tools' results."""
         for part in (part for message in self._messages for part in message.parts):
             if isinstance(part, UserPromptPart | ToolReturnPart):
                 items = part.content if isinstance(part.content, list) else [part.content]
-                if any(isinstance(item, str) and text in item for item in items):
-                    return True
-        return False
+                yield from (item for item in items if isinstance(item, str))
 
     def make_room(self) -> str | None:
         """Shorten the context, and say how. None if nothing can be spared."""
@@ -123,6 +125,7 @@ class Conversation:
             model=self._model,
             created_at=self._created,
             updated_at=iso_time(time.time()),
+            began=self.began,
             seen_files=self.seen_files,
             messages=Raw(ModelMessagesTypeAdapter.dump_json(self._messages)),
         )

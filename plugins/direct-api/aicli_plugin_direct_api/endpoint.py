@@ -4,12 +4,13 @@ import asyncio
 import random
 import re
 import time
+import traceback
 from collections.abc import Callable
 from itertools import count
 
 import httpx2
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.exceptions import ModelAPIError, UserError
+from pydantic_ai.exceptions import ModelAPIError, UnexpectedModelBehavior, UserError
 from pydantic_ai.messages import InstructionPart, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
@@ -30,6 +31,8 @@ _LONGEST_WAIT_SEC = 60
 _SHOWN_REASONING_CHARS = 2000
 _ABOUT_EFFORT = re.compile(r"(?i)effort|\breasoning\b(?![ _]content)|support.* thinking|thinking\.")
 _ABOUT_IMAGES = re.compile(r"(?i)image|vision|multi-?modal")
+# How the SDKs and Pydantic AI fail on events that are out of order or lack a field.
+_MALFORMED = (UnexpectedModelBehavior, AssertionError, AttributeError, LookupError, TypeError)
 _ADVICE = {
     "/responses": 'Set this provider\'s api_format to "openai_responses".',
     "reasoning_content": "Remove this provider's replay_reasoning setting.",
@@ -121,8 +124,15 @@ class Endpoint:
             response = self._runner.run(stream())
         except (ModelAPIError, UserError, ErrorReport, httpx2.HTTPError) as error:
             raise self._failure(error, reply) from None
+        except _MALFORMED as error:
+            self._output.emit({"type": "malformed", "traceback": traceback.format_exc()})
+            raise Failed(
+                "agent",
+                f"The reply of {self._provider.name} could not be read as {reply.api_format}. "
+                f"Check its api_format, or try another that the server has. Cause: {error!r}",
+            ) from None
         self._has_answered = True
-        reply.check_finished()
+        reply.finish(response)
         reply.annotate(response)
         return history.from_origin(response, origin)
 

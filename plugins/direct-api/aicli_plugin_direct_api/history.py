@@ -17,6 +17,7 @@ from pydantic_ai.messages import (
     ToolReturnPart,
 )
 
+from aicli_plugin_direct_api import thoughts
 from aicli_plugin_direct_api.known import ApiFormat
 
 
@@ -50,12 +51,14 @@ def _adapted(messages: list[ModelMessage], origin: str) -> Iterator[ModelMessage
         else:
             # Mistral accepts only ids of nine letters and digits, and the others accept those too.
             new_ids = {call.tool_call_id: f"call{next(numbers):05}" for call in message.tool_calls}
-            yield ModelResponse(list(_plain_parts(message, new_ids)))
+            yield ModelResponse(list(_plain_parts(message, new_ids)) or [TextPart("[no answer]")])
 
 
 def _plain_parts(message: ModelResponse, new_ids: dict[str, str]) -> Iterator[ModelResponsePart]:
     for part in message.parts:
-        if isinstance(part, TextPart) and part.content.strip():
-            yield TextPart(part.content)
+        if isinstance(part, TextPart):
+            _, text = thoughts.split(part.content)
+            if text.strip():
+                yield TextPart(text)
         elif isinstance(part, ToolCallPart):
             yield ToolCallPart(part.tool_name, part.args_as_dict(), new_ids[part.tool_call_id])

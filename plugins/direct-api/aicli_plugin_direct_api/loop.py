@@ -23,27 +23,30 @@ from aicli_plugin_direct_api.output import LiveText, Output
 from aicli_plugin_direct_api.provider import Provider, set_for
 from aicli_plugin_direct_api.task import Failed, Json, Task
 from aicli_plugin_direct_api.tools import Toolbox
+from aicli_plugin_direct_api.tools.seen import SeenFiles
 from aicli_plugin_direct_api.tools.workspace import Workspace
 
 _TEXT_CALLS_OFF = (
-    "The model wrote a tool call as text, and it was not run. If this model calls tools that way, "
-    'set "text_tool_calls": true for its provider in providers.json.'
+    "The model wrote a tool call as text, and it was not run, so the work may be undone. If this "
+    'model calls tools that way, set "text_tool_calls": true for its provider in providers.json, '
+    "and resume the session."
 )
 _TEXT_CALL_QUOTED = (
-    "The model wrote a tool call as text, and it was not run: it was malformed, did not end the "
-    "reply, or was a thought, a code block or a quotation. If it was meant to run, resume the "
-    "session and say so."
+    "The model wrote a tool call as text, and it was not run, though text_tool_calls is on: it was "
+    "malformed, did not end the reply, or was a thought, a code block or a quotation. If it was "
+    "meant to run, resume the session and say so."
 )
 
 
 class Loop:
     def __init__(self, task: Task, provider: Provider, model: str, output: Output) -> None:
         self._task, self._provider, self._output = task, provider, output
-        setting = set_for(model, provider.text_tool_calls)
-        self._runs_text_calls = xml_calls.is_known_for(model) if setting is None else setting
+        self._runs_text_calls = bool(set_for(model, provider.text_tool_calls))
         self._conversation = Conversation(task, provider.name, model, output.secrets)
-        lock_file, seen = Path(task.sessions_dir, "writes.lock"), self._conversation.seen_files
-        self._workspace = Workspace(task.workdir, task.access, output.secrets, lock_file, seen)
+        root = Path(task.workdir).resolve()
+        seen = SeenFiles(root, self._conversation.seen_files, self._conversation.began)
+        lock_file = Path(task.sessions_dir, "writes.lock")
+        self._workspace = Workspace(root, task.access, output.secrets, lock_file, seen)
         self._toolbox = Toolbox(self._workspace, enabled=prompts.wants_tools(task))
         self._system = prompts.system_prompt(task, self._workspace)
         self._endpoint = Endpoint(
@@ -92,6 +95,7 @@ class Loop:
         except Rejected:
             self._conversation.withdraw_prompt()
             raise
+        self._workspace.seen.note_results_sent()
         text = reply.text
         if self._toolbox.schemas:
             if self._runs_text_calls and not (response.tool_calls or reply.ended_oddly):
@@ -115,10 +119,14 @@ class Loop:
             parts.append(TextPart(prose))
         for number, (name, arguments) in enumerate(written, self._conversation.calls_made):
             parts.append(ToolCallPart(name, arguments, f"xml_call_{number}"))
+            self._warn(f"Text was taken as a call of {clip(name, 100)}, as text_tool_calls is on.")
         return replace(response, parts=parts), prose
 
     def _was_given(self, text: str) -> bool:
-        return text in self._system or self._conversation.was_given(text)
+        """Blank space is ignored, as a model may lay out what it quotes in its own way."""
+        quote = "".join(text.split())
+        sources = (self._system, *self._conversation.given_texts())
+        return any(quote in "".join(source.split()) for source in sources)
 
     def _run_calls(self, response: ModelResponse) -> None:
         parsed = list(map(_read_arguments, response.tool_calls))

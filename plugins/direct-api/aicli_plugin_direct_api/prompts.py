@@ -59,7 +59,7 @@ def system_prompt(task: Task, workspace: Workspace) -> str:
 
 def _project_instructions(workspace: Workspace) -> str:
     try:
-        text = workspace.read_for_model("AGENTS.md").strip()
+        text = workspace.for_model(workspace.read("AGENTS.md")).strip()
     except (OSError, ToolError):
         return ""
     return text and f"The project's AGENTS.md:\n\n{clip(text, _MAX_INSTRUCTION_CHARS)}"

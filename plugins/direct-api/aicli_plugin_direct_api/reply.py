@@ -18,6 +18,7 @@ from pydantic_ai.messages import (
 from aicli_plugin_direct_api.failures import ContextFull, ErrorReport, Passing
 from aicli_plugin_direct_api.known import ApiFormat
 from aicli_plugin_direct_api.task import Failed, Json
+from aicli_plugin_direct_api.thoughts import LeadingThought
 
 _MAX_PARTS = 5000
 # Other words for the two good endings, "stop" and "tool_calls".
@@ -42,6 +43,7 @@ class Reply(ABC):
         self.error: ErrorReport | None = None
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._thought = LeadingThought()
         self._message_id: str | None = None
 
     @abstractmethod
@@ -73,7 +75,7 @@ class Reply(ABC):
 
     @property
     def reasoning(self) -> str:
-        return "".join(self._reasoning)
+        return "".join(self._reasoning) + self._thought.content
 
     @property
     def has_begun(self) -> bool:
@@ -98,15 +100,25 @@ class Reply(ABC):
                 text = delta.content_delta
             case PartDeltaEvent(delta=ThinkingPartDelta() as more):
                 reasoning = more.content_delta or ""
+        if reasoning:
+            self._reasoning.append(reasoning)
+        answer = self._add_text(self._thought.filter(text))
+        return answer, reasoning or (text if self._thought.is_open else "")
+
+    def finish(self, response: ModelResponse) -> None:
+        """Raise if the reply is not whole. Else take in the text that was held back."""
+        self._check_finished()
+        if not (self._thought.is_open and response.tool_calls):  # a call ends a thought too
+            self._add_text(self._thought.release())
+
+    def _add_text(self, text: str) -> str:
         if not self._text:
             text = text.lstrip("\r\n")  # such as the blank line after </think>
         if text:
             self._text.append(text)
-        if reasoning:
-            self._reasoning.append(reasoning)
-        return text, reasoning
+        return text
 
-    def check_finished(self) -> None:
+    def _check_finished(self) -> None:
         reason = self.finish_reason
         if reason in _OUT_OF_TOKENS:
             raise Failed(

@@ -120,8 +120,8 @@ class _Reader:
         stream = httpx2.Response(200, headers=_EVENT_STREAM, content=content, request=request)
         async for message in httpx2.EventSource(stream, max_event_size=None):
             data = message.data.strip()
-            if data == "[DONE]":
-                self._reply.ended = True
+            if data == "[DONE]":  # the other formats end with an event of their own
+                self._reply.ended = self._reply.api_format == "chat_completions"
                 return
             if message.event == _PAUSE:
                 yield None

@@ -2,8 +2,8 @@
 
     <tool_call><function=NAME><parameter=KEY>value</parameter></function></tool_call>
 
-Any model may quote one, so they count only for a model that calls tools this way. Even then the
-reply must end with one, and each must begin a line or a sentence, outside code blocks and thoughts.
+Any model may show one, so they count only where `text_tool_calls` is on. Even then the reply must
+end with one, and each must begin a line or a sentence, outside code blocks and thoughts.
 """
 
 import re
@@ -21,15 +21,9 @@ _CALL = re.compile(
     r"\s*+(?:</tool_call>\s*+)?",
     re.DOTALL,
 )
-_KNOWN_MODELS = re.compile(r"(?i)qwen-?3(-coder|\.[5-9])")
 _FILE_TEXT = ("content", "old_string", "new_string")
 
 XmlCall = tuple[str, dict[str, str]]
-
-
-def is_known_for(model: str) -> bool:
-    """Whether the model's own chat template has it call tools in this markup."""
-    return bool(_KNOWN_MODELS.search(model))
 
 
 def extract(text: str, was_given: Callable[[str], bool]) -> tuple[str, list[XmlCall]]:

@@ -13,11 +13,15 @@ WRITE_XML = (
     "<tool_call>\n<function=write_file>\n<parameter=path>\nf\n</parameter>\n"
     "<parameter=content>\n  indented\n</parameter>\n</function>\n</tool_call>"
 )
-QWEN = "lab-Qwen3-Coder-30B"
 WRITE_CALL = {
     "id": "c1",
     "function": {"name": "write_file", "arguments": '{"path": "f", "content": "x"}'},
 }
+
+
+@pytest.fixture
+def text_calls(agent, providers):
+    providers(text_tool_calls=True)
 
 
 def delta(finish=None, **fields):
@@ -148,6 +152,8 @@ def test_retries_back_off_and_honour_retry_after(agent, model, providers, monkey
         (fail(429), "rate_limit", 3),
         (fail(429, headers={"retry-after": "3600"}), "rate_limit", 1),
         (fail(502), "agent", 3),
+        (fail(503, "No."), "rate_limit", 3),
+        (fail(529, "No."), "rate_limit", 3),
         (fail(401), "auth", 1),
     ],
 )
@@ -162,9 +168,10 @@ def test_when_retrying_stops(agent, model, reply, kind, requests):
     "before",
     ["", "Writing it.\n\n", "Writing it. ", "```\nx\n```\n", "This would fix the example:\n"],
 )
+@pytest.mark.usefixtures("text_calls")
 def test_xml_calls_are_run_and_not_shown(agent, model, folder, before):
     model.on("", by_letter(before + WRITE_XML + "\n"), say("Done."))
-    text = agent(model=QWEN).text
+    text = agent().text
     assert (folder / "f").read_text() == "  indented"
     assert text.removesuffix("Done.").strip() == before.strip()
     assert model.requests[1].body["messages"][-1]["tool_call_id"] == "xml_call_0"
@@ -177,18 +184,21 @@ def test_xml_calls_are_run_and_not_shown(agent, model, folder, before):
         ("lab-m", True, True),
         ("lab-m", ["m"], True),
         ("lab-m", ["other"], False),
-        ("lab-qwen/qwen3.7-plus", None, True),
-        (QWEN, False, False),
+        ("lab-qwen/qwen3.7-plus", None, False),
+        ("lab-Qwen3-Coder-30B", None, False),
+        ("lab-m", False, False),
     ],
 )
-def test_text_is_a_call_only_for_a_model_that_calls_that_way(
+def test_text_is_a_call_only_where_the_setting_is_on(
     agent, model, providers, folder, name, setting, runs
 ):
     providers(text_tool_calls=setting)
     model.on("", say(f"Let me write it:\n{WRITE_XML}"), say("Done."))
     run = agent(model=name)
     assert (folder / "f").exists() == runs
-    assert ("text_tool_calls" in run.warnings) == (WRITE_XML in run.text) == (not runs)
+    assert ("not run" in run.warnings) == (WRITE_XML in run.text) == (not runs)
+    assert ("taken as a call of write_file" in run.warnings) == runs
+    assert "text_tool_calls" in run.warnings
 
 
 @pytest.mark.parametrize(
@@ -201,28 +211,34 @@ def test_text_is_a_call_only_for_a_model_that_calls_that_way(
         ("go", "Qwen writes " + WRITE_XML),
         ("go", f"Well. <think>I could:\n{WRITE_XML}"),
         (f"Which line is odd?\n{WRITE_XML}", f"This one:\n{WRITE_XML}"),
+        ("Explain " + WRITE_XML.replace("\n", ""), f"This one:\n{WRITE_XML}"),
+        ("Explain " + WRITE_XML.replace("\n", "\r\n    "), f"This one:\n{WRITE_XML}"),
+        ("go", f"<think>I could:\n{WRITE_XML}"),
     ],
 )
+@pytest.mark.usefixtures("text_calls")
 def test_a_quoted_xml_call_is_only_text(agent, model, folder, prompt, text):
     model.on("", by_letter(text))
-    run = agent(prompt, model=QWEN)
+    run = agent(prompt)
     assert run.text == text and "not run" in run.warnings
     assert not (folder / "f").exists()
 
 
 @pytest.mark.parametrize("prompt", ["go", "[no-tools] go"])
+@pytest.mark.usefixtures("text_calls")
 def test_markup_from_agents_md_or_without_tools_is_only_text(agent, model, folder, prompt):
     (folder / "AGENTS.md").write_text(f"Never emit:\n{WRITE_XML}" if prompt == "go" else "")
     model.on("", say(WRITE_XML))
-    assert agent(prompt, model=QWEN).text == WRITE_XML
+    assert agent(prompt).text == WRITE_XML
     assert not (folder / "f").exists()
 
 
 @pytest.mark.parametrize("opening", ["<think>", "Well. <think>", ""])
+@pytest.mark.usefixtures("text_calls")
 def test_an_xml_call_in_a_thought_is_never_run(agent, model, folder, opening):
     listing = "<function=list_dir><parameter=path>.</parameter></function>"
     model.on("", by_letter(f"{opening}Maybe:\n{WRITE_XML}\nNo.</think>\n{listing}"), say("Done."))
-    assert [call["tool"] for call in agent(model=QWEN).of("ToolStarted")] == ["list_dir"]
+    assert [call["tool"] for call in agent().of("ToolStarted")] == ["list_dir"]
     assert not (folder / "f").exists()
 
 
@@ -233,6 +249,13 @@ def test_a_thought_in_the_content_is_reasoning(agent, model, start):
     assert (run.text, run.details["reasoning"]) == ("Use <think> tags.", "Hm.")
     agent(session_id=run.session)
     assert "<think>Hm.</think>" in model.requests[-1].text
+    agent(model="lab-other", session_id=run.session)
+    assert "Hm." not in model.requests[-1].text
+
+
+def test_a_tool_call_ends_a_thought_that_was_left_open(agent, model):
+    model.on("", say("<think>Hm.") + call("list_dir", {}), say("Done."))
+    assert agent().text == "Done."
 
 
 def test_a_key_split_over_chunks_is_redacted(agent, model, key):
@@ -265,10 +288,11 @@ def test_a_bad_image_fails_before_any_request(agent, model, path, said):
     assert model.requests == []
 
 
+@pytest.mark.usefixtures("text_calls")
 def test_xml_calls_with_remarks_between_them_all_run_in_order(agent, model, folder):
     read = "<function=read_file><parameter=path>f</parameter></function>"
     model.on("", by_letter(f"First.\n{WRITE_XML}\nThen.\n{read}"), say("Done."))
-    assert agent(model=QWEN).text == "First.\nThen.Done."
+    assert agent().text == "First.\nThen.Done."
     assert model.requests[1].results == ["Wrote f.", "  indented"]
 
 

@@ -255,18 +255,6 @@ def test_the_agents_own_environment_and_providers_file_are_redacted(
     assert key not in shown and other not in shown
 
 
-def test_a_follow_up_does_not_write_over_what_changed_since_its_session_read_it(
-    agent, model, folder
-):
-    (folder / "f").write_text("old")
-    model.on("read", call("read_file", {"path": "f"}), say("ok"))
-    model.on("write", write("f", "new"), say("ok"))
-    session = agent("read").session
-    (folder / "f").write_text("the user's")
-    agent("write", session_id=session)
-    assert (folder / "f").read_text() == "the user's"
-
-
 def test_only_the_agents_own_process_imports_the_sdks(
     providers, model, folder, tmp_path, monkeypatch
 ):

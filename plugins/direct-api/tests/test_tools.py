@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -12,21 +11,32 @@ import pytest
 from aicli_core.testing import eventually, is_alive
 from aicli_plugin_direct_api.redaction import Secrets
 from aicli_plugin_direct_api.tools import Toolbox
+from aicli_plugin_direct_api.tools.seen import SeenFiles
 from aicli_plugin_direct_api.tools.workspace import Workspace
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell, links or modes")
 
 
+def workspace_in(folder, secrets):
+    root = folder.resolve()
+    return Workspace(root, "full", secrets, folder.parent / "lock", SeenFiles(root, {}, since=0))
+
+
 @pytest.fixture
-def workspace(folder, key, tmp_path):
-    secrets = Secrets([key, "ollama"])
-    with closing(Workspace(str(folder), "full", secrets, tmp_path / "lock", {})) as workspace:
+def workspace(folder, key):
+    with closing(workspace_in(folder, Secrets([key, "ollama"]))) as workspace:
         yield workspace
 
 
 @pytest.fixture
 def tool(workspace):
-    return lambda name, **arguments: Toolbox(workspace).run(name, arguments)
+    """Make one call, as a reply of its own."""
+
+    def tool(name, **arguments):
+        workspace.seen.note_results_sent()
+        return Toolbox(workspace).run(name, arguments)
+
+    return tool
 
 
 def make(folder, files):
@@ -207,10 +217,9 @@ def test_a_write_over_a_change_that_the_model_has_not_seen_is_refused(tool, fold
     if read_first:
         tool("read_file", path="f")
     make(folder, {"f": "a theirs"})
-    os.utime(folder / "f", (time.time(), time.time()))  # a file system's clock can lag
 
     assert tool("edit_file", path="f", old_string="a ", new_string="mine ").status == "success"
-    assert "has changed" in tool("write_file", path="f", content="mine b").text
+    assert "have not seen" in tool("write_file", path="f", content="mine b").text
     assert (folder / "f").read_text() == "mine theirs"
 
     tool("read_file", path="f")
@@ -219,11 +228,32 @@ def test_a_write_over_a_change_that_the_model_has_not_seen_is_refused(tool, fold
         assert tool("write_file", path="f", content=content).status == "success"
 
 
-def test_jobs_that_edit_one_file_at_once_lose_no_edit(folder, tmp_path):
+def test_a_changed_file_is_known_only_when_every_page_of_one_version_was_read(tool, folder):
+    def write_after_reading(*offsets):
+        for offset in offsets:
+            tool("read_file", path="f", offset=offset)
+        return tool("write_file", path="f", content="mine").status
+
+    text = "".join(f"{number:099}\n" for number in range(250))  # 100 lines to a page
+    make(folder, {"f": text})
+    assert write_after_reading(0, 200) == "failed"
+    make(folder, {"f": text + "theirs\n"})
+    assert write_after_reading(100) == write_after_reading(0) == "failed"
+    assert (folder / "f").read_text().endswith("theirs\n")
+    assert write_after_reading(200) == "success"
+
+
+def test_a_line_that_was_cut_short_is_not_known(tool, folder):
+    make(folder, {"f": "x" * 20_000 + "theirs"})
+    tool("read_file", path="f")
+    assert tool("write_file", path="f", content="mine").status == "failed"
+
+
+def test_jobs_that_edit_one_file_at_once_lose_no_edit(folder):
     make(folder, {"f": "".join(f"todo-{number}.\n" for number in range(200))})
 
     def edit(number):
-        toolbox = Toolbox(Workspace(str(folder), "full", Secrets(), tmp_path / "lock", {}))
+        toolbox = Toolbox(workspace_in(folder, Secrets()))
         toolbox.run("edit_file", {"path": "f", "old_string": f"todo-{number}.", "new_string": "ok"})
 
     with ThreadPoolExecutor(4) as pool:

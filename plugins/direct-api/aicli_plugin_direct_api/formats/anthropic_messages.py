@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import cast
 
 import httpx2
@@ -27,21 +28,34 @@ _NO_USAGE = {"usage": {"input_tokens": 0, "output_tokens": 0}}  # the SDK reject
 class _Reply(Reply):
     api_format = "anthropic_messages"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._started = self._in_block = False
+        self._numbers = count()
+        self._blocks: dict[object, int] = {}  # our index for the server's, which it may reuse
+
     def take(self, event: Json) -> Iterator[Json]:
-        kind = event.get("type")
+        kind, message = str(event.get("type")), object_at(event, "message")
         if kind == "error" or event.get("error"):
             raise ErrorReport(event)
-        if kind == "message_start":
-            message = object_at(event, "message")
-            self._note_usage(message.get("usage"))
-            yield event | {"message": {"id": "", "model": "", "content": []} | message | _NO_USAGE}
+        self._note_usage(message.get("usage"))
+        if not self._started:  # not every server sends this event
+            self._started = True
+            start = {"id": "", "model": "", "content": []} | message | _NO_USAGE
+            yield {"type": "message_start", "message": start}
+        if kind.startswith("content_block_"):
+            index = event.get("index")
+            if kind == "content_block_start" or index not in self._blocks:
+                self._blocks[index] = next(self._numbers)
+            self._in_block = kind != "content_block_stop"
+            yield event | {"index": self._blocks[index]}
         elif kind == "message_delta":
             delta = object_at(event, "delta")
             self._note_usage(event.get("usage"))
             self._note_finish(delta.get("stop_reason"))
             yield event | {"delta": delta} | _NO_USAGE
-        elif kind:
-            self.ended = kind == "message_stop"
+        elif kind == "message_stop":
+            self.ended = bool(self.finish_reason) or not self._in_block
             yield event
 
     def events_in(self, body: Json) -> Iterator[Json]:

@@ -1,13 +1,12 @@
 """OpenAI's chat completions, in all the ways that other servers speak them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, cast
 
 import httpx2
 from openai import omit
 from openai.types.chat import ChatCompletionMessageParam
-from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart
+from pydantic_ai.messages import ModelResponse, ThinkingPart
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.settings import ModelSettings
@@ -24,7 +23,7 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 _PROFILE = OpenAIModelProfile(
     openai_chat_send_back_thinking_parts=False,  # `_Model` sends them, by `replay_reasoning`
     openai_chat_function_tools_require_reasoning_off=False,  # extra_body may have turned it off
-    thinking_tags=("<think>", "</think>"),
+    thinking_tags=("\0<", "\0>"),  # none: `Reply` finds such thoughts, in every format
     ignore_streamed_leading_whitespace=False,
 )
 
@@ -88,7 +87,7 @@ class _Model(OpenAIChatModel):
     blank_reasoning: str | None = None
 
     def _map_model_response(self, message: ModelResponse) -> ChatCompletionMessageParam | None:
-        mapped = super()._map_model_response(_with_think_tags(message))
+        mapped = super()._map_model_response(message)
         if mapped is not None:
             sent = cast(Json, mapped)
             provider_fields.put_back(sent, (message.metadata or {}).get(provider_fields.KEY, {}))
@@ -98,7 +97,7 @@ class _Model(OpenAIChatModel):
     def _reasoning_fields(self, message: ModelResponse) -> Json:
         if self.blank_reasoning is None:
             return {}
-        thoughts = [p for p in message.parts if isinstance(p, ThinkingPart) and p.id != "content"]
+        thoughts = [part for part in message.parts if isinstance(part, ThinkingPart)]
         text = "".join(thought.content for thought in thoughts)
         # vLLM reads only the field that it wrote.
         as_written = {thought.id: text for thought in thoughts if thought.id}
@@ -157,14 +156,3 @@ def _delta_of(choice: Json) -> Json:
 
 def _chunk(delta: Json) -> Json:
     return {"choices": [{"index": 0, "delta": delta}]}
-
-
-def _with_think_tags(message: ModelResponse) -> ModelResponse:
-    """Thoughts that came inside the content go back there."""
-    parts = [
-        TextPart(f"<think>{part.content}</think>")
-        if isinstance(part, ThinkingPart) and part.id == "content"
-        else part
-        for part in message.parts
-    ]
-    return replace(message, parts=parts)

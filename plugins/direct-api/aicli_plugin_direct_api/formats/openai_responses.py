@@ -1,5 +1,6 @@
 """OpenAI's Responses API."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import cast
 
@@ -14,6 +15,13 @@ from aicli_plugin_direct_api.reply import Reply, join_text, object_at
 from aicli_plugin_direct_api.task import Json
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_ITEM_OF_DELTA = {
+    "response.output_text.delta": "message",
+    "response.refusal.delta": "message",
+    "response.function_call_arguments.delta": "function_call",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+}
 
 
 class _Reply(Reply):
@@ -22,7 +30,11 @@ class _Reply(Reply):
     def __init__(self) -> None:
         super().__init__()
         self._started = False
-        self._streamed: set[object] = set()  # items whose content was passed on, by id and index
+        # The items whose content was passed on. Some gateways give an item a new id in each
+        # event, so they are known by their type and place too.
+        self._ids: set[object] = set()
+        self._places: defaultdict[object, set[object]] = defaultdict(set)
+        self._call_items: dict[object, object] = {}  # the first id of each call's item
 
     def take(self, event: Json) -> Iterator[Json]:
         kind, response = str(event.get("type")), object_at(event, "response")
@@ -37,16 +49,19 @@ class _Reply(Reply):
         if kind in _ENDINGS:
             self.ended = True
             reason = object_at(response, "incomplete_details").get("reason")
-            self._note_finish(reason or kind.removeprefix("response."))
-            if not self._streamed:
-                for item in response.get("output") or ():
-                    yield from self._events_of(item)
+            cut = "incomplete" if response.get("status") == "incomplete" else None
+            self._note_finish(reason or cut or kind.removeprefix("response."))
+            for item in self._not_streamed(response.get("output") or []):
+                yield from self._events_of(item)
             yield event | {"response": _whole(response)}
         elif kind == "response.output_item.done" and not self._was_streamed(event):
+            self._note_streamed(event, event["item"].get("type"), _id_of(event["item"]))
             yield from self._events_of(event["item"])
         elif kind.startswith("response.") and not response:
-            if kind.endswith(".delta"):
-                self._streamed |= {event.get("item_id"), event.get("output_index")}
+            if kind in _ITEM_OF_DELTA:
+                self._note_streamed(event, _ITEM_OF_DELTA[kind], event.get("item_id"))
+            if call_id := (item := object_at(event, "item")).get("call_id"):
+                self._call_items.setdefault(call_id, item.setdefault("id", call_id))
             if kind == "response.refusal.delta":  # an answer like any other
                 event["type"] = "response.output_text.delta"
             yield event
@@ -60,13 +75,33 @@ class _Reply(Reply):
         same = all(first.get(key) == second.get(key) for key in place)
         return same and join_text(first, second, "delta")
 
+    def _note_streamed(self, event: Json, item_type: object, item_id: object) -> None:
+        self._ids.add(item_id)
+        self._places[item_type].add(event.get("output_index", item_id))
+
     def _was_streamed(self, done: Json) -> bool:
-        """Some gateways give an item a new id in each event."""
-        return bool(self._streamed & {_id_of(done["item"]), done.get("output_index", -1)})
+        item = done["item"]
+        places = self._places[item.get("type")]
+        return self._first_id(item) in self._ids or done.get("output_index", -1) in places
+
+    def _not_streamed(self, output: list[Json]) -> list[Json]:
+        """The items that only the closing event has: of each type, the last ones beyond ours."""
+        listed = Counter(item.get("type") for item in output)
+        missing: list[Json] = []
+        for item in reversed(output):
+            kind = item.get("type")
+            if self._first_id(item) not in self._ids and listed[kind] > len(self._places[kind]):
+                listed[kind] -= 1
+                missing.append(item)
+        return missing[::-1]
+
+    def _first_id(self, item: Json) -> object:
+        """Under this id, a call replaces its earlier announcement and does not run twice."""
+        return self._call_items.get(item.get("call_id")) or _id_of(item)
 
     def _events_of(self, item: Json) -> Iterator[Json]:
         """Pydantic AI reads an item's content from its deltas, which not every server sends."""
-        self._streamed.add(item.setdefault("id", _id_of(item)))
+        item["id"] = self._first_id(item)
         yield {"type": "response.output_item.added", "item": item}
         place = {"item_id": item["id"], "content_index": 0}
         for index, part in enumerate(item.get("summary") or ()):
@@ -97,7 +132,7 @@ FORMAT = Responses
 
 
 def _id_of(item: Json) -> object:
-    return item.get("id") or item.get("call_id") or "item"
+    return item.get("id") or item.get("call_id") or item.get("type")
 
 
 def _whole(response: Json) -> Json:

@@ -7,7 +7,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from aicli_plugin_direct_api.redaction import MARKER
-from aicli_plugin_direct_api.tools.workspace import Result, Tool, ToolError, Workspace, fit_lines
+from aicli_plugin_direct_api.tools.workspace import (
+    Result,
+    Tool,
+    ToolError,
+    Workspace,
+    count_fitting,
+    fit_lines,
+)
 
 _Count = Annotated[int, Meta(ge=0)]
 
@@ -20,16 +27,16 @@ class ReadFile(Tool, frozen=True):
     limit: _Count = 0
 
     def run(self, workspace: Workspace) -> Result:
-        text = workspace.read_for_model(self.path)
-        if not text:
-            return Result("(empty file)")
-        lines = text.split("\n")
-        if self.offset >= (count := len(lines) if lines[-1] else len(lines) - 1):
+        text = workspace.read(self.path)
+        lines = workspace.for_model(text).split("\n")
+        count = len(lines) if lines[-1] else len(lines) - 1
+        if 0 < count <= self.offset:
             raise ToolError(f"{self.path} has only {count} lines.")
         wanted = lines[self.offset : self.offset + self.limit if self.limit else None]
-        return Result(
-            fit_lines(wanted, f"Of {count} lines; go on at offset {{next}}.", self.offset)
-        )
+        shown = range(self.offset, self.offset + count_fitting(wanted))
+        workspace.seen.note_read(workspace.locate(self.path), text, shown, count)
+        page = fit_lines(wanted, f"Of {count} lines; go on at offset {{next}}.", self.offset)
+        return Result(page if count else "(empty file)")
 
 
 class WriteFile(Tool, frozen=True):

@@ -2,9 +2,7 @@
 
 import os
 import stat
-import time
 from contextlib import ExitStack
-from hashlib import sha256
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -13,6 +11,7 @@ from msgspec import Struct
 
 from aicli_core.api import Access, replace_file
 from aicli_plugin_direct_api.redaction import MARKER, Secrets
+from aicli_plugin_direct_api.tools.seen import SeenFiles
 
 MAX_RESULT_CHARS = 10_000
 MAX_FILE_BYTES = 64 * 1024**2
@@ -34,21 +33,17 @@ class Result(Struct, frozen=True):
 
 
 class Workspace:
-    """Jobs that share `lock_file` change files one at a time, under `lock`.
-
-    `seen` has, by path, a digest of each file as the model last knew it.
-    """
+    """`root` is a real path. Jobs that share `lock_file` change files in turn, under `lock`."""
 
     def __init__(
-        self, folder: str, access: Access, secrets: Secrets, lock_file: Path, seen: dict[str, str]
+        self, root: Path, access: Access, secrets: Secrets, lock_file: Path, seen: SeenFiles
     ) -> None:
-        self.root = Path(folder).resolve()
+        self.root = root
         self.access = access
         self.secrets = secrets
         self.cleanups = ExitStack()
         self.lock = FileLock(lock_file, timeout=60, poll_interval=0.005)
-        self._seen = seen
-        self._began = time.time()
+        self.seen = seen
 
     def close(self) -> None:
         self.cleanups.close()
@@ -67,16 +62,15 @@ class Workspace:
             raise ToolError(f"{given} is binary, or UTF-16 text.")
         return data.decode(errors="surrogateescape")
 
-    def read_for_model(self, given: str) -> str:
-        text = self.read(given)
-        self._seen[self._name_of(self.locate(given))] = _digest(text)
+    def for_model(self, text: str) -> str:
         return self.secrets.redact_for_model(printable(text.removeprefix("\ufeff")))
 
     def check_unchanged(self, given: str) -> None:
         path = self.locate(given)
-        if path.is_file() and self._has_changed(path, _read_text(path)):
+        if path.is_file() and not self.seen.knows(path, _read_text(path)):
             raise ToolError(
-                f"{given} has changed, and this would undo that change. Read it, then try again."
+                f"{given} may have changes that you have not seen, and this would undo them. "
+                "Use edit_file, or read all of it with read_file and then write it again."
             )
 
     def check_keeps_keys(self, before: str, after: str) -> None:
@@ -92,7 +86,7 @@ class Workspace:
             raise Denied(f"{given} is git's own: hooks and settings there run commands.")
         exists = path.exists()
         before = _read_text(path) if exists else ""
-        was_known = not (exists and self._has_changed(path, before))
+        was_known = not exists or self.seen.knows(path, before)
         self.check_keeps_keys(before, text)
         data = text.encode(errors="surrogateescape")
         if not exists:
@@ -105,16 +99,7 @@ class Workspace:
         else:
             raise ToolError(f"{given} is read-only.")
         if was_known:  # an edit does not show the model what others did to the rest of the file
-            self._seen[self._name_of(path)] = _digest(text)
-
-    def _has_changed(self, path: Path, text: str) -> bool:
-        """Since the model saw it or, if it never did, since the job began."""
-        if digest := self._seen.get(self._name_of(path)):
-            return digest != _digest(text)
-        return path.stat().st_mtime > self._began
-
-    def _name_of(self, path: Path) -> str:
-        return printable(path.relative_to(self.root).as_posix())
+            self.seen.note_written(path, text)
 
 
 class Tool(Struct, frozen=True):
@@ -131,15 +116,23 @@ def printable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def fit_lines(lines: list[str], advice: str, first: int = 0) -> str:
-    """As many whole lines as fit in a result. `advice` may give the number of the `{next}`."""
+def count_fitting(lines: list[str]) -> int:
+    """How many whole lines fit in a result."""
     size = 0
     for count, line in enumerate(lines):
         size += len(line) + 1
         if size > MAX_RESULT_CHARS:
-            shown = "\n".join(lines[:count]) if count else line[:MAX_RESULT_CHARS]
-            return f"{shown}\n{advice.format(next=first + max(count, 1))} [truncated]"
-    return "\n".join(lines)
+            return count
+    return len(lines)
+
+
+def fit_lines(lines: list[str], advice: str, first: int = 0) -> str:
+    """As many whole lines as fit in a result. `advice` may give the number of the `{next}`."""
+    count = count_fitting(lines)
+    if count == len(lines):
+        return "\n".join(lines)
+    shown = "\n".join(lines[:count]) if count else lines[0][:MAX_RESULT_CHARS]
+    return f"{shown}\n{advice.format(next=first + max(count, 1))} [truncated]"
 
 
 def _read_regular(path: Path) -> bytes:
@@ -153,10 +146,6 @@ def _read_regular(path: Path) -> bytes:
 
 def _read_text(path: Path) -> str:
     return _read_regular(path).decode(errors="surrogateescape")
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
 def _in_git_folder(relative: Path) -> bool:
