@@ -127,8 +127,16 @@ def test_a_client_waits_for_a_slow_server_before_its_first_step(agent, model, en
     assert has_tools_at_once()
 
     if agent in ("claude", "codex"):  # the others wait by themselves
-        config.write_text(re.sub(r"((alwaysLoad|required)\W+)true", r"\1false", config.read_text()))
+        waits = r'(?<="alwaysLoad": )true|mcp_optional_startup_grace_ms = \d+'
+        config.write_text(re.sub(waits, "false" if agent == "claude" else "", config.read_text()))
         assert not has_tools_at_once()
+
+
+def test_codex_still_works_once_ai_cli_is_gone(env, folder, home):
+    setup(env, "codex")
+    config = home / SETTINGS["codex"]
+    config.write_text(config.read_text().replace(sys.executable, str(home / "gone")))
+    assert "hello world" in direct.run("codex", "Hi", folder, env).stdout
 
 
 @pytest.mark.parametrize("agent", ["codex", "gemini"])
@@ -139,9 +147,11 @@ def test_a_job_has_the_logins_that_a_client_withholds(agent, model, env, folder,
         "AWS_BEARER_TOKEN_BEDROCK": "made-up",
         "CLOUD_ML_REGION": "made-up",
         "HF_TOKEN": "made-up",
+        "GATEWAY_PASS": "made-up",
     }
     providers = home / "providers.json"
-    providers.write_text(json.dumps({"providers": {"hf": {"api_key_env": "HF_TOKEN"}}}))
+    provider = {"api_key_env": "HF_TOKEN", "headers_env": {"X-Key": "GATEWAY_PASS"}}
+    providers.write_text(json.dumps({"providers": {"hf": provider}}))
     env |= logins | {"AI_CLI_PROVIDERS_PATH": str(providers)}
     order = {"prompt": "show the keys", "workFolder": str(folder), "model": "claude", "wait": 90}
     model.on("show the keys", shell("env > seen"), say("done"))

@@ -14,6 +14,8 @@ from aicli_plugin_setup.variables import FOLDER_VARIABLES
 Entry = dict[str, Any]
 
 _STARTUP_TIMEOUT_SEC = 60
+_GRACE_KEY = "mcp_optional_startup_grace_ms"
+_GRACE_MS = 10_001  # odd, so that `--remove` can tell it from a value of the user's
 _WITHHELD_BY_GEMINI = re.compile(r"KEY|TOKEN|SECRET|PASSW|AUTH|CRED|PRIVATE|CERT|PROXY", re.I)
 
 
@@ -32,6 +34,10 @@ class McpClient(ABC):
         """The server's entry, with all that the user has added to the `old` one."""
         command, *args = server.argv
         return self._with_env({**old, "command": command, "args": args}, server.env)
+
+    def general_settings(self, server: Server | None, data: dict[str, Any]) -> dict[str, Any]:
+        """Changes to the file's top-level keys, which are in `data`. None deletes a key."""
+        return {}
 
     def add_command(self, server: Server, entry: Entry) -> list[str] | None:
         return None
@@ -69,8 +75,7 @@ class Codex(McpClient):
     note = (
         "`codex exec` cannot ask for approval, so it cancels `run`. To allow that, add\n"
         '  default_tools_approval_mode = "approve"\n'
-        f"under [{table}.{NAME}]. Jobs then start unasked, outside Codex's sandbox.\n"
-        "Codex will not start without the server: run `ai-cli setup --remove` before you uninstall."
+        f"under [{table}.{NAME}]. Jobs then start unasked, outside Codex's sandbox."
     )
 
     def files(self) -> list[Path]:
@@ -78,14 +83,19 @@ class Codex(McpClient):
 
     def entry(self, server: Server, old: Entry) -> Entry:
         entry = super().entry(server, old) | _at_least(old, "tool_timeout_sec", TOOL_TIMEOUT_SEC)
-        # Codex waits only for a server that is required.
-        entry["required"] = old.get("required", True)
         entry |= _at_least(old, "startup_timeout_sec", _STARTUP_TIMEOUT_SEC)
         # Codex gives a server almost none of its environment unless it is asked by name.
         passed = old.get("env_vars", [])
         if new := [name for name in server.variables if name not in passed]:
             entry["env_vars"] = [*passed, *new]
         return entry
+
+    def general_settings(self, server: Server | None, data: dict[str, Any]) -> dict[str, Any]:
+        # Codex gives its servers one second to start. It would wait for one that is `required`,
+        # but would then not start at all once ai-cli is moved or removed.
+        if server:
+            return {} if _GRACE_KEY in data else {_GRACE_KEY: _GRACE_MS}
+        return {_GRACE_KEY: None} if data.get(_GRACE_KEY) == _GRACE_MS else {}
 
     def add_command(self, server: Server, entry: Entry) -> list[str]:
         return ["mcp", "add", NAME, *_env_flags(server), "--", *server.argv]

@@ -65,12 +65,14 @@ def _describe(plan: Plan) -> str:
     lines = []
     if plan.command:
         lines.append(f"run {plan.client.name} {shlex.join(plan.command[:2])}")
-    if plan.new is None:
-        lines.append(f"remove the server {NAME}")
-    else:
+    if plan.new is not None:
         # Old values are never shown: they may be keys.
         for path, value in edits(plan.old or {}, plan.new, (NAME,)):
             lines += _edit_lines(".".join(path), value)
+    elif plan.old is not None:
+        lines.append(f"remove the server {NAME}")
+    for key, value in plan.general.items():
+        lines += _edit_lines(key, value)
     body = "".join(f"\n  {line}" for line in lines)
     return click.style(plan.client.name, bold=True) + plain(f"  {plan.file}{body}\n")
 

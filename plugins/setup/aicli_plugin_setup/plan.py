@@ -26,14 +26,15 @@ class Plan:
     file: Path
     old: Entry | None
     new: Entry | None
+    general: dict[str, Any]  # changes to the file's top-level keys
     probe: Probe | None
     command: list[str] | None  # the arguments of the client's own command
 
     @property
     def action(self) -> Action:
-        if self.old == self.new:
+        if self.old == self.new and not self.general:
             return "unchanged"
-        return "added" if self.old is None else "removed" if self.new is None else "updated"
+        return "removed" if self.new is None else "added" if self.old is None else "updated"
 
     def carry_out(self) -> None:
         before = Settings.read(self.file)
@@ -66,11 +67,17 @@ class Plan:
     def _edited(self, settings: Settings) -> str:
         """Set what the command could not, and check that the result means what it should."""
         syntax, text, table = settings.syntax, settings.text, self.client.table
-        for path, value in edits(_entry_in(settings, self.client), self.new, (table, NAME)):
+        wanted = {key: value for key, value in settings.data.items() if key not in self.general}
+        wanted |= {key: value for key, value in self.general.items() if value is not None}
+        changes = [
+            *edits(_entry_in(settings, self.client), self.new, (table, NAME)),
+            *edits(settings.data, wanted),
+        ]
+        for path, value in changes:
             text = syntax.delete(text, path) if value is None else syntax.put(text, path, value)
         with suppress(ValueError):
             data = syntax.parse(text)
-            intact = _others(data, self.client) == _others(settings.data, self.client)
+            intact = _others(data, self.client) == _others(wanted, self.client)
             if intact and data.get(table, {}).get(NAME) == self.new:
                 return text
         raise Refused(f"{self.file} cannot be changed safely. Edit {table}.{NAME} there by hand.")
@@ -82,16 +89,18 @@ def make_plan(client: McpClient, server: Server | None, host: Host) -> Plan | No
     file = settings_file(client)
     if not (probe or (file if client.has_cli else file.parent).exists()):
         return None
-    old = _entry_in(Settings.read(file), client)
+    settings = Settings.read(file)
+    old = _entry_in(settings, client)
     new = client.entry(server, old or {}) if server else None
-    if old != new and file.exists() and not os.access(file, os.W_OK):
+    general = client.general_settings(server, settings.data)
+    if (old != new or general) and file.exists() and not os.access(file, os.W_OK):
         raise Refused(f"{file} is read-only. Make it writable, then run setup again.")
     command = None
     if server and new and old is None:  # adding over an entry would drop the user's keys from it
         command = client.add_command(server, new)
-    elif server is None:
+    elif server is None and old is not None:
         command = client.remove_command()
-    return Plan(client, file, old, new, probe, command if probe else None)
+    return Plan(client, file, old, new, general, probe, command if probe else None)
 
 
 def settings_file(client: McpClient) -> Path:

@@ -20,6 +20,11 @@ def comments(text: str) -> Counter[str]:
 
 
 def put(text: str, path: Sequence[str], value: Any) -> str:
+    if len(path) == 1 and re.match(r"(?:\s|#.*)*+\[", text):
+        # The file's first top-level key. tomlkit would put it between a table and its comment,
+        # but only a directive such as `#:schema` has to stay above it.
+        at = text.find("\n") + 1 if text.startswith("#:") else 0
+        return text[:at] + tomlkit.dumps({path[0]: value}) + text[at:]
     document = tomlkit.parse(_fenced(text, path[:2]))
     table: Any = document
     key, *rest = path

@@ -92,12 +92,24 @@ def test_an_older_entry_keeps_what_the_user_added(monkeypatch):
     assert "s3cret" not in result.output
 
 
-@pytest.mark.parametrize(("client", "key"), [("claude", "alwaysLoad"), ("codex", "required")])
+@pytest.mark.parametrize("chosen", [None, 500])
+def test_codex_is_made_to_wait_unless_the_user_has_chosen_how_long(chosen):
+    key = "mcp_optional_startup_grace_ms"
+    own = {"model": "mine"} | ({} if chosen is None else {key: chosen})
+    old = {"ai-cli": {"command": "/bin/ai-cli", "args": ["mcp"]}}
+    path = settings("codex", tomlkit.dumps(own | {"mcp_servers": old}))
+    result, report = setup("--yes")
+    assert (report["codex"]["status"], key in result.stderr) == ("updated", chosen is None)
+    assert tomllib.loads(path.read_text())[key] == (chosen or 10_001)
+    setup("--yes", "--remove")
+    assert tomllib.loads(path.read_text()) == own
+
+
 @pytest.mark.parametrize("chosen", [None, False])
-def test_an_entry_of_the_first_release_is_made_to_wait_unless_the_user_said_no(client, key, chosen):
+def test_an_entry_of_the_first_release_is_made_to_wait_unless_the_user_said_no(chosen):
+    client, key = "claude", "alwaysLoad"
     old = {"command": "/bin/ai-cli", "args": ["mcp"]} | ({} if chosen is None else {key: chosen})
-    write = tomlkit.dumps if client == "codex" else json.dumps
-    settings(client, write({CLIENTS[client].table: {"ai-cli": old}}))
+    settings(client, json.dumps({"mcpServers": {"ai-cli": old}, "odd": None}))
     assert setup("--yes")[1][client]["status"] == "updated"
     entry = servers(client)["ai-cli"]
     assert (entry["command"], entry[key]) == (sys.executable, chosen is None)
