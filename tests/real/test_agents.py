@@ -1,5 +1,8 @@
 """What every agent has to do, on the four real CLIs."""
 
+import json
+import re
+
 import pytest
 
 from aicli_core.api import Refused
@@ -21,6 +24,17 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(300), pytest.mark.parametriz
 def begin(ask, agent):
     """Start a new session on the agent."""
     return lambda prompt, **arguments: ask(prompt, model=MODELS[agent], **arguments)
+
+
+@pytest.fixture
+def usual_retries(real_env, home, monkeypatch):
+    """Each CLI retries as it does by default. The rig turns that off."""
+    monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
+    codex, gemini = home / ".codex/config.toml", home / ".gemini/settings.json"
+    codex.write_text(re.sub(r"\w+_max_retries = 0\n", "", codex.read_text()))
+    settings = json.loads(gemini.read_text())
+    del settings["general"]["maxAttempts"]
+    gemini.write_text(json.dumps(settings))
 
 
 def completed(result):
@@ -175,12 +189,45 @@ def test_system_prompt_is_added_to_the_agents_own(agent, begin, ask, model):
         assert max(plain.system.splitlines(), key=len) in request.system
 
 
-@pytest.mark.parametrize(("status", "kind"), [(401, "auth"), (429, "rate_limit")])
+@pytest.mark.parametrize(
+    ("status", "kind"), [(401, "auth"), (429, "rate_limit"), (503, "rate_limit")]
+)
 def test_failure_has_its_kind_and_reason(begin, model, status, kind):
     model.on("try", fail(status, headers={"retry-after-ms": "1"}))
     result = begin("try it")
     assert (result["status"], result["error"]["kind"]) == ("failed", kind), result
     assert str(status) in result["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"), [(529, {}), (503, {"retry-after": "3600"})], ids=["529", "503"]
+)
+def test_an_overload_soon_gives_way_to_a_fallback(begin, model, usual_retries, status, headers):
+    model.on("try", fail(status, "Not now.", headers))
+    result = completed(begin("say('try it')", fallback=["standin"], timeout=100))
+    assert result["agent"] == "standin"
+    assert len(model.requests) <= 5
+
+
+def test_a_short_overload_is_got_over(begin, model, usual_retries):
+    replies = iter([fail(503), fail(503), say("Done.")])
+    model.script = lambda request: next(replies)
+    assert answer(completed(begin("try it"))) == "Done."
+
+
+@pytest.mark.parametrize("text", ["", " \n"], ids=["empty", "blank"])
+def test_a_reply_with_nothing_in_it_is_no_success(begin, model, text):
+    model.script = lambda request: say(text)
+    result = begin("do it")
+    assert (result["status"], result["error"]["kind"]) == ("failed", "agent"), result
+
+
+def test_silence_after_a_tool_call_is_told(begin, model):
+    replies = iter([say("I begin.") + shell("true")])
+    model.script = lambda request: next(replies, say(""))
+    result = completed(begin("do it"))
+    assert answer(result) == "I begin."
+    assert result["warnings"] == ["The model gave no answer after its last tool call."]
 
 
 def test_kill_leaves_no_child_and_a_session_to_resume(begin, ask, client, model, folder):

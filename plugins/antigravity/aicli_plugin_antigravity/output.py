@@ -75,7 +75,7 @@ class _Line(Struct):
 _read_json = json_line_reader(_Line)
 
 # An HTTP status, but not the line number in a crash's `main.go:429`.
-_STATUS = r"(?<![\w:./-])(401|429)(?![\w/-]|\.\d)"
+_STATUS = r"(?<![\w:./-])(401|429|503|529)(?![\w/-]|\.\d)"
 # agy's own wording. It passes on its provider's too, which `kind_of_error` knows.
 _NO_CREDIT = "credits balance is too low"
 _TIMEOUT_FIX = "Raise or unset ANTIGRAVITY_PRINT_TIMEOUT."
@@ -151,7 +151,9 @@ def _read_step(step: _Step, state: State) -> Iterator[Event]:
         return  # a sub-agent's
     if step.step_type == "agent_response" and step.text_delta:
         yield Message(step.text_delta, continues=state.get("speaking") == step.step_index)
-        state["speaking"], state["last"] = step.step_index, "message"
+        state["speaking"] = step.step_index
+        if step.text_delta.strip():
+            state["last"] = "message"
     elif step.step_type in ("tool", "subagent"):  # a delegation starts as one and ends as the other
         yield from _read_tool(step, state)
 

@@ -67,6 +67,7 @@ def test_usage_is_unknown_after_turns_that_were_not_recorded():
     ("reason", "kind"),
     [
         ("RESOURCE_EXHAUSTED (429)", "rate_limit"),
+        ("Not now (code 503).", "rate_limit"),
         ("Not signed in", "auth"),
         ("HTTP 401.", "auth"),
         ("Your AI credits balance is too low to continue.", "rate_limit"),

@@ -4,18 +4,29 @@ A result holds only the last piece of its own turn. While a sub-agent runs, Clau
 back, so one can arrive after the text of later turns.
 """
 
-from aicli_core.api import Message
+from collections.abc import Iterator
+
+from aicli_core.api import Event, Message, Outcome, Waiting
 from aicli_plugin_claude.state import State
 
 RESUME_REQUEST = "Resume directly"  # what Claude tells a model whose reply was cut off
 
 
-def add_text(text: str, reply_id: str, state: State) -> Message:
+def add_text(text: str, reply_id: str, state: State) -> Iterator[Event]:
     resumes = state.pop("cut_off", False)
     same_reply = reply_id and reply_id == state.get("reply_id")
     earlier = state.get("reply", "") if resumes or same_reply else ""
+    if not (earlier or text.strip()):
+        return
     state["reply"], state["reply_id"] = earlier + text, reply_id
-    return Message(text, continues=resumes)
+    state["last"] = "message"
+    yield Message(text, continues=resumes)
+    if parts := state.get("parts"):
+        # A message replaces the answer, and the job may be stopped before this turn's result.
+        # Only an Outcome can put the earlier turns back, and Waiting says that it is not the end.
+        state["in_later_turn"] = True
+        yield Outcome(answer=state.get("data") or "\n\n".join([*parts, state["reply"]]))
+        yield Waiting("the model's reply", None)
 
 
 def end_turn(state: State) -> None:

@@ -29,9 +29,8 @@ _KINDS: dict[str | None, ErrorKind] = {
     "request_too_large": "limit",
 }
 _UNKNOWN_SESSION = "No conversation found with session ID|--resume requires a valid session"
-_OVERLOADED = 529
 _MAX_REFUSALS = 4  # about 4 s, which is time enough to renew an expired token
-_LONG_DELAY_MS = 10_000
+_PATIENCE_MS = 10_000
 
 
 def of_result(record: Result, state: State) -> Failure:
@@ -56,7 +55,7 @@ def of_retry(record: System, state: State) -> Notice | Outcome:
     if kind == "auth" and persists:
         fix = "Run `claude auth login`, or check ANTHROPIC_API_KEY or your cloud credentials."
         return Outcome(Failure(kind, f"Claude kept getting {cause}. {fix}"), abort=True)
-    slow = persists or record.retry_delay_ms > _LONG_DELAY_MS
+    slow = persists or record.attempt * record.retry_delay_ms > _PATIENCE_MS
     if kind == "rate_limit" and slow and state.get("has_fallback"):
         return Outcome(Failure(kind, f"Claude was held up by {cause}."), abort=True)
     return Notice(f"Claude retried a request after {cause}.")
@@ -73,8 +72,7 @@ def doubts(record: Result) -> Iterator[Notice]:
 
 
 def _kind(words: str, status: int | None, *codes: str | None) -> ErrorKind:
-    otherwise = "rate_limit" if status == _OVERLOADED else kind_of_error(words, status)
-    return next((_KINDS[code] for code in codes if code in _KINDS), otherwise)
+    return next((_KINDS[code] for code in codes if code in _KINDS), kind_of_error(words, status))
 
 
 def _access_returns_at(reason: str) -> float | None:

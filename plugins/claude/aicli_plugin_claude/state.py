@@ -1,6 +1,6 @@
 """What the parser remembers between lines."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class BackgroundTask(TypedDict, total=False):
@@ -23,6 +23,8 @@ class State(TypedDict, total=False):
     cut_off: bool  # Claude asked the model to continue that reply
     parts: list[str]  # the last reply of each turn that has ended
     data: str  # the structured output, as JSON
+    last: Literal["call", "message"]  # what the model did last
+    in_later_turn: bool  # the Outcome given last only carried the answer so far
     # Failures
     error: str  # Claude's code for the latest API error
     retried: str  # the kind of error that it last retried after
@@ -31,6 +33,8 @@ class State(TypedDict, total=False):
     tasks: dict[str, BackgroundTask]
     wakeup: bool  # one is scheduled
     spent_sec: float  # on commands that were stopped in the end
+    scheduling: dict[str, str]  # the prompt of each open CronCreate call, by the call's id
+    schedules: dict[str, str]  # the warning for each schedule that stands, by its id
     # Tokens
     usage: dict[str, Any]  # the Usage of the turns that have ended
     input: int  # of this turn so far

@@ -18,7 +18,7 @@ from aicli_core.api import (
     Waiting,
     one_line,
 )
-from aicli_plugin_claude import answer, background, failures, tokens
+from aicli_plugin_claude import answer, background, failures, schedules, tokens
 from aicli_plugin_claude.records import (
     Assistant,
     Block,
@@ -51,10 +51,19 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
     return iter(())
 
 
-def parse_exit(exit_code: int, stderr: str) -> Iterator[Event]:
-    """Explain the refusals that come before any output."""
-    if exit_code == 0:
-        return
+def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+    """Tell what only the end shows, since any turn may be followed by another."""
+    yield from schedules.left_over(state)
+    if state.get("in_later_turn"):
+        reason = f"Claude exited with code {exit_code} in the middle of a turn."
+        yield Outcome(Failure("agent", f"{reason} {stderr.strip()[-2000:]}".strip()))
+    elif exit_code:
+        yield from _refusal_to_start(stderr)
+    elif state.get("succeeded") and state.get("last") == "call":
+        yield Notice("The model gave no answer after its last tool call.")
+
+
+def _refusal_to_start(stderr: str) -> Iterator[Event]:
     if "cannot be used with root/sudo privileges" in stderr:
         fix = (
             "Claude Code refuses full access to root. Run ai-cli as an ordinary user, "
@@ -76,11 +85,12 @@ def _assistant(record: Assistant, state: State) -> Iterator[Event]:
     for block in record.message.blocks:
         if block.type == "tool_use":
             if own:
-                state["cut_off"] = False
+                state["cut_off"], state["last"] = False, "call"
             background.note_call(block, state)
+            schedules.note_call(block, state)
             yield ToolStarted(block.id, block.name, block.input)
         elif block.type == "text" and block.text and own:
-            yield answer.add_text(block.text, record.message.id, state)
+            yield from answer.add_text(block.text, record.message.id, state)
     if usage := tokens.after_reply(record.message, state):
         yield usage
 
@@ -88,16 +98,17 @@ def _assistant(record: Assistant, state: State) -> Iterator[Event]:
 def _user(record: User, state: State) -> Iterator[Event]:
     for block in record.message.blocks:
         if block.type == "tool_result":
-            yield from _tool_result(block)
+            yield from _tool_result(block, state)
         elif answer.RESUME_REQUEST in block.text and not record.parent_tool_use_id:
             state["cut_off"] = True
 
 
-def _tool_result(block: Block) -> Iterator[Event]:
+def _tool_result(block: Block, state: State) -> Iterator[Event]:
     content = block.content
     if isinstance(content, list):
         content = "\n".join(part.text for part in content if part.text)
     output = content if isinstance(content, str) else ""
+    schedules.note_result(block, output, state)
     if not block.is_error:
         yield ToolEnded(block.tool_use_id, "success", output)
         return
@@ -143,6 +154,7 @@ def _rate_limit(info: dict[str, Any], state: State) -> Iterator[Event]:
 
 def _result(record: Result, state: State) -> Iterator[Event]:
     """The end of a turn. Background work that wakes Claude starts another turn in the same run."""
+    state["in_later_turn"] = False
     if usage := tokens.after_result(record, state):
         yield usage
     if record.is_error or str(record.subtype).startswith("error"):
@@ -162,6 +174,12 @@ def _result(record: Result, state: State) -> Iterator[Event]:
     yield from failures.doubts(record)
     if record.structured_output is not None:
         state["data"] = msgspec.json.encode(record.structured_output).decode()
+    text = record.result if record.result and record.result.strip() else None
+    if text or record.local_command or "data" in state:
+        state["last"] = "message"
+    elif "last" not in state:
+        yield Outcome(Failure("agent", "The model's reply was empty. Try again."))
+        return
     state["succeeded"] = True
-    yield Outcome(answer=state.get("data") or answer.whole(record.result, state))
+    yield Outcome(answer=state.get("data") or answer.whole(text, state))
     yield from background.waiting(state)

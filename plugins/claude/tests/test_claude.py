@@ -137,6 +137,20 @@ def test_a_turn_that_failed_is_told_whichever_turn_it_was():
     assert (job.error, job.warnings) == (None, ("An earlier turn of Claude's failed: No.",))
 
 
+def test_a_run_that_ends_within_a_later_turn_keeps_each_reply_and_fails():
+    job = replay(claude, lines(said("One."), result("One."), system("init"), said("Two.")))
+    assert (job.error.kind, job.answer) == ("agent", "One.\n\nTwo.")
+
+
+@pytest.mark.parametrize("reason", [{"structured_output": {"a": 1}}, {"local_command": "compact"}])
+def test_a_turn_may_rightly_end_with_no_text(reason):
+    block = {"type": "tool_use", "name": "StructuredOutput", "input": {"a": 1}}
+    call = {"type": "assistant", "message": {"content": [block]}}
+    for stream in (lines(result("", **reason)), lines(call, result("", **reason))):
+        job = replay(claude, stream)
+        assert (job.error, job.warnings) == (None, ())
+
+
 def last_wait(*records):
     state = {}
     events = [
@@ -267,13 +281,15 @@ def retries(*statuses, delay=500):
         (retries(500, 500, 500, 401), True, None),
         (retries(*[500] * 9), True, None),
         (retries(529, 429, 529, 529), True, "rate_limit"),
+        (retries(503, 503, 503, 503), True, "rate_limit"),
+        (retries(503, 503, delay=9000), True, "rate_limit"),
         (retries(*[529] * 9), False, None),
         (retries(429, 429), True, None),
         (retries(429, 429, 429, 429), True, "rate_limit"),
         (retries(429, delay=60_000), True, "rate_limit"),
         (retries(*[429] * 9, delay=60_000), False, None),  # Claude is the last resort
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_retries_are_cut_short_only_where_waiting_is_no_use(tmp_path, stream, has_fallback, kind):
     state = build(claude, tmp_path, has_fallback=has_fallback).state

@@ -93,6 +93,49 @@ def test_a_scheduled_wakeup_is_waited_for(ask, model, client):
     client.kill_process(pid)
 
 
+def test_a_schedule_that_is_left_is_told(both, model):
+    def schedule(prompt, **more):
+        return call("CronCreate", {"cron": "0 0 1 1 *", "prompt": prompt} | more)
+
+    def cancel(request):
+        return call("CronDelete", {"id": re.search(r"job (\w+)", request.results[0])[1]})
+
+    steps = schedule("Cancelled."), schedule("Refused.", cron="no"), cancel
+    left = schedule("Once.", recurring=False), schedule("Saved.", durable=True)
+    model.script = script(*steps, *left, say("Later."))
+    result, bare = both()
+    assert (result["status"], [answer(result)]) == ("completed", bare)
+    once, saved = result["warnings"]
+    assert re.search('"Once.".*will not run', once)
+    assert re.search('"Saved.".*scheduled_tasks.json', saved)
+
+
+def test_a_job_killed_in_a_later_turn_keeps_every_turns_reply(ask, model, client, folder):
+    first = in_background("until [ -e go ]; do sleep 0.1; done"), say("Report.")
+    later = say("Checking.") + shell("true"), say("Also.") + shell("touch began; sleep 600")
+    model.script = script(*first, *later)
+    pid = ask("Go.", model="claude", wait=False)
+    eventually(lambda: "Report." in str(client.get_result(pid)), timeout=200)
+    (folder / "go").touch()
+    eventually((folder / "began").exists, timeout=200)
+    client.kill_process(pid)
+    assert answer(client.get_result(pid)) == "Report.\n\nAlso."
+
+
+@pytest.mark.parametrize("replies", [("Report.", ""), ("", "Report.")], ids=["later", "first"])
+def test_one_silent_turn_of_two_is_no_warning(ask, model, replies):
+    def reply(request):
+        if len(model.requests) == 1:
+            return in_background("sleep 3")
+        return say(replies["task-notification>" in str(request.body["messages"][2:])])
+
+    model.script = reply
+    result = ask("Go.", model="claude")
+    assert "task-notification>" in str(model.requests[-1].body["messages"][2:])
+    assert result["status"] == "completed"
+    assert (answer(result), result.get("warnings")) == ("Report.", None)
+
+
 def test_a_server_that_claude_stops_is_told_and_the_report_is_kept(both, model):
     model.script = script(in_background("sleep 600", timeout=7000), say("Report."), say("Gone."))
     result, bare = both()

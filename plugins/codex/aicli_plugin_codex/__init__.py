@@ -50,6 +50,7 @@ def match_model(name: str) -> Claim | None:
 describe_variables = lazy_hook("aicli_plugin_codex.config.describe_variables")
 build_command = lazy_hook("aicli_plugin_codex.command.build_command")
 parse_output = lazy_hook("aicli_plugin_codex.stream.parse_output")
+parse_stderr = lazy_hook("aicli_plugin_codex.retries.parse_stderr")
 parse_exit = lazy_hook("aicli_plugin_codex.stream.parse_exit")
 check_agent = lazy_hook("aicli_plugin_codex.health.check_agent")
 query_usage = lazy_hook("aicli_plugin_codex.quota.query_usage")

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from aicli_core.api import Command, Launch, Refused, fits_in_argument, write_private
-from aicli_plugin_codex import access, config, rollout, turn
+from aicli_plugin_codex import access, config, retries, rollout, turn
 from aicli_plugin_codex.schema import is_strict
 
 # Set by a Codex session that started us. The job is not a part of that session.
@@ -22,6 +22,10 @@ def build_command(launch: Launch) -> Command:
         argv.append("--dangerously-bypass-approvals-and-sandbox")
     else:
         flags, variables = access.restrict(launch)
+        argv += flags
+        env = env | variables
+    if launch.has_fallback:
+        flags, variables = retries.logging(launch.workdir)
         argv += flags
         env = env | variables
     if launch.model:

@@ -33,6 +33,8 @@ class State(Cursor, total=False):
     last: Literal["call", "message"]  # what the model did last
     error: str  # the latest, which may have been retried
     ended: bool
+    # From its log
+    status: int | None  # of the latest response, unless that was to a sub-agent
     # From the rollouts
     used: Counts
     cut_off: bool  # the model's last reply was

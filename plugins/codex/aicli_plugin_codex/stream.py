@@ -1,7 +1,6 @@
 """From the lines of `codex exec --json` to events."""
 
 import re
-import time
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -19,12 +18,10 @@ from aicli_core.api import (
     json_line_reader,
     one_line,
 )
-from aicli_plugin_codex import turn
+from aicli_plugin_codex import retries, turn
 from aicli_plugin_codex.failures import explain
 from aicli_plugin_codex.rollout import Reason, Text, Tokens
 from aicli_plugin_codex.state import State
-
-_SHORT_WAIT_SEC = 30
 
 
 class McpResult(Struct, gc=False):
@@ -97,9 +94,7 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
         yield Outcome(explain(record.error.message if record.error else "The turn failed."))
     elif record.type == "error":
         state["error"] = record.message
-        if record.message.startswith("Reconnecting"):  # it goes on without end while offline
-            cause = re.sub(r"^Reconnecting\.\.\. (\d+/\d+ )?", "", record.message)
-            yield from _retrying(cause, state)
+        yield from retries.reconnecting(record.message, state)
 
 
 def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
@@ -128,20 +123,9 @@ def _turn_completed(state: State) -> Iterator[Event]:
     yield Outcome()
 
 
-def _retrying(cause: str, state: State) -> Iterator[Event]:
-    """Warn of a retry, or give way to a fallback: Codex may sleep for hours without saying so."""
-    failure = explain(cause)
-    is_brief = failure.retry_at is not None and failure.retry_at < time.time() + _SHORT_WAIT_SEC
-    if state.get("has_fallback") and failure.kind == "rate_limit" and not is_brief:
-        yield from turn.catch_up(state)
-        yield Outcome(failure, abort=True)
-    else:
-        yield Notice(f"Codex retried a request: {one_line(cause)}")
-
-
 def _item_completed(item: Item, state: State) -> Iterator[Event]:
     if item.type == "agent_message":
-        if item.text:
+        if item.text.strip():
             state["last"] = "message"
             yield Message(item.text)
     elif item.type == "error":

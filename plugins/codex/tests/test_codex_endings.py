@@ -102,6 +102,23 @@ def test_with_a_fallback_only_a_brief_limit_is_sat_out(ask, model, home, limit, 
     assert answer(ask("Hi", model="codex", fallback=["gpt-5.5"], timeout=120)) == answered_by
 
 
+@pytest.mark.parametrize(
+    ("policy", "seen"),
+    [
+        ("", "[unset][mine]"),
+        ('filters.MINE = "exclude"', "[unset][unset]"),
+        ('exclude = ["MINE"]', "[error][unset]"),
+    ],
+)
+def test_the_log_of_retries_is_not_asked_of_commands(ask, model, home, monkeypatch, policy, seen):
+    monkeypatch.setenv("MINE", "mine")
+    with (home / ".codex/config.toml").open("a") as config:
+        config.write(f"[shell_environment_policy]\n{policy}\n")
+    model.on("Hi", shell('echo "[${RUST_LOG-unset}][${MINE-unset}]"'))
+    ask("Hi", model="codex", fallback=["gpt-5.5"])
+    assert seen in model.requests[-1].results[0]
+
+
 UNFINISHED = {
     "command": (
         [call("exec", f'await tools.exec_command({{cmd: "{SLOW}", yield_time_ms: 1}})'), say("Ok")],

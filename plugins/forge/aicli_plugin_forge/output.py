@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 from aicli_core.api import (
     Event,
@@ -21,6 +21,7 @@ from aicli_core.api import (
 
 _TRACE = r"● \[[^\]]*\] "
 _STATUS = r"(?:Invalid Status Code|Http Status): (\d{3})|\b(\d{3}) [A-Z][A-Za-z ]* Reason: "
+_TOOL_TITLES = r"(Execute|Read|Search|Create|Overwrite|Replace|Remove|Undo|GET|Skill|MCP)\b"
 _NO_LOGIN = r"Login again|not found for provider|No (active|default) provider"
 # Forge makes eight retries, which take four minutes. The third comes after a few seconds.
 _RETRIES_BEFORE_FALLBACK = 3
@@ -34,7 +35,7 @@ class State(TypedDict, total=False):
     has_fallback: bool
     # From the output
     session: str
-    answered: bool
+    last: Literal["call", "message"]  # what the model did last
     line_breaks: int  # kept by `text_line`
     calls: int
     call: str  # the id of the one that is running
@@ -51,7 +52,7 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
         yield from _read_trace(trace[1].strip(), state)
     elif not state.get("finished"):
         if line.strip():
-            state["answered"], state["retries"] = True, 0
+            state["last"], state["retries"] = "message", 0
         yield from text_line(line, cast("dict[str, Any]", state))
 
 
@@ -59,6 +60,8 @@ def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     yield from _end_call(state)
     if failure := _failure(exit_code, stderr, state):
         yield Outcome(failure)
+    elif state.get("finished") and state.get("last") == "call":
+        yield Notice("The model gave no answer after its last tool call.")
 
 
 def _read_trace(trace: str, state: State) -> Iterator[Event]:
@@ -67,9 +70,12 @@ def _read_trace(trace: str, state: State) -> Iterator[Event]:
         yield from _read_retry(trace.removeprefix("ERROR").lstrip(": "), state)
         return
     state["retries"] = 0
+    if re.match(_TOOL_TITLES, trace) and not state.get("finished"):
+        state["last"] = "call"
     if "session" not in state and (opening := re.fullmatch(r"(Initialize|Continue) (\S+)", trace)):
         # What came before is a banner.
-        state.update({"session": opening[2], "answered": False, "line_breaks": 0})
+        state.update({"session": opening[2], "line_breaks": 0})
+        state.pop("last", None)
         if opening[1] == "Initialize" and state.get("resumed"):  # it starts afresh under that id
             reason = f"Forge has no conversation {state['resumed']}. Start a new session."
             yield Outcome(Failure("session_not_found", reason), abort=True)
@@ -107,8 +113,7 @@ def _end_call(state: State) -> Iterator[Event]:
 
 def _failure(exit_code: int, stderr: str, state: State) -> Failure | None:
     if state.get("finished"):
-        silent = not state.get("answered")
-        return Failure("agent", "Forge ended without an answer.") if silent else None
+        return None if "last" in state else Failure("agent", "Forge ended without an answer.")
     _, *errors = re.split(f"{_TRACE}ERROR:? ", stderr)
     if errors:
         return _explain(errors[-1].strip())

@@ -49,7 +49,7 @@ def test_the_common_rules():
 def test_the_answer_is_the_text_between_the_markers(line_end):
     run = replay(forge, STREAM.replace("\n", line_end))
     assert run.answer == "Summary: all green\n\n  ● an indented bullet"
-    assert (run.session_id, run.error) == ("5c1e-77", None)
+    assert (run.session_id, run.error, run.warnings) == ("5c1e-77", None, ())
     assert [(call.id, call.tool, call.input, call.status) for call in run.tools] == [
         ("forge_1", "/bin/sh", {"command": "pytest -q"}, "unknown"),
         ("forge_2", "shell", {"command": "ls"}, "unknown"),
@@ -104,6 +104,15 @@ def test_an_error_on_stderr_has_its_kind_and_reason(error, kind):
 def test_trouble_that_forge_gets_over_is_no_failure(trouble):
     run = replay(forge, f"{BEGUN}{trouble}Done.\n{FINISHED}")
     assert (run.error, run.answer) == (None, "Done.")
+
+
+@pytest.mark.parametrize("said", ["", "I begin.\n"])
+def test_silence_after_a_tool_call_is_told(said):
+    run = replay(forge, f"{BEGUN}{said}● [2] Replace a.py\n{FINISHED}")
+    assert (run.error, run.warnings) == (
+        None,
+        ("The model gave no answer after its last tool call.",),
+    )
 
 
 def test_an_unknown_conversation_is_an_error(ask):

@@ -1,6 +1,6 @@
 """What the parser remembers between lines."""
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 
 class Reply(TypedDict):
@@ -22,5 +22,5 @@ class State(TypedDict, total=False):
     # From the stream
     session: str
     reply: Reply  # the model's text since the last tool call
-    used_tools: bool
+    last: Literal["call", "message"]  # what the model did last
     error: str

@@ -30,7 +30,7 @@ from aicli_plugin_gemini.storage import recorded_reply
 _NO_LOGIN = 41
 # After an API error the exit code is the HTTP status, which POSIX cuts to one byte.
 _HTTP_STATUSES = {
-    code: status for status in (401, 402, 403, 429) for code in (status, status % 256)
+    code: status for status in (401, 402, 403, 429, 503, 529) for code in (status, status % 256)
 }
 _RETRY_PAUSE_SEC = 1
 _SAMPLE_CHARS = 200
@@ -81,10 +81,12 @@ _read = json_line_reader(_Init | _Text | _ToolUse | _ToolResult | _Problem | _Re
 def parse_output(line: str, state: State) -> Iterator[Event]:
     match item := _read(line):
         case _Text(role="assistant") if item.content:
+            if item.content.strip():
+                state["last"] = "message"
             yield _message(item, state)
         case _ToolUse():
             state.pop("reply", None)
-            state["used_tools"] = True
+            state["last"] = "call"
             yield ToolStarted(item.tool_id, item.tool_name, item.parameters)
             yield from _background_command(item)
         case _ToolResult():
@@ -222,11 +224,10 @@ def _result(result: _Result, state: State) -> Iterator[Event]:
         yield from _usage(stats)
     if result.error and result.error.message:
         state["error"] = result.error.message
-    elif result.status == "success" and "reply" not in state:
-        if "used_tools" in state:
-            yield Notice("gemini ended with no answer after its last tool call.")
-        else:
-            state.setdefault("error", f"Gemini ended without a word. {failures.OVERFLOW}")
+    elif result.status == "success" and "last" not in state:
+        state.setdefault("error", f"Gemini ended without a word. {failures.OVERFLOW}")
+    elif result.status == "success" and state["last"] == "call":
+        yield Notice("The model gave no answer after its last tool call.")
     if result.status == "success" and "error" not in state:
         yield Outcome(answer=_corrected_answer(state))
     else:

@@ -1,6 +1,6 @@
 """What the parser remembers between lines."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class SubAgent(TypedDict, total=False):
@@ -17,6 +17,7 @@ class State(TypedDict, total=False):
     # The run
     session: str
     failed: bool
+    last: Literal["call", "message"]  # what the model did last
     totals: dict[str, Any]  # the fields of its Usage
     subagents: dict[str, SubAgent]  # by session id
     summary: str  # the id of the message in which it compacts the conversation

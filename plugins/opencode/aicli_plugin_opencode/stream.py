@@ -22,6 +22,7 @@ from aicli_plugin_opencode.state import State, SubAgent
 from aicli_plugin_opencode.wire import Cache, Call, Error, Part, Reply, Retry, Tokens, read_line
 
 _MAX_FRUITLESS_REPLIES = 3
+_EMPTY = Failure("agent", "The model's reply was empty. Try again.")
 _ENDLESS = Failure(
     "agent",
     f"The model's reply ended with no finish reason {_MAX_FRUITLESS_REPLIES} times in a row. "
@@ -46,9 +47,8 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
             # It tells itself to go on after compacting: a "stop" before was not the end.
             yield ToolStarted(part.id, "compaction")
             yield ToolEnded(part.id, "success")
-        case "text" if part.text and not in_summary:
-            yield Message(part.text, continues=state.get("spoke", False))
-            state["spoke"] = True
+        case "text" if not in_summary:
+            yield from _text(part.text, state)
         case "tool_use" if part.state:
             state["acted"] = True
             yield from _tool_call(part, part.state, state)
@@ -95,6 +95,15 @@ def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     elif exit_code == 0 and state.get("reason", "stop") != "stop":
         reason = f"OpenCode ended before its answer was done (finish reason {state['reason']!r})."
         yield Outcome(Failure("agent", reason))
+    elif exit_code == 0 and state.get("last") == "call":
+        yield Notice("The model gave no answer after its last tool call.")
+
+
+def _text(text: str, state: State) -> Iterator[Event]:
+    continues = state.get("spoke", False)
+    if continues or text.strip():
+        state["spoke"], state["last"] = True, "message"
+        yield Message(text, continues)
 
 
 def _fail(failure: Failure, state: State, *, abort: bool = False) -> Iterator[Event]:
@@ -143,9 +152,9 @@ def _step_end(reason: str, state: State) -> Iterator[Event]:
     state["reason"] = reason
     state["overflows"] = 0
     if state.get("acted"):  # after a tool call it goes on, whatever the reason
-        state["unfinished"] = 0
+        state["unfinished"], state["last"] = 0, "call"
     elif reason == "stop" and "failed" not in state:
-        yield Outcome()
+        yield Outcome(None if "last" in state else _EMPTY)
     elif reason == "unknown":
         state["unfinished"] = state.get("unfinished", 0) + 1
         if state["unfinished"] == _MAX_FRUITLESS_REPLIES:

@@ -174,7 +174,9 @@ def test_odd_figure_is_absent_from_a_good_run(tokens, cost, usage):
 def test_which_retries_are_waited_for(message, status, attempt, seconds, has_fallback, stops):
     retry = {"message": message, "status": status, "attempt": attempt}
     line = json.dumps({"type": "retry", "retry": retry | {"next": 1e12, "wait": seconds * 1000}})
-    run = replay(opencode, f"{line}\n{step('stop')}", state={"has_fallback": has_fallback})
+    run = replay(
+        opencode, f"{line}\n{step('stop', text('Done.'))}", state={"has_fallback": has_fallback}
+    )
     assert (run.error and run.error.kind) == ("rate_limit" if stops else None)
 
 
