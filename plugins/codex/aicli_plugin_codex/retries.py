@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from aicli_core.api import Event, Failure, Notice, Outcome, kind_of_error, one_line
+from aicli_core.api import Event, Failure, Notice, Outcome, Refused, kind_of_error, one_line
 from aicli_plugin_codex import config, turn
 from aicli_plugin_codex.failures import explain
 from aicli_plugin_codex.state import State
@@ -28,16 +28,26 @@ def logging(workdir: str) -> tuple[list[str], dict[str, str | None]]:
     """The flags and variables that turn that log on for Codex, and not for its commands."""
     own = os.environ.get("RUST_LOG")
     level = own or "error"  # Rust's usual default
-    policies = [each.get("shell_environment_policy", {}) for each in config.every_config(workdir)]
     # A filter of ours would replace the user's lists, and let through what those withhold.
-    if own or any("exclude" in policy or "include_only" in policy for policy in policies):
+    if own or _may_list_variables(workdir):
         hide = {"shell_environment_policy.set.RUST_LOG": level}
     else:
         hide = {"shell_environment_policy.filters.RUST_LOG": "exclude"}
     return config.overrides(hide), {"RUST_LOG": f"{level},{_LOG_FILTER}"}
 
 
+def _may_list_variables(workdir: str) -> bool:
+    try:
+        configs = config.every_config(workdir)
+    except Refused:  # Codex itself reports a broken config, if it is one that it reads
+        return True
+    policies = (each.get("shell_environment_policy") for each in configs)
+    return any(isinstance(p, dict) and p.keys() & {"exclude", "include_only"} for p in policies)
+
+
 def parse_stderr(line: str, state: State) -> Iterator[Event]:
+    if state.get("ended"):  # stdout is read first, so this retry is over
+        return
     if response := _RESPONSE.search(line):
         # A sub-agent's trouble is for its parent to handle.
         state["status"] = int(response[1]) if response[2] == state.get("thread") else None
