@@ -105,7 +105,7 @@ def _if_present(read: Callable[[Path], dict[str, Any]], path: Path) -> dict[str,
     return None
 
 
-class _NpmAlias(Struct):
+class _NpmAlias(Struct, forbid_unknown_fields=True):
     model: str
     reasoning_effort: str | None = None
 
