@@ -45,7 +45,12 @@ BLOWS = {
     "job": 9,
     "everything": 1,
 }
-ROLES = {".supervisor queue": "holder", ".supervisor job": "supervisor", "standin_agent": "agent"}
+ROLES = {
+    ".supervisor queue": "holder",
+    ".supervisor sweep": "sweeper",
+    ".supervisor job": "supervisor",
+    "standin_agent": "agent",
+}
 ENDINGS = {"succeed": 76, "fail": 8, "crash": 4, "hang": 12}
 
 # Each breaks the engine in one way, to show that the audit notices.

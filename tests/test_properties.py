@@ -190,7 +190,9 @@ class Queue(RuleBasedStateMachine):
         doomed = [
             j.pid for j in queued if "failed" in self.store.statuses(j.request.after).values()
         ]
-        assert [job.pid for job in queued if job.pid in self.engine.queue.due(1)] == doomed
+        assert [
+            job.pid for job in queued if job.pid in self.engine.queue.never_starting(1, 100)
+        ] == doomed
 
 
 TestQueue = Queue.TestCase

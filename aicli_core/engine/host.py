@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -18,19 +19,6 @@ if TYPE_CHECKING:
     from aicli_core.model.updates import Update
     from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
-
-_AGENTS_HOOKS = (
-    "describe_models",
-    "describe_variables",
-    "match_model",
-    "build_command",
-    "parse_output",
-    "parse_stderr",
-    "parse_exit",
-    "extract_peek_events",
-    "check_agent",
-    "query_usage",
-)
 
 
 class LocalHost(Host):
@@ -86,11 +74,15 @@ class LocalHost(Host):
         return self._engine.hooks.query_usage(agent, probe)
 
     def call_agent(self, agent: str, hook: str, **arguments: object) -> Any:
+        plugin = self._engine.plugins.owner(agent)
+        if self._engine.plugins.implementation(plugin, hook) is None:
+            return None
         if hook == "describe_agent":
             return self.agents[agent]
-        if hook not in _AGENTS_HOOKS:
-            raise ValueError(f"{hook!r} is not one of an agent's hooks")
-        return getattr(self._engine.hooks, hook)(agent, **arguments)
+        method = getattr(self._engine.hooks, hook)
+        whose = {"agent": agent, "plugin": plugin}
+        takes = inspect.signature(method).parameters
+        return method(**{name: whose[name] for name in whose if name in takes}, **arguments)
 
 
 def engine_of(host: LocalHost) -> Engine:

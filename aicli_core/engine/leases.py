@@ -31,6 +31,10 @@ def holder_lease(engine: Engine, holder: int) -> Path:
     return engine.state_dir / "leases" / f"holder-{holder}"
 
 
+def sweeper_lease(engine: Engine, holder: int, number: int) -> Path:
+    return engine.state_dir / "leases" / f"sweeper-{holder}-{number}"
+
+
 def take(path: Path) -> system.Lease | None:
     """None if a living process has it."""
     try:
@@ -65,6 +69,11 @@ def start_supervisor(engine: Engine, job: Job, lease: system.Lease, role: Role) 
 def start_holder(engine: Engine, holder: int, lease: system.Lease, role: Role) -> None:
     log = engine.state_dir / "holders.log"
     _start(marker_of(engine, None), ["queue", role, str(holder)], log, lease)
+
+
+def start_sweeper(engine: Engine, holder: int, lease: system.Lease) -> None:
+    log = engine.state_dir / "holders.log"
+    _start(marker_of(engine, None), ["sweep", "first", str(holder)], log, lease)
 
 
 def _start(marker: JobMarker, arguments: list[str], log_file: Path, lease: system.Lease) -> None:
@@ -104,10 +113,14 @@ def _recover_job(engine: Engine, pid: int) -> None:
 
 
 def _recover_holder(engine: Engine, holder: int) -> None:
+    """Close it to new jobs before keeping its lease, or `run` would take it for alive."""
+    if (probe := take(holder_lease(engine, holder))) is None:
+        return
+    probe.close()
+    engine.queue.close_holder(holder)
     if lease := take(holder_lease(engine, holder)):
         with closing(lease):
             if holder in engine.queue.holders():  # or it has just run out of jobs and left
-                engine.queue.close_holder(holder)
                 start_holder(engine, holder, lease, "successor")
 
 

@@ -10,10 +10,13 @@ from aicli_core.model import transitions
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import DamagedJob, Job
 
+_FINISHING_SEC = 1  # about the most that passes from a job's end to the next one's admission
+
 
 def place(engine: Engine, job: Job, max_queued: int) -> Job:
     """A new job with its pid and what it waits for, admitted if it can start now."""
-    job = replace(job, pid=_new_pid(engine), waits_for=_awaited(engine, job))
+    job = replace(job, pid=_new_pid(engine))
+    job = replace(job, waits_for=_awaited(engine, job))
     if _can_start_now(engine, job):
         return transitions.admit(job)
     if not engine.queue.has_room(job.pid, max_queued):
@@ -25,14 +28,41 @@ def admit(engine: Engine) -> None:
     """Mark the jobs that can start as running. Their holders see it, and start supervisors."""
     depth = 0
     while ready := engine.queue.first_ready(depth):
-        pid, depth = ready
-        [job] = engine.store.jobs([pid])
+        [job], depth = engine.store.jobs([ready.pid]), ready.depth
         if isinstance(job, DamagedJob):
-            engine.store.ask_to_stop([pid])
+            engine.store.ask_to_stop([job.pid])
+        elif writers := _writers(engine, job):  # the one that it waited for left the queue early
+            engine.queue.block(job, writers)
         elif engine.queue.slots_in_use(depth) < job.max_concurrent:
             engine.store.save(transitions.admit(job))
         else:
             depth += 1
+
+
+def causes_of_wait(engine: Engine, job: Job) -> str:
+    """What a queued job is waiting for now."""
+    unfinished = engine.store.unfinished_among(job.waits_for)
+    awaited = {*unfinished, *_writers(engine, job)}
+    return _in_words(job, sorted(awaited), needed_a_slot=not awaited)
+
+
+def causes_of_past_wait(engine: Engine, job: Job) -> str:
+    """What a job that has been admitted was waiting for."""
+    admitted = job.started or job.created
+    ends = {other.pid: other.ended or admitted for other in engine.store.jobs(job.waits_for)}
+    awaited = [pid for pid in ends if ends[pid] > job.created]
+    was_held_back = not awaited or admitted - max(ends.values()) > _FINISHING_SEC
+    return _in_words(job, awaited, needed_a_slot=was_held_back)
+
+
+def _in_words(job: Job, awaited: list[int], needed_a_slot: bool) -> str:
+    causes = [
+        f"job {pid} to end" + ("" if pid in job.request.after else " its turn in the session")
+        for pid in awaited
+    ]
+    if needed_a_slot:
+        causes.append(f"a free slot (maxConcurrent is {job.max_concurrent})")
+    return " and ".join(causes)
 
 
 def _new_pid(engine: Engine) -> int:
@@ -47,10 +77,7 @@ def _awaited(engine: Engine, job: Job) -> tuple[int, ...]:
     request = job.request
     if gone := set(request.after) - engine.store.statuses(request.after).keys():
         raise Refused(f"Job {min(gone)} has just been cleaned up. Leave it out of `after`.")
-    writers = engine.queue.writers_of(request.session_id) if request.session_id else []
-    if not job.continues_in_place:
-        writers = [pid for pid in writers if pid not in job.ancestors]
-    awaited = tuple(dict.fromkeys([*request.after, *writers]))
+    awaited = tuple(dict.fromkeys([*request.after, *_writers(engine, job)]))
     if awaited and (held_up := engine.queue.held_up_by(job.ancestors).intersection(awaited)):
         raise Refused(
             f"This job would wait for job {min(held_up)}, which is or waits for a job that this "
@@ -59,9 +86,16 @@ def _awaited(engine: Engine, job: Job) -> tuple[int, ...]:
     return awaited
 
 
+def _writers(engine: Engine, job: Job) -> list[int]:
+    """A job that only reads a session need not wait for a job that it was started from."""
+    session_id = job.request.session_id
+    writers = engine.queue.writers_of(session_id, job.pid) if session_id else []
+    return [pid for pid in writers if job.continues_in_place or pid not in job.ancestors]
+
+
 def _can_start_now(engine: Engine, job: Job) -> bool:
     if set(engine.store.statuses(job.waits_for).values()) - {"completed"}:
         return False
     ahead = engine.queue.first_ready(job.depth)
-    is_first = ahead is None or ahead[1] != job.depth
+    is_first = ahead is None or ahead.depth != job.depth
     return is_first and engine.queue.slots_in_use(job.depth) < job.max_concurrent

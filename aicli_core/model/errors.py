@@ -15,6 +15,10 @@ class Refused(Exception):
     """A call that was not carried out. The text names the cause and the fix."""
 
 
+class Interruption(BaseException):
+    """The core stops a plugin's code with this. It is no Exception, which that code might catch."""
+
+
 class Failure(Struct, frozen=True, omit_defaults=True):
     """Why a job, or one attempt at it, failed.
 

@@ -130,6 +130,7 @@ class Job(Record, frozen=True):
     plugins: dict[str, str] = {}  # name to module
     result: dict[str, Any] = {}
     output: dict[str, Any] = {}
+    key_owners: dict[str, str] = {}  # the plugin that set each key of those two
     notes: dict[str, Any] = {}
     holds: tuple[str, ...] = ()
     has_fallback: bool = False

@@ -54,8 +54,8 @@ class Update(Struct, frozen=True, kw_only=True):
 
     From any job hook:
         warnings: lines for the result's `warnings`.
-        result, output: JSON data for the result, and for its `agentOutput`, under keys that the
-            core does not use.
+        result, output: JSON data for the result, and for its `agentOutput`, under keys that
+            neither the core nor another plugin uses.
         note: private JSON data, found again in `job.notes[plugin name]`.
         hold: while true, `cleanup` asks this plugin's `release_job` before removing the job.
 
@@ -84,6 +84,11 @@ class Update(Struct, frozen=True, kw_only=True):
     has_fallback: bool | None = None
     verdict: Failure | Retry | Check | None = None
 
+    def result_keys(self) -> list[str]:
+        return (
+            [*self.result, self.verdict.key] if isinstance(self.verdict, Check) else [*self.result]
+        )
+
 
 def apply_update(job: Job, plugin: str, update: Update) -> Job:
     """The job with the parts of an Update that are stored."""
@@ -98,6 +103,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         output=job.output | update.output,
         notes=job.notes if update.note is None else job.notes | {plugin: update.note},
         holds=holds,
+        key_owners=job.key_owners | dict.fromkeys([*update.result_keys(), *update.output], plugin),
         workdir=update.workdir or job.workdir,
         output_schema=job.output_schema if update.output_schema is None else update.output_schema,
         has_fallback=job.has_fallback if update.has_fallback is None else update.has_fallback,

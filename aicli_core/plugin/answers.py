@@ -18,6 +18,7 @@ from msgspec.structs import fields, replace
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import Details, Event
+from aicli_core.model.jobs import Job
 from aicli_core.model.json_lines import to_json
 from aicli_core.model.updates import Check, Update
 from aicli_core.plugin import reserved
@@ -74,19 +75,28 @@ def event(value: object) -> Event:
     return answer
 
 
-def update(value: object, hook: str) -> Update:
+def update(value: object, hook: str, plugin: str, job: Job) -> Update:
     if value is None:
         return _NO_CHANGE
     answer = checked(value, Update)
     for name, hooks in _ONLY_FROM.items():
         if hook not in hooks and getattr(answer, name) != getattr(_NO_CHANGE, name):
             raise BadAnswer(f"Update.{name} can be set only by {' or '.join(hooks)}")
-    check_key = [answer.verdict.key] if isinstance(answer.verdict, Check) else []
-    _refuse_reserved([*answer.result, *check_key], reserved.RESULT_KEYS, "result key")
+    _refuse_reserved(answer.result_keys(), reserved.RESULT_KEYS, "result key")
+    for key in (*answer.result_keys(), *answer.output):
+        if (owner := job.key_owners.get(key, plugin)) != plugin:
+            raise BadAnswer(f"the key {key!r} belongs to plugin {owner}")
+    check_variables(answer.env)
     _refuse_reserved(answer.output, reserved.OUTPUT_KEYS, "agentOutput key")
     if answer.workdir and not os.path.isabs(answer.workdir):
         raise BadAnswer("Update.workdir must be a full path")
     return replace(answer, note=_as_json(answer.note, "Update.note"))
+
+
+def check_variables(env: Mapping[str, str | None]) -> None:
+    for name, value in env.items():
+        if not name or "=" in name[1:] or "\0" in f"{name}{value}":
+            raise BadAnswer(f"the variable {name!r:.80} cannot be passed to a program")
 
 
 def _refuse_reserved(names: Iterable[str], taken: Collection[str], what: str) -> None:
@@ -123,7 +133,8 @@ def _conform(value: Any, kind: Any, place: str) -> Any:
             return kind(value)
     elif isinstance(value, origin or kind):
         return _conform_struct(value, kind) if isinstance(value, Struct) else value
-    raise BadAnswer(f"{place} must be {_name_of(kind)}, not {value!r:.80}")
+    # The value itself is left out, as it may be a secret and this text is stored.
+    raise BadAnswer(f"{place} must be {_name_of(kind)}, and this {type(value).__name__} is not")
 
 
 def _conform_struct(value: Struct, kind: type[Struct]) -> Struct:

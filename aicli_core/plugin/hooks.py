@@ -9,13 +9,14 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
 from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport, Stage, Variables
-from aicli_core.model.errors import Refused, describe
+from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
 from aicli_core.model.updates import Update, apply_update
@@ -26,7 +27,7 @@ from aicli_core.plugin.declarations import Operation, Option
 from aicli_core.plugin.host import Host
 from aicli_core.plugin.lazy import argument_names, loaded
 from aicli_core.plugin.manager import JOB_HOOKS, PluginManager
-from aicli_core.storage.database import Database
+from aicli_core.storage.database import Database, is_the_stores
 
 if TYPE_CHECKING:
     import click
@@ -37,6 +38,7 @@ T = TypeVar("T")
 
 LineParser = Callable[[str, dict[str, Any]], Iterable[object] | None]
 
+_RECORDS = ("job", "attempt", "launch")
 _SUPERVISORS_HOOKS = ("build_command", "parse_output", "parse_stderr", "parse_exit", *JOB_HOOKS)
 
 
@@ -65,21 +67,23 @@ class Hooks:
     def build_command(self, agent: str, launch: Launch) -> Command:
         return self._call(self.plugins.owner(agent), "build_command", _command, launch=launch)
 
-    def parse_output(self, agent: str, line: str, state: dict[str, Any]) -> list[Event]:
+    # The recorder checks the parsers' events one by one, so that a bad one does not cost the rest.
+
+    def parse_output(self, agent: str, line: str, state: dict[str, Any]) -> list[object]:
         return self._call(
-            self.plugins.owner(agent), "parse_output", _events, line=line, state=state
+            self.plugins.owner(agent), "parse_output", answers.listed, line=line, state=state
         )
 
-    def parse_stderr(self, agent: str, line: str, state: dict[str, Any]) -> list[Event]:
+    def parse_stderr(self, agent: str, line: str, state: dict[str, Any]) -> list[object]:
         return self._call(
-            self.plugins.owner(agent), "parse_stderr", _events, line=line, state=state
+            self.plugins.owner(agent), "parse_stderr", answers.listed, line=line, state=state
         )
 
     def line_parser(self, agent: str, hook: str) -> LineParser | None:
         """One of the two methods above, for every line of a log. None if the plugin lacks it.
 
-        Where it can, this gives the plugin's own function, since pluggy and the checks would cost
-        several times as much as the parsing. The caller has to check the events.
+        Where it can, this gives the plugin's own function, since pluggy would cost several times
+        as much as the parsing.
         """
         plugin = self.plugins.owner(agent)
         if (found := self.plugins.implementation(plugin, hook)) is None:
@@ -91,9 +95,9 @@ class Hooks:
 
     def parse_exit(
         self, agent: str, exit_code: int, stderr: str, state: dict[str, Any]
-    ) -> list[Event]:
+    ) -> list[object]:
         ending = {"exit_code": exit_code, "stderr": stderr, "state": state}
-        return self._call(self.plugins.owner(agent), "parse_exit", _events, **ending)
+        return self._call(self.plugins.owner(agent), "parse_exit", answers.listed, **ending)
 
     def extract_peek_events(self, agent: str, events: Sequence[Event]) -> list[Event]:
         def check(answer: object) -> list[Event]:
@@ -117,10 +121,14 @@ class Hooks:
         return self._update(plugin, "prepare_job", job=job)
 
     def wrap_command(self, plugin: str, command: Command, stage: Stage, job: Job) -> Command:
-        def check(answer: object) -> Command:
-            return command if answer is None else _command(answer)
+        given = deepcopy(command)
 
-        return self._call(plugin, "wrap_command", check, command=command, stage=stage, job=job)
+        def check(answer: object) -> Command:
+            return _command(
+                given if answer is None else answer
+            )  # it may have been changed in place
+
+        return self._call(plugin, "wrap_command", check, command=given, stage=stage, job=job)
 
     def review_attempt(self, plugin: str, job: Job, attempt: Attempt) -> Update:
         return self._update(plugin, "review_attempt", job=job, attempt=attempt)
@@ -131,7 +139,7 @@ class Hooks:
     def apply_late_update(self, plugin: str, job: Job, update: Update) -> Job:
         """For an Update that comes through `host.update`. It is held to `finish_job`'s rules."""
         with self._blaming(plugin, "finish_job"):
-            return apply_update(job, plugin, answers.update(update, "finish_job"))
+            return apply_update(job, plugin, answers.update(update, "finish_job", plugin, job))
 
     def release_job(self, plugin: str, job: Job) -> str | None:
         return self._call(plugin, "release_job", _reason, job=job)
@@ -185,23 +193,27 @@ class Hooks:
         """A plugin that lacks the hook is taken to have answered None."""
         caller = self.plugins.caller(plugin, hook)
         with self._blaming(plugin, hook):
-            return check(caller(host=self._host_for(plugin), **arguments) if caller else None)
+            if caller is None:
+                return check(None)
+            # These are frozen, but the dicts in them are not, and are the job's own record.
+            copies = {name: deepcopy(arguments[name]) for name in _RECORDS if name in arguments}
+            return check(caller(host=self._host_for(plugin), **arguments | copies))
 
     @contextmanager
     def _blaming(self, plugin: str, hook: str) -> Iterator[None]:
         try:
             yield
-        except Refused:
+        except (Refused, Interruption, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
-            found = self.plugins.implementation(plugin, hook)
-            if isinstance(error, sqlite3.Error) and found and "host" in found.argnames:
-                raise self._database.explain(error) from error  # not the plugin's fault
+        except BaseException as error:
+            if isinstance(error, sqlite3.Error) and is_the_stores(error):
+                raise self._database.explain(error) from error
             problem = error if isinstance(error, BadAnswer) else describe(error)
             raise _at_fault(plugin, f"failed in {hook}: {problem}") from error
 
-    def _update(self, plugin: str, hook: str, **arguments: object) -> Update:
-        return self._call(plugin, hook, partial(answers.update, hook=hook), **arguments)
+    def _update(self, plugin: str, hook: str, job: Job, **arguments: object) -> Update:
+        check = partial(answers.update, hook=hook, plugin=plugin, job=job)
+        return self._call(plugin, hook, check, job=job, **arguments)
 
     def _probe(
         self, agent: str, hook: str, kind: type[T], probe: Probe, **arguments: object
@@ -221,11 +233,11 @@ class Hooks:
         names_of: Callable[[T], Iterable[str | None]],
         cores_names: Collection[str],
     ) -> list[tuple[str, T]]:
-        """What each plugin declares. One that fails, or takes a name in use, is disabled."""
+        """What each plugin declares, less the plugins that fail here or take a name in use."""
         items: list[tuple[str, T]] = []
         owners: dict[str | None, str] = dict.fromkeys(cores_names, "ai-cli itself")
         for plugin in self.plugins.implementing(hook):
-            with self.plugins.disabling_on_error(plugin):
+            with self.plugins.refusing_on_error(plugin, hook):
                 declared, taken = self._call(plugin, hook, check), dict(owners)
                 for name in (name for item in declared for name in names_of(item)):
                     if name in taken:
@@ -245,6 +257,7 @@ def _command(answer: object) -> Command:
     command = answers.checked(answer, Command)
     if not command.argv:
         raise BadAnswer("Command.argv is empty")
+    answers.check_variables(command.env)
     return command
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -104,7 +105,7 @@ class Host(ABC):
         self._store.save_shared(self._own(key), value)
 
     def _own(self, key: str) -> str:
-        if not key.startswith(self._plugin or ""):
+        if self._plugin and not re.match(rf"{re.escape(self._plugin)}(?![a-z0-9])", key):
             raise ValueError(f"The key {key!r} does not start with the plugin's name")
         return key
 

@@ -4,15 +4,15 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from functools import partial, reduce
 from importlib import import_module
 
 import pluggy
 
 from aicli_core.model.agents import Agent
-from aicli_core.model.errors import Refused, describe
+from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.plugin import answers, specs
 from aicli_core.plugin.discovery import Installed
 
@@ -28,7 +28,8 @@ class PluginManager:
 
     def __init__(self) -> None:
         self.loaded: dict[str, Installed] = {}  # by name, in the order of precedence
-        self.errors: dict[str, str] = {}
+        self.errors: dict[str, str] = {}  # why a plugin is disabled
+        self.refusals: dict[str, str] = {}  # why a loaded one's tools or commands are left out
         self.agents: dict[str, Agent] = {}
         self._owners: dict[str, str] = {}
         self._pluggy = pluggy.PluginManager("aicli")
@@ -57,20 +58,26 @@ class PluginManager:
                 raise Refused(f"Plugin {self._owners[agent.id]} already adds agent {agent.id}.")
             self.agents[agent.id], self._owners[agent.id] = agent, plugin.name
 
-    @contextmanager
-    def disabling_on_error(self, name: str) -> Iterator[None]:
-        # Stdout may carry JSON. It is shared, so with other threads about it is left alone.
-        alone = threading.active_count() == 1
-        try:
-            with redirect_stdout(sys.stderr) if alone else nullcontext():
-                yield
-        except (Exception, SystemExit) as error:
-            self.errors[name] = describe(error)
-            self.loaded.pop(name, None)
-            if self._pluggy.has_plugin(name):
-                self._pluggy.unregister(name=name)
-            if agent := self.agent_of(name):
-                del self.agents[agent], self._owners[agent]
+    def disabling_on_error(self, name: str) -> AbstractContextManager[None]:
+        return _on_error(partial(self._disable, name))
+
+    def refusing_on_error(self, name: str, hook: str) -> AbstractContextManager[None]:
+        """For a hook that declares names. If it fails, what it declares is left out.
+
+        Only `run_options` is called for every job. Were the others to disable their plugin, it
+        would apply to the jobs of one interface and not to those of another.
+        """
+        if hook == "run_options":
+            return self.disabling_on_error(name)
+        return _on_error(partial(self.refusals.__setitem__, name))
+
+    def _disable(self, name: str, reason: str) -> None:
+        self.errors[name] = reason
+        self.loaded.pop(name, None)
+        if self._pluggy.has_plugin(name):
+            self._pluggy.unregister(name=name)
+        if agent := self.agent_of(name):
+            del self.agents[agent], self._owners[agent]
 
     def owner(self, agent: str) -> str:
         """The name of the plugin that adds an agent."""
@@ -113,6 +120,19 @@ class PluginManager:
     def _implementations(self, hook: str) -> dict[str, pluggy.HookImpl]:
         caller: pluggy.HookCaller = getattr(self._pluggy.hook, hook)
         return {found.plugin_name: found for found in caller.get_hookimpls()}
+
+
+@contextmanager
+def _on_error(record: Callable[[str], None]) -> Iterator[None]:
+    # Stdout may carry JSON. It is shared, so with other threads about it is left alone.
+    alone = threading.active_count() == 1
+    try:
+        with redirect_stdout(sys.stderr) if alone else nullcontext():
+            yield
+    except (Interruption, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        record(describe(error))
 
 
 def _check_is_plain(hook: str, found: pluggy.HookImpl) -> None:

@@ -197,7 +197,7 @@ def release_job(job: Job, host: Host) -> str | None:
     """
 
 
-# If an interface hook fails, or declares a name that is taken, the plugin is disabled.
+# If an interface hook fails, or declares a name that is taken, all that it declares is left out.
 
 
 @hookspec

@@ -12,6 +12,7 @@ from aicli_core.model.replies import filled
 from aicli_core.model.reports import AgentReport, Doctor, PluginsReport, StateReport, with_agents
 from aicli_core.service import catalog
 from aicli_core.service.health import check_agents
+from aicli_core.service.plugin_list import list_plugins
 from aicli_core.storage.config import Snapshot
 from aicli_core.system.binaries import Location, locate
 
@@ -104,13 +105,16 @@ def _health(agent: str, health: Health) -> AgentReport:
 
 
 def _plugins(engine: Engine) -> PluginsReport:
-    engine.hooks.check_declarations()
+    rows = list_plugins(engine)
     report: PluginsReport = {"loaded": sorted(engine.plugins.loaded)}
-    if errors := engine.plugins.errors:
-        report["problems"] = [
-            f"Plugin {name} is disabled until its package is upgraded or repaired. {error}"
-            for name, error in errors.items()
-        ]
+    problems = [
+        f"Plugin {row['name']} is {'partly ' if row['hooks'] else ''}disabled until its package is "
+        f"upgraded or repaired. {row['error']}"
+        for row in rows
+        if "error" in row
+    ]
+    if problems:
+        report["problems"] = problems
     return report
 
 

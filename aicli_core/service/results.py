@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
+from aicli_core.engine import queue
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import ToolEnded, ToolStarted
@@ -112,6 +113,8 @@ def _result(
     if job.status == "running":
         result["idleSec"] = _idle(files, job)
         result["lastActivity"] = job.last_activity or "starting"
+    elif job.status == "queued":
+        result["lastActivity"] = f"waiting for {queue.causes_of_wait(engine, job)}"
     elif job.ended and attempt and not attempt.answer_chars:
         result["stdout"] = read_tail(files.stdout, _STDOUT_BYTES, attempt.stdout_start)
         result["stderr"] = read_tail(files.stderr, _STDERR_BYTES, attempt.stderr_start)

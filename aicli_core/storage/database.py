@@ -107,6 +107,14 @@ class Database:
         return Refused(f"The job store {self.path} cannot be used: {error}. {fix}")
 
 
+def is_the_stores(error: sqlite3.Error) -> bool:
+    """As opposed to one from a plugin's own database."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_next:
+        traceback = traceback.tb_next
+    return traceback is not None and traceback.tb_frame.f_globals.get("__package__") == __package__
+
+
 def is_disk_full(error: sqlite3.Error) -> bool:
     """SQLite reports a quota, and some writes to a full disk, as plain I/O errors."""
     return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)

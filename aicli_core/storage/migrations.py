@@ -22,7 +22,7 @@ _VERSION_1 = (
 
 # The queue gets columns of its own, so that no step has to read every queued job.
 _VERSION_2 = (
-    "ALTER TABLE jobs ADD COLUMN depth INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN depth INTEGER",
     "ALTER TABLE jobs ADD COLUMN continues TEXT",  # the session that it will add to
     "ALTER TABLE jobs ADD COLUMN holder INTEGER",  # until a supervisor has it
     "ALTER TABLE jobs ADD COLUMN blockers INTEGER NOT NULL DEFAULT 0",  # its rows in `waits`
@@ -67,8 +67,12 @@ _VERSION_2 = (
     "CREATE INDEX held_jobs ON jobs (holder) WHERE ended IS NULL",
     """CREATE INDEX ready_jobs ON jobs (depth)
     WHERE status = 'queued' AND blockers = 0 AND failed_dependency IS NULL AND stopping = 0""",
-    """CREATE INDEX due_jobs ON jobs (holder)
-    WHERE ended IS NULL AND (status = 'running' OR failed_dependency NOT NULL OR stopping = 1)""",
+    """CREATE INDEX doomed_jobs ON jobs (holder)
+    WHERE status = 'queued' AND (failed_dependency NOT NULL OR stopping = 1)""",
+    # The version is checked on opening, so a program that already has the store open needs this.
+    """CREATE TRIGGER only_indexed_jobs BEFORE INSERT ON jobs WHEN new.depth IS NULL BEGIN
+        SELECT RAISE(ABORT, 'a newer ai-cli has upgraded it. Restart this program with that one');
+    END""",
 )
 
 MIGRATIONS = (_VERSION_1, _VERSION_2)  # only ever appended to

@@ -1,4 +1,4 @@
-"""The queue's columns and tables in the store. No query here reads every queued job.
+"""The queue's columns and tables in the store. No step reads every queued job's record.
 
 Conditions repeat those of the partial indexes in `migrations` word for word, so that SQLite uses
 them. A trigger there counts down `blockers` and sets `failed_dependency` as jobs end.
@@ -6,11 +6,18 @@ them. A trigger there counts down `blockers` and sets `failed_dependency` as job
 
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from aicli_core.model.jobs import Job
 from aicli_core.storage.store import IN_LIST, Store, json_list
 
 _READY = "status = 'queued' AND blockers = 0 AND failed_dependency IS NULL AND stopping = 0"
-_DUE = "ended IS NULL AND (status = 'running' OR failed_dependency NOT NULL OR stopping = 1)"
+_DOOMED = "status = 'queued' AND (failed_dependency NOT NULL OR stopping = 1)"
+
+
+class Ready(Struct, frozen=True):
+    pid: int
+    depth: int
 
 
 class QueueIndex:
@@ -20,18 +27,23 @@ class QueueIndex:
     def enqueue(self, job: Job, holder: int) -> None:
         """Record what a job that has just been added waits for, and who holds it."""
         statuses = self._store.statuses(job.waits_for)
-        awaited = [pid for pid, status in statuses.items() if status in ("queued", "running")]
+        self.block(job, [pid for pid in statuses if statuses[pid] in ("queued", "running")])
+        failed = next((pid for pid in job.request.after if statuses[pid] == "failed"), None)
+        statement = "UPDATE jobs SET holder = ?, failed_dependency = ? WHERE pid = ?"
+        self._store.execute(statement, holder, failed, job.pid)
+
+    def block(self, job: Job, awaited: list[int]) -> None:
+        """Have a job that waits for nothing wait for these unfinished ones."""
         for pid in awaited:
             row = (pid, job.pid, pid in job.request.after)
             self._store.execute("INSERT INTO waits VALUES (?, ?, ?)", *row)
-        failed = next((pid for pid in job.request.after if statuses[pid] == "failed"), None)
-        statement = "UPDATE jobs SET holder = ?, blockers = ?, failed_dependency = ? WHERE pid = ?"
-        self._store.execute(statement, holder, len(awaited), failed, job.pid)
+        self._store.execute("UPDATE jobs SET blockers = ? WHERE pid = ?", len(awaited), job.pid)
 
-    def first_ready(self, least_depth: int) -> tuple[int, int] | None:
-        """The pid and depth of the oldest job that lacks only a slot, at the first such depth."""
+    def first_ready(self, least_depth: int) -> Ready | None:
+        """The oldest job that lacks only a slot, at the first depth that has one."""
         query = f"SELECT pid, depth FROM jobs WHERE {_READY} AND depth >= ? ORDER BY depth, pid"
-        return next(iter(self._store.execute(f"{query} LIMIT 1", least_depth).fetchall()), None)
+        rows = self._store.execute(f"{query} LIMIT 1", least_depth).fetchall()
+        return Ready(*rows[0]) if rows else None
 
     def slots_in_use(self, depth: int) -> int:
         query = "SELECT count(*) FROM jobs WHERE status = 'running' AND depth = ?"
@@ -43,12 +55,18 @@ class QueueIndex:
             return True
         return int(self._store.value("SELECT count(*) FROM jobs WHERE status = 'queued'")) < most
 
-    def writers_of(self, session_id: str) -> list[int]:
-        """The jobs that are adding to a session, or will."""
-        query = "SELECT pid FROM jobs WHERE ended IS NULL AND continues = ?"
-        running = self._store.select_jobs("status = 'running'")
-        began_it = (job.pid for job in running if job.session_id == session_id)
-        return sorted({*self._store.column(query, session_id), *began_it})
+    def writers_of(self, session_id: str, before: int) -> list[int]:
+        """Of the older jobs that add to a session: those that are running, and the last of all.
+
+        The last one waits for the one before it, and so on.
+        """
+        query = "SELECT max(pid) FROM jobs WHERE ended IS NULL AND continues = ? AND pid < ?"
+        writers = {self._store.value(query, session_id, before)} - {None}
+        for job in self._store.select_jobs("status = 'running'"):
+            continues = job.request.session_id if job.continues_in_place else None
+            if session_id in (job.session_id, continues) and job.pid < before:
+                writers.add(job.pid)
+        return sorted(writers)
 
     def held_up_by(self, pids: Iterable[int]) -> set[int]:
         """Those of these jobs that are unfinished, and all that wait for them, directly or not."""
@@ -82,10 +100,19 @@ class QueueIndex:
         query = "SELECT pid FROM jobs WHERE ended IS NULL AND holder IS ? ORDER BY pid LIMIT ?"
         return self._store.column(query, holder, limit)
 
-    def due(self, holder: int) -> list[int]:
-        """The holder's jobs that have been admitted, and those that will never start."""
-        query = f"SELECT pid FROM jobs INDEXED BY due_jobs WHERE {_DUE} AND holder = ? ORDER BY pid"
-        return self._store.column(query, holder)
+    def admitted(self, holder: int) -> list[int]:
+        """The holder's jobs that have a slot, and no supervisor yet."""
+        query = (
+            "SELECT pid FROM jobs INDEXED BY running_jobs WHERE status = 'running' AND holder = ?"
+        )
+        return self._store.column(f"{query} ORDER BY pid", holder)
+
+    def never_starting(self, holder: int, limit: int) -> list[int]:
+        """Its jobs that were killed or whose dependency failed. If it was closed, all of them."""
+        if self._store.value("SELECT environment IS NULL FROM holders WHERE id = ?", holder):
+            return self.held_by(holder, limit)
+        query = f"SELECT pid FROM jobs INDEXED BY doomed_jobs WHERE {_DOOMED} AND holder = ?"
+        return self._store.column(f"{query} ORDER BY pid LIMIT ?", holder, limit)
 
     def hand_over(self, pid: int) -> None:
         self._store.execute("UPDATE jobs SET holder = NULL WHERE pid = ?", pid)

@@ -1,4 +1,4 @@
-"""`python -m aicli_core.supervisor job|queue first|successor ID`, started holding that lease.
+"""`python -m aicli_core.supervisor job|queue|sweep first|successor ID`, started with its lease.
 
 Everything that it will need is imported here, so that an upgrade cannot take code from under it.
 """
@@ -15,11 +15,17 @@ gc.disable()  # the imports make no garbage, and collecting during them is waste
 from aicli_core.engine.host import LocalHost, engine_of  # noqa: E402
 from aicli_core.supervisor.holder import hold  # noqa: E402
 from aicli_core.supervisor.lifecycle import supervise  # noqa: E402
+from aicli_core.supervisor.sweeper import sweep  # noqa: E402
 
 gc.freeze()
 gc.enable()
 
 work, role, number = sys.argv[1:]
-look_after = supervise if work == "job" else hold
-look_after(engine_of(LocalHost()), int(number), successor=role == "successor")
+engine, successor = engine_of(LocalHost()), role == "successor"
+if work == "job":
+    supervise(engine, int(number), successor=successor)
+elif work == "queue":
+    hold(engine, int(number), successor=successor)
+else:
+    sweep(engine, int(number))
 os._exit(0)  # everything is saved, and a tidy exit would checkpoint the whole store

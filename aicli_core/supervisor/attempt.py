@@ -1,7 +1,7 @@
 """Start one attempt's agent, and watch it to its end."""
 
 import math
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 
 import msgspec
 
@@ -90,14 +90,16 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
             stopper.stop_processes(agent)  # only this attempt is over: another may follow
         else:
             stopper.stop_group(agent)
-        recorder.read_to_end()
+        with _parsing(record, stopper):
+            recorder.read_to_end()
         if not (stopped or recorder.outcome) and agent.may_have_been_killed:
             stopper.stop_processes(agent)  # it had no chance to end its shell commands
         if recorder.log_was_cut:
             stopped = stopped or LOG_DAMAGED
         stderr = read_tail(record.files.stderr, STDERR_BYTES, recorder.attempt.stderr_start)
         if not (stopped or lingered or agent.exit_code is None):
-            recorder.read_exit(agent.exit_code, stderr)
+            with _parsing(record, stopper):
+                recorder.read_exit(agent.exit_code, stderr)
         record.job = recorder.checkpoint(record.job)
     error = stopped or judge(record.job.attempts[-1], agent.exit_code, stderr, lingered=lingered)
     record.job = transitions.end_attempt(record.job, agent.exit_code, error)
@@ -108,6 +110,10 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
     record.insist_on_saving(lambda: record_session(record.engine, record.job))
     if stopped:
         raise Stopped(stopped)
+
+
+def _parsing(record: JobRecord, stopper: Stopper) -> AbstractContextManager[None]:
+    return stopper.limiting(record.engine.plugins.owner(record.job.target.agent), "its parser")
 
 
 def _cut_short(agent: str, awaited: Waiting | None) -> str:
@@ -133,7 +139,8 @@ def _follow(
             heard_at, log_size, pause = now, size, pauses()
         if failure := stopper.reason(log_size):
             return None if agent.has_ended() else failure
-        busy = recorder.read()
+        with _parsing(record, stopper):
+            busy = recorder.read()
         if recorder.position != saved_position and now - saved_at >= SAVE_INTERVAL_SEC:
             _save_progress(record, recorder)
             saved_at, saved_position = now, recorder.position

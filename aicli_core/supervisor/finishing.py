@@ -17,10 +17,8 @@ MAX_TAKEOVERS = 5
 def count_takeover(record: JobRecord) -> None:
     """A plugin that crashes every successor must not keep its job from ending."""
     record.job = transitions.take_over(record.job)
-    phase = transitions.phase_of(record.job).value
-    record.log(f"Taken over, as the process that had the job died while the job was {phase}.")
     if record.job.takeovers > MAX_TAKEOVERS:
-        record.log(f"{MAX_TAKEOVERS} successors have died, so this one loads no plugin.")
+        record.log(f"{MAX_TAKEOVERS} processes have died on this job, so this one loads no plugin.")
         record.job = replace(record.job, plugins={})
     record.save()
 

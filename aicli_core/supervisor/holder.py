@@ -1,29 +1,29 @@
 """The process that holds queued jobs. Its own environment is theirs, and is never on disk.
 
-It starts a supervisor for each job that is admitted, ends those that will never start, and leaves
-when it has none. A successor has lost the environment, so it ends them all.
+It starts a supervisor for each job that is admitted, and leaves when it has no jobs. It runs no
+plugin's code, which could crash it or change that environment: jobs that will never start are
+ended by sweepers. A successor has lost the environment, so all of its jobs go to sweepers.
 """
 
 import sqlite3
+import sys
 import time
 from contextlib import closing, suppress
 
-from aicli_core import system
 from aicli_core.engine import leases
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure
-from aicli_core.model.jobs import DamagedJob, Job
 from aicli_core.supervisor.clock import AwakeClock, pauses
-from aicli_core.supervisor.finishing import count_takeover, finish
+from aicli_core.supervisor.finishing import finish
 from aicli_core.supervisor.record import JobRecord
-from aicli_core.supervisor.stopping import KILLED, Stopper, StoreRemoved
-from aicli_core.supervisor.verdict import DAMAGED, NEVER_STARTED
+from aicli_core.supervisor.stopping import Stopper
 
 RECOVERY_INTERVAL_SEC = 1
 RESTART_INTERVAL_SEC = 2
 MAX_STARTS = 150  # five minutes' worth, for an upgrade to finish
+MAX_SWEEPERS = 8
+_SWEEPER_INTERVAL_SEC = 0.5  # more are added only if the first is slow
 _LONGEST_PAUSE_SEC = 0.05
-_MOST_ENDED_AT_ONCE = 50  # so that jobs which are admitted meanwhile need not wait
 
 _CANNOT_START = Failure(
     "lost",
@@ -34,8 +34,7 @@ _CANNOT_START = Failure(
 
 def hold(engine: Engine, holder: int, *, successor: bool) -> None:
     engine.load_plugins({})
-    with suppress(StoreRemoved):
-        Holder(engine, holder, has_environment=not successor).run()
+    Holder(engine, holder, has_environment=not successor).run()
 
 
 class Holder:
@@ -43,76 +42,66 @@ class Holder:
         self._engine = engine
         self._id = holder
         self._has_environment = has_environment
-        self._clock = AwakeClock()
         self._starts: dict[int, list[float]] = {}  # when each admitted job was given a supervisor
+        self._swept_at = self._recovered_at = 0.0
 
     def run(self) -> None:
-        pause, recovered_at = pauses(_LONGEST_PAUSE_SEC), 0.0
+        pause, last_trouble = pauses(_LONGEST_PAUSE_SEC), ""
         while not self._engine.store.was_removed():
-            with suppress(sqlite3.OperationalError, OSError):  # a full disk or a busy store passes
-                if self._serve_due_jobs():
-                    pause = pauses(_LONGEST_PAUSE_SEC)
+            try:
                 if self._leave_if_empty():
                     return
-                if time.monotonic() - recovered_at > RECOVERY_INTERVAL_SEC:
-                    leases.recover(self._engine)  # or a dead job would hold up the queue
-                    recovered_at = time.monotonic()
+                if self._has_environment and self._start_admitted_jobs():
+                    pause = pauses(_LONGEST_PAUSE_SEC)
+                self._sweep()
+                self._recover_others()
+            except (sqlite3.OperationalError, OSError) as trouble:  # such as a full disk
+                if str(trouble) != last_trouble:
+                    with suppress(OSError):
+                        print(f"Holder {self._id} keeps trying: {trouble}", file=sys.stderr)
+                last_trouble = str(trouble)
             time.sleep(next(pause))
 
-    def _serve_due_jobs(self) -> bool:
-        queue = self._engine.queue
-        due = queue.due(self._id) if self._has_environment else queue.held_by(self._id, 1000)
-        self._starts = {pid: times for pid, times in self._starts.items() if pid in due}
-        statuses = self._engine.store.statuses(due)
-        never_starting = [pid for pid in due if statuses.get(pid) != "running"]
-        admitted = [pid for pid in due if statuses.get(pid) == "running"]
-        served = [self._serve(pid) for pid in (*admitted, *never_starting[:_MOST_ENDED_AT_ONCE])]
-        return any(served)
+    def _start_admitted_jobs(self) -> bool:
+        admitted = self._engine.queue.admitted(self._id)
+        self._starts = {job_id: self._starts.get(job_id, []) for job_id in admitted}
+        started = [job_id for job_id in admitted if self._start(job_id)]
+        return bool(started)
 
-    def _serve(self, job_id: int) -> bool:
-        """False if there is nothing to do yet."""
-        engine = self._engine
+    def _start(self, job_id: int) -> bool:
+        """The job stays ours until its supervisor takes it, so one that dies early is replaced."""
+        engine, starts = self._engine, self._starts[job_id]
+        if starts and time.monotonic() - starts[-1] < RESTART_INTERVAL_SEC:
+            return False
         if (lease := leases.take(leases.job_lease(engine, job_id))) is None:
-            return False  # its supervisor is starting
+            return False
         with closing(lease):
             job = engine.store.job(job_id)
             if job is None or engine.queue.holder_of(job_id) != self._id:
                 return False
-            if failure := self._reason_not_to_start(job):
-                self._end(job, failure)
-                return True
-            return self._start(job, lease)
-
-    def _reason_not_to_start(self, job: Job) -> Failure | None:
-        if isinstance(job, DamagedJob):
-            return DAMAGED
-        if self._engine.store.is_stopping(job.pid):
-            return KILLED
-        if failed := self._engine.queue.failed_dependency(job.pid):
-            return Failure(
-                "dependency", f"Not started, because job {failed} failed. See its result."
-            )
-        if len(self._starts.get(job.pid, ())) >= MAX_STARTS:
-            return _CANNOT_START
-        return None if self._has_environment else NEVER_STARTED
-
-    def _start(self, job: Job, lease: system.Lease) -> bool:
-        """The job stays ours until its supervisor takes it, so one that dies early is replaced."""
-        starts = self._starts.setdefault(job.pid, [])
-        if starts and time.monotonic() - starts[-1] < RESTART_INTERVAL_SEC:
-            return False
-        starts.append(time.monotonic())
-        leases.start_supervisor(self._engine, job, lease, "first")
+            if len(starts) == MAX_STARTS:
+                record = JobRecord(engine, job)
+                finish(record, Stopper(record, AwakeClock()), _CANNOT_START)
+                return False
+            starts.append(time.monotonic())
+            leases.start_supervisor(engine, job, lease, "first")
         return True
 
-    def _end(self, job: Job, failure: Failure) -> None:
-        record = JobRecord(self._engine, job)
-        if not self._has_environment:
-            count_takeover(record)
-        self._engine.load_plugins(record.job.plugins)
-        stopper = Stopper(record, self._clock)
-        stopper.imposed = failure  # so that a hook which hangs is interrupted
-        finish(record, stopper, failure)
+    def _sweep(self) -> None:
+        if time.monotonic() - self._swept_at < _SWEEPER_INTERVAL_SEC:
+            return
+        if self._engine.queue.never_starting(self._id, limit=1):
+            self._swept_at = time.monotonic()
+            paths = (leases.sweeper_lease(self._engine, self._id, n) for n in range(MAX_SWEEPERS))
+            if lease := next(filter(None, map(leases.take, paths)), None):
+                with closing(lease):
+                    leases.start_sweeper(self._engine, self._id, lease)
+
+    def _recover_others(self) -> None:
+        """With no client calling, a job whose supervisor is dead would hold up the queue."""
+        if time.monotonic() - self._recovered_at > RECOVERY_INTERVAL_SEC:
+            self._recovered_at = time.monotonic()
+            leases.recover(self._engine)
 
     def _leave_if_empty(self) -> bool:
         engine = self._engine
@@ -124,4 +113,6 @@ class Holder:
             engine.queue.remove_holder(self._id)
         with suppress(OSError):
             leases.holder_lease(engine, self._id).unlink()
+            for number in range(MAX_SWEEPERS):
+                leases.sweeper_lease(engine, self._id, number).unlink(missing_ok=True)
         return True

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-import time
+from collections.abc import Container
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from aicli_core.model.errors import Failure, Refused, describe
 from aicli_core.model.jobs import DamagedJob
 from aicli_core.model.transitions import Phase, phase_of
 from aicli_core.model.updates import Check, Quote, Retry, apply_update
-from aicli_core.supervisor import terminal_wrapper
+from aicli_core.supervisor import startup
 from aicli_core.supervisor.attempt import start_attempt, watch_attempt
 from aicli_core.supervisor.check import run_check
 from aicli_core.supervisor.clock import AwakeClock
@@ -27,7 +27,6 @@ from aicli_core.system import process_tree
 from aicli_core.system.files import open_private
 
 MAX_ATTEMPTS = 32
-UPGRADE_SEC = 60  # how long a job from the queue waits for a plugin that will not load
 
 
 def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
@@ -38,33 +37,15 @@ def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
     stopper = Stopper(record, AwakeClock())
     signal.signal(signal.SIGTERM, lambda *_: setattr(stopper, "imposed", TERMINATED))
     if successor:
+        record.log(f"Taken over, as its supervisor died while the job was {phase_of(job).value}.")
         count_takeover(record)
-    builtin = {terminal_wrapper.NAME: terminal_wrapper.__name__}
-    engine.load_plugins(builtin | record.job.plugins).import_job_hooks(record.job.plugins)
-    if engine.queue.holder_of(job_id) and not _take_from_holder(record):
+    startup.load_plugins(record)
+    if engine.queue.holder_of(job_id) and not startup.take_from_holder(record):
         return
     try:
         finish(record, stopper, Supervisor(record, stopper).outcome(successor))
     except StoreRemoved:
         stopper.stop_processes()
-
-
-def _take_from_holder(record: JobRecord) -> bool:
-    """False leaves the job with its holder, which tries again."""
-    engine, job = record.engine, record.job
-    admitted = job.started or job.created
-    if engine.plugins.errors and time.time() - admitted < UPGRADE_SEC:
-        record.log(f"Waiting, as an upgrade may be under way: {engine.plugins.errors}.")
-        return False
-    causes = [f"job {pid} to end" for pid in job.waits_for]
-    ends = [other.ended or admitted for other in engine.store.jobs(job.waits_for)]
-    if admitted - max(ends, default=0) > 1:
-        causes.append(f"a free slot (maxConcurrent is {job.max_concurrent})")
-    record.log(f"Waited {admitted - job.created:.1f} s in the queue, for {' and '.join(causes)}.")
-    if not isinstance(job, DamagedJob):
-        record.job = replace(job, started=time.time())
-    record.insist_on_saving(lambda: engine.queue.hand_over(job.pid))
-    return True
 
 
 class Supervisor:
@@ -85,8 +66,7 @@ class Supervisor:
     def _run(self) -> Failure | None:
         if isinstance(self._record.job, DamagedJob):
             return DAMAGED
-        if broken := self._engine.plugins.errors:
-            raise Refused(f"Plugins that this job needs failed to load: {broken}.")
+        startup.require_plugins(self._record)
         process_tree.adopt_orphans()
         quotes = self._prepare()
         retry = Retry(self._record.job.request.target)
@@ -124,7 +104,8 @@ class Supervisor:
             verdict = self._review()
             if isinstance(verdict, Failure):
                 return verdict
-            if verdict == []:  # no retry and no check
+            needs_a_process = bool(verdict)  # a Retry, or some Checks
+            if not needs_a_process:
                 return None
         stopper.stop_everything(agent)  # nobody would be watching
         return LOST
@@ -176,11 +157,19 @@ class Supervisor:
                 return verdict
         for plugin, verdict in verdicts.items():
             if isinstance(verdict, Retry):
+                if verdict.target and verdict.target.agent not in self._every_agent():
+                    raise Refused(
+                        f"Plugin {plugin} asked to retry with {verdict.target.agent!r}, which is "
+                        "no installed agent. It should take its Target from host.route."
+                    )
                 cause = f"the error {attempt.error.kind}" if attempt.error else "this answer"
                 how = f"follow-up: {verdict.prompt}" if verdict.prompt else "retry."
                 record.log(f"After {cause}, plugin {plugin} asked for a {how}")
                 return verdict
         return attempt.error or [check for check in verdicts.values() if isinstance(check, Check)]
+
+    def _every_agent(self) -> Container[str]:
+        return self._engine.load_plugins().plugins.agents
 
     def _run_checks(self, checks: list[Check]) -> Failure | None:
         return next(filter(None, (run_check(self._runner, check) for check in checks)), None)

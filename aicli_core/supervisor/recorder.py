@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from aicli_core.model import transitions
-from aicli_core.model.errors import Failure, describe
+from aicli_core.model.errors import Failure, Interruption, describe
 from aicli_core.model.events import (
     Details,
     Event,
@@ -130,10 +130,25 @@ class Recorder:
         for line in lines:
             try:
                 for event in parse(line, state) or ():
-                    handlers.get(type(event), Recorder._on_other)(self, event)
-            except Exception as error:
+                    try:
+                        handlers.get(type(event), Recorder._on_other)(self, event)
+                    except answers.BadAnswer as error:
+                        self._reject(event, error)
+            except Interruption:
+                raise
+            except BaseException as error:
                 self._note_parser_error(error)
         self._write()
+
+    def _reject(self, event: object, error: answers.BadAnswer) -> None:
+        """An Outcome may have been a failure, so it cannot just be left out."""
+        self._note_parser_error(error)
+        if isinstance(event, Outcome):
+            plugin = self._hooks.plugins.owner(self.attempt.target.agent)
+            message = (
+                f"Plugin {plugin} gave an Outcome that cannot be used: {error}. {event!r:.500}"
+            )
+            self._on_outcome(Outcome(Failure("agent", message), abort=True, at=self._now))
 
     def read_exit(self, exit_code: int, stderr: str) -> None:
         """Record the last events, for an agent that has ended by itself."""
@@ -142,7 +157,7 @@ class Recorder:
             lambda stderr, state: self._hooks.parse_exit(agent, exit_code, stderr, state), [stderr]
         )
 
-    def _note_parser_error(self, error: Exception) -> None:
+    def _note_parser_error(self, error: BaseException) -> None:
         plugin = self._hooks.plugins.owner(self.attempt.target.agent)
         start = f"Plugin {plugin} could not read some output, which is kept in the raw log"
         if not any(warning.startswith(start) for warning in self._warnings):

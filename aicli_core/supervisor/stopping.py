@@ -2,15 +2,15 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
 from aicli_core import system
 from aicli_core.engine import leases
-from aicli_core.model.errors import Failure
+from aicli_core.model.errors import Failure, Interruption
 from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
@@ -35,21 +35,20 @@ class Stopped(Exception):
         self.failure = failure
 
 
-class StoreRemoved(BaseException):
-    """The job is in no list any more, and its pid and folder may soon be another job's.
-
-    It is no Exception, so that nothing on its way out tries to record it.
-    """
+class StoreRemoved(Interruption):
+    """The job is in no list any more, and its pid and folder may soon be another job's."""
 
 
-class _HookOverdue(BaseException):
-    """It is no Exception, which the hook might catch."""
+class _HookOverdue(Interruption):
+    pass
 
 
 class Stopper:
-    def __init__(self, record: JobRecord, clock: AwakeClock) -> None:
+    def __init__(
+        self, record: JobRecord, clock: AwakeClock, imposed: Failure | None = None
+    ) -> None:
         self.clock = clock
-        self.imposed: Failure | None = None  # a reason that was found elsewhere
+        self.imposed = imposed  # a reason to stop that was found elsewhere
         self._record = record
         self._store = record.engine.store
         self._marker = leases.marker_of(record.engine, record.job)
@@ -95,7 +94,13 @@ class Stopper:
     def call(
         self, hook: Callable[Concatenate[str, P], T], plugin: str, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Call a hook. Once the job has to stop, it gets one or two grace periods to return."""
+        """Call a method of `Hooks`, within `limiting`."""
+        with self.limiting(plugin, hook.__name__):
+            return hook(plugin, *args, **kwargs)
+
+    @contextmanager
+    def limiting(self, plugin: str, hook: str) -> Iterator[None]:
+        """For a plugin's code. Once the job has to stop, it gets one or two grace periods."""
         reason = None
 
         def check() -> None:
@@ -106,10 +111,9 @@ class Stopper:
 
         try:
             with system.interrupting(HOOK_GRACE_SEC, check):
-                return hook(plugin, *args, **kwargs)
+                yield
         except _HookOverdue:
-            name = hook.__name__
-            self._record.warn(f"Plugin {plugin} did not return from {name}, and was interrupted.")
+            self._record.warn(f"Plugin {plugin} did not return from {hook}, and was interrupted.")
             self.stop_everything()
             raise Stopped(reason or KILLED) from None
 

@@ -114,7 +114,7 @@ def build(plugin: ModuleType, job_dir: Path, host: Host | None = None, **launch:
 
 
 class _StrictRecorder(Recorder):
-    def _note_parser_error(self, error: Exception) -> None:
+    def _note_parser_error(self, error: BaseException) -> None:
         raise error
 
 

@@ -8,6 +8,7 @@ from aicli_core.api import Client, Refused, operation_of
 from aicli_core.cli.app import _COMMANDS
 from aicli_core.plugin import reserved
 from aicli_core.testing import ai_cli, answer
+from aicli_core.testing.mcp_client import call, mcp_server
 
 RUN = ("run", "--model", "standin", "--wait")
 
@@ -55,6 +56,9 @@ def test_a_plugin_cannot_replace_the_cores_keys(hooks, hook, update):
         ("prepare_job", "Update(workdir='relative')", "must be a full path"),
         ("prepare_job", "Update(note=msgspec.Raw(b'{'))", "must be JSON data"),
         ("prepare_job", "Update(env={'PORT': 80})", "Update.env['PORT'] must be str"),
+        ("prepare_job", "Update(env={'A=B': 'c'})", "cannot be passed"),
+        ("prepare_job", "__import__('sqlite3').connect(':memory:').execute('SELECT a')", "no such"),
+        ("prepare_job", "exec('raise GeneratorExit')", "GeneratorExit"),
         ("wrap_command", "['nice']", "must be Command"),
         ("wrap_command", "Command([])", "argv is empty"),
         ("review_attempt", "Failure('no', 'No.')", "must be Update"),
@@ -102,7 +106,6 @@ def test_a_wrong_answer_before_the_start_refuses_the_run(hooks, start, client, h
         "Quota([1])",
         "Details({'message': 'mine'})",
         "Waiting('a build', '60')",
-        "Outcome(error='it broke')",
     ],
 )
 def test_an_ill_typed_event_is_left_out_with_a_warning(hooks, run, event):
@@ -115,6 +118,65 @@ def test_an_ill_typed_event_is_left_out_with_a_warning(hooks, run, event):
     result = run("hi", model="extra")
     assert (result["agent"], result["status"], answer(result)) == ("extra", "completed", "fine")
     assert "Plugin extra could not read some output" in result["warnings"][0]
+
+
+@pytest.mark.parametrize("error", ["'it broke'", "Failure('RateLimit', '')", "Failure('auth', {})"])
+def test_an_ill_typed_outcome_fails_the_job(hooks, run, error):
+    hooks(
+        describe_agent="Agent(id='extra')",
+        build_command="Command([sys.executable, '-c', 'print(1)'], text_only=True)",
+        parse_output=f"[Message('half'), Message(7), Outcome({error})]",
+        parse_exit="[Outcome()]",
+    )
+    assert "Plugin extra gave an Outcome" in run("hi", model="extra")["error"]["message"]
+
+
+def test_what_a_hook_does_to_its_arguments_stays_out_of_the_job(hooks, run, client):
+    meddle = "job.request.options.clear(); job.plugins['x'] = True; job.output['message'] = 'mine'"
+    names = ("check_run", "prepare_job", "review_attempt", "finish_job")
+    hooks("".join(f"@hookimpl\ndef {hook}(job):\n    {meddle}\n" for hook in names))
+    result = run('say("its own")', verify="exit 3")
+    assert (result["error"]["kind"], answer(result)) == ("verify", "its own")
+
+
+def test_a_command_that_is_changed_in_place_is_checked_too(hooks, run):
+    hooks("@hookimpl\ndef wrap_command(command):\n    command.env['TOKEN'] = b'made-up-secret'")
+    message = run("pass")["error"]["message"]
+    assert "Plugin extra failed in wrap_command" in message and "made-up" not in message
+
+
+def test_a_plugin_cannot_replace_anothers_key(hooks, run):
+    hooks(finish_job="Update(result={'verify': 'ok'})")
+    result = run("pass", verify="exit 3")
+    assert result["verify"]["exitCode"] == 3 and "belongs to plugin checks" in result["warnings"][0]
+
+
+def test_a_retry_with_no_such_agent_names_the_plugin(hooks, run):
+    hooks(review_attempt="Update(verdict=Retry(Target('nope')))")
+    assert "Plugin extra asked to retry with 'nope'" in run("pass")["error"]["message"]
+
+
+@pytest.mark.anyio
+async def test_a_plugin_whose_tools_are_refused_judges_the_jobs_of_every_interface(hooks, folder):
+    hooks(register_tools="1 / 0", review_attempt="Update(verdict=Failure('policy', 'No.'))")
+    async with mcp_server() as server:
+        job = {"prompt": "pass", "model": "standin", "workFolder": str(folder), "wait": 40}
+        over_mcp = await call(server, "run", **job)
+    assert (
+        over_mcp["error"]
+        == ai_cli(*RUN, "pass").json["error"]
+        == {"kind": "policy", "message": "No."}
+    )
+    assert "ZeroDivisionError" in error_of("extra")
+
+
+def test_a_second_plugin_of_one_name_is_listed_as_refused(install):
+    install("", "checks")
+    rows = [row for row in ai_cli("plugins").json if row["name"] == "checks"]
+    assert [(row["status"], bool(row["hooks"])) for row in rows] == [
+        ("loaded", True),
+        ("error", False),
+    ]
 
 
 @pytest.mark.parametrize("taken", ["aliases", "config"])

@@ -142,6 +142,23 @@ def test_kill_ends_a_job_whose_hook_hangs(folder, install, monkeypatch, hook, ki
     assert f"did not return from {hook}" in result["warnings"][0]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot interrupt a hook")
+def test_the_deadline_ends_a_job_whose_parser_hangs(run, install, monkeypatch):
+    install("""
+import sys, time
+from aicli_core.api import Agent, Command, hookimpl
+from aicli_core.supervisor import stopping
+
+stopping.HOOK_GRACE_SEC = 0.05
+describe_agent = hookimpl(lambda: Agent(id="extra"))
+build_command = hookimpl(lambda: Command(["sh", "-c", "echo; sleep 600"]))
+parse_output = hookimpl(lambda line, state: time.sleep(600))
+""")
+    monkeypatch.setattr("aicli_core.supervisor.stopping.HOOK_GRACE_SEC", 0.05)
+    result = run("hi", model="extra", timeout=3)
+    assert result["error"]["kind"] == "timeout" and "its parser" in result["warnings"][0]
+
+
 def test_a_successor_trims_a_long_answer_in_little_memory(run, client):
     pid = run(r'for _ in range(8): say("\u8a9e\r\n" * 1_000_000, continues=True)')["pid"]
     job, files = client.host.job(pid), client.host.files(pid)

@@ -1,6 +1,7 @@
 """A queued job is a row. One process holds the environment of all that share it."""
 
 import os
+import shutil
 import sys
 
 import pytest
@@ -92,14 +93,84 @@ def finish_job(job):
     ]
 
 
+@pytest.mark.parametrize(
+    "mischief", ["os.environ['LEAKED'] = 'yes'", "os._exit(1)", "time.sleep(600)"]
+)
+def test_those_hooks_cannot_harm_the_rest_of_the_queue(install, start, client, folder, mischief):
+    install(f"""
+import os, time
+from aicli_core.api import hookimpl
+
+@hookimpl
+def finish_job(job):
+    if job.error:
+        open(job.workdir + "/called", "w").close()
+        {mischief}
+""")
+    awaited = start('until("go")')
+    killed, other = (start('say(os.getenv("LEAKED", "no"))', after=[awaited]) for _ in range(2))
+    store_of(client).ask_to_stop([killed])
+    eventually((folder / "called").exists)
+    (folder / "go").touch()
+    assert answer(client.wait([other])[0]) == "no"
+    assert client.wait([killed])[0]["error"]["kind"] == "killed"
+
+
+def test_a_queued_job_says_what_it_waits_for(blocker, start, client):
+    session = eventually(lambda: client.get_result(blocker).get("session_id"))
+    pids = [start("pass"), start("pass", after=[blocker]), start("pass", session_id=session)]
+    assert [client.get_result(pid)["lastActivity"] for pid in pids] == [
+        "waiting for a free slot (maxConcurrent is 1)",
+        f"waiting for job {blocker} to end",
+        f"waiting for job {blocker} to end its turn in the session",
+    ]
+
+
+def test_turns_in_a_session_are_a_chain_that_survives_a_kill(start, client, folder):
+    first = start('until("go"); write("first")')
+    session = eventually(lambda: client.get_result(first).get("session_id"))
+    turns = [start('say(str(os.path.exists("first")))', session_id=session) for _ in range(20)]
+    assert store_of(client).value("SELECT count(*) FROM waits") < 2 * len(turns)
+    for pid in turns[:-1]:
+        client.kill_process(pid)
+    (folder / "go").touch()
+    assert answer(client.wait(turns[-1:])[0]) == "True"
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_a_queued_job_does_without_an_uninstalled_plugin_only_if_it_can(
+    install, start, client, folder, used
+):
+    metadata = install("""
+from aicli_core.api import Option, hookimpl
+
+@hookimpl
+def run_options():
+    return [Option("strict", bool)]
+
+@hookimpl
+def review_attempt():
+    pass
+""")
+    queued = start('say("ran")', after=[start('until("go")')], **({"strict": True} if used else {}))
+    eventually(lambda: "session_id" in client.get_result(queued - 1))
+    shutil.rmtree(metadata)
+    (metadata.parent / "aicli_extra.py").unlink()
+    os.utime(metadata.parent, (0, 0))  # long ago, so that it is not taken for an upgrade
+    (folder / "go").touch()
+    [result] = client.wait([queued])
+    assert result["status"] == ("failed" if used else "completed")
+    assert "extra" in (result["error"]["message"] if used else result["warnings"][-1])
+
+
 def test_killing_a_job_spares_the_holder_that_it_started(start, client, folder):
     awaited = start('until("go")')
     nested = f"ai_cli('run', '--model', 'standin', '--after', {awaited}, 'pass')"
     parent = start(f"say({nested}.stdout); time.sleep(600)")
     eventually(lambda: "agentOutput" in client.get_result(parent))
     client.kill_process(parent)
-    child = client.host.job(parent + 1)
-    assert (child.error.kind, child.takeovers) == ("killed", 0)
+    assert client.host.job(parent + 1).error.kind == "killed"
+    assert "Taken over" not in client.host.files(parent + 1).supervisor_log.read_text()
 
 
 def test_the_work_of_queueing_and_admitting_does_not_grow_with_the_queue(blocker, start, client):

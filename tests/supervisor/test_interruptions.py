@@ -33,6 +33,12 @@ def working(start, client, rest="", **arguments):
     return pid, client.get_result(pid, verbose=True)["osPid"]
 
 
+def is_holding(client):
+    """A holder opens the store once it has done its imports."""
+    files = (file.path for holder in holders(client) for file in holder.open_files())
+    return any(path.endswith("jobs.db") for path in files)
+
+
 def test_time_asleep_is_not_charged_to_the_deadline(start, client, folder):
     pid, agent = working(start, client, 'time.sleep(0.5); say("two")', timeout=6)
     sleepers = [agent, *(process.pid for process in supervisors(client, pid))]
@@ -63,7 +69,7 @@ def test_jobs_outlast_the_gap_in_an_upgrade(
     checked, _ = working(start, client, verify="true")
     killed, agent = working(start, client, "time.sleep(600)")
     queued = start('say("ran")')
-    eventually(lambda: [holder for holder in holders(client) if holder.num_threads() > 1])
+    eventually(lambda: is_holding(client))
     (site / "aicli_core").rename(site / "uninstalled")
     (site / "aicli_core.py").write_text("raise SystemExit('not installed')")
     (folder / "go").touch()
@@ -79,7 +85,7 @@ def test_deleting_the_state_folder_leaves_no_agent_behind(start, run, client, co
     configure(maxConcurrent=1)
     pid, agent = working(start, client)
     start("pass")
-    eventually(lambda: [holder for holder in holders(client) if holder.num_threads() > 1])
+    eventually(lambda: is_holding(client))
     shutil.rmtree(client.host.state_dir)
     result = run('time.sleep(1); say("new")')
     assert (result["pid"], result["status"], answer(result)) == (pid, "completed", "new")
