@@ -89,10 +89,13 @@ def changes(
     pid: Annotated[JobRef, Arg(positional=True)],
     action: Annotated[Action, Arg("Default diff.")] = "diff",
     offset: Annotated[int, Arg("The last nextOffset.")] = 0,
+    force: Annotated[bool, Arg("Apply the copy's files as they are.")] = False,
 ) -> dict[str, Any]:
     """Show a worktree job's diff, apply it to the folder (all or nothing), or discard it."""
     if action not in ("diff", "apply", "discard"):
         raise Refused(f"Unknown action {action!r}. Use diff, apply or discard.")
+    if force and action != "apply":
+        raise Refused("force is only for the action apply.")
     if offset < 0:
         raise Refused("offset cannot be negative. Use a reply's nextOffset.")
     from aicli_plugin_worktree import actions
@@ -103,7 +106,9 @@ def changes(
         more = {} if next_offset is None else {"nextOffset": next_offset}
         return {"pid": work.pid, "state": work.state, "diff": text, **more}
     client.require_full_access(f"{action} changes")
-    return actions.apply(client, pid) if action == "apply" else actions.discard(client, pid)
+    if action == "apply":
+        return actions.apply(client, pid, force)
+    return actions.discard(client, pid)
 
 
 def patch(client: "Client", pid: JobRef) -> bytes:

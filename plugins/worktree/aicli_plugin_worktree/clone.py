@@ -6,9 +6,10 @@ are its own. `git worktree add` would share the branches and the stash.
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
-from aicli_plugin_worktree.git import Git, borrow_objects
+from aicli_plugin_worktree.git import Git, Version, borrow_objects, listing
 from aicli_plugin_worktree.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.repository import Repository
 
@@ -26,10 +27,12 @@ auto = 0
 
 
 def make_clone(source: Repository, tree: Path, head: str | None, index: Path | None) -> None:
-    """`index` is a copy of the user's. Without one, nothing is staged."""
+    """`index` is a copy of the user's. Without one, nothing is staged, and flags are as now."""
     git, git_dir = Git(tree), tree / ".git"
     git.run("init", "--quiet", "--template=", f"--object-format={source.object_format}")
     git.run("config", "include.path", str(source.git_dir / "config"))
+    if source.git.text("config", "--bool", "extensions.worktreeConfig", ok=(0, 1)) == "true":
+        git.run("config", "--add", "include.path", str(source.checkout_git_dir / "config.worktree"))
     with (git_dir / "config").open("a", encoding="utf-8") as config:
         config.write(OVERRIDES)
     _anchor_remotes(source, git)
@@ -51,7 +54,37 @@ def make_clone(source: Repository, tree: Path, head: str | None, index: Path | N
         shutil.copyfile(index, git_dir / "index")
     else:
         git.run("read-tree", head or "--empty")
+        _copy_flags(source, git)
     (git_dir / FIRST_TIPS).write_bytes(refs + f"{head or ''}\n".encode())
+
+
+def _copy_flags(source: Repository, git: Git) -> None:
+    """These keep a private edit, such as a password, out of `git commit -a`."""
+    tracked = set(git.fields("ls-files"))
+    tags = {entry[2:]: entry[0] for entry in source.git.fields("ls-files", "-v")}
+    for flag, flagged in (("--skip-worktree", "Ss"), ("--assume-unchanged", "hs")):
+        paths = (path for path, tag in tags.items() if tag in flagged and path in tracked)
+        git.run("update-index", flag, "-z", "--stdin", stdin=listing(paths))
+
+
+def redirect_links(source: Repository, tree: Path, files: Mapping[str, Version]) -> bool:
+    """Make links that lead into the user's folder lead into the worktree. True if there are any."""
+    redirected = []
+    for path in (path for path, version in files.items() if version.startswith("120000")):
+        link = tree / path
+        if not (link.is_symlink() and link.readlink().is_absolute()):
+            continue
+        target = Path(os.path.realpath(link))
+        if target.is_relative_to(source.root):
+            inside = os.path.relpath(tree / target.relative_to(source.root), link.parent)
+            link.unlink()
+            link.symlink_to(inside, target.is_dir())
+            redirected.append(path)
+    if redirected:  # so that git neither commits the new link nor restores the old one
+        git = Git(tree)
+        tracked = set(git.fields("ls-files")).intersection(redirected)
+        git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=listing(tracked))
+    return bool(redirected)
 
 
 def _anchor_remotes(source: Repository, git: Git) -> None:

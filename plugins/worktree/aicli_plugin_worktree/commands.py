@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from aicli_core.api import Client, emit, job_argument, json_option
-from aicli_plugin_worktree import Action, changes, patch
+from aicli_plugin_worktree import changes, patch
 from aicli_plugin_worktree.styling import styled_diff
 
 # Shown rather than dropped: whoever reviews a diff should see that they are in it.
@@ -29,17 +29,23 @@ def diff(job: str, as_patch: bool, as_json: bool) -> None:
         emit(changes(Client(), job), as_json, _show_diff)
 
 
-def _command(action: Action, help: str) -> click.Command:
-    def call(job: str, as_json: bool) -> None:
-        emit(changes(Client(), job, action), as_json, _show_outcome)
+@click.command(
+    params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli apply 5000001"
+)
+@click.option(
+    "--force", is_flag=True, help="Take the copy's files as they are, whatever git did to them."
+)
+def apply(job: str, force: bool, as_json: bool) -> None:
+    """Merge a worktree job's changes into its folder: all of them, or none."""
+    emit(changes(Client(), job, "apply", force=force), as_json, _show_outcome)
 
-    params = [job_argument(), json_option()]
-    epilog = f"\b\nExample:\n  ai-cli {action} 5000001"
-    return click.Command(action, callback=call, params=params, help=help, epilog=epilog)
 
-
-apply = _command("apply", "Merge a worktree job's changes into its folder: all of them, or none.")
-discard = _command("discard", "Give up a worktree job's changes, and remove its worktree.")
+@click.command(
+    params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli discard 5000001"
+)
+def discard(job: str, as_json: bool) -> None:
+    """Give up a worktree job's changes, and remove its worktree."""
+    emit(changes(Client(), job, "discard"), as_json, _show_outcome)
 
 
 def _show_diff(reply: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """A job's copy of the folder: filling it, and reading back what was done there."""
 
-import hashlib
 import os
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,15 +8,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.clone import copy_hooks, make_clone
+from aicli_plugin_worktree.clone import copy_hooks, make_clone, redirect_links
 from aicli_plugin_worktree.family import Family, Filled, Work, remove_folder
-from aicli_plugin_worktree.git import Git
+from aicli_plugin_worktree.git import ABSENT, Git, Version
 from aicli_plugin_worktree.left_out import cache_finder, left_out_work
 from aicli_plugin_worktree.modes import Modes
-from aicli_plugin_worktree.own_work import own_work
+from aicli_plugin_worktree.own_work import Sources, Versions, floor_of, own_work
 from aicli_plugin_worktree.repository import Repository
-from aicli_plugin_worktree.snapshots import ABSENT
 from aicli_plugin_worktree.traces import Traces
+from aicli_plugin_worktree.watch import Step, Watch
+
+Edits = dict[str, tuple[Version, Version]]
 
 
 def up_to_date(family: Family, work: Work) -> Work:
@@ -41,9 +42,7 @@ class Copy:
         self.view = self.snapshots.view(self.tree, self.tree.with_name(".index"))
         self.traces = Traces(self.tree)
         self.hooks = work.filled.hooks if work.filled else ()
-        # A second link to each file with uncommitted work. Git never writes a file in place, so
-        # as long as both names lead to one file, only editors have changed it.
-        self.links = self.tree.with_name(".links")
+        self.watch = Watch(self.tree, self.snapshots)
 
     def fill(self, parent: Work | None) -> tuple[str, ...]:
         """Make the copy like the user's folder, plus `parent`'s changes. Returns warnings."""
@@ -66,59 +65,46 @@ class Copy:
             Git(self.tree).run("update-index", "-q", "--unmerged", "--refresh")
         except Refused as error:  # such as a filter that works only in the user's repository
             warnings.append(f"The worktree has its files, but git may not work: {error}")
-        staged, unstaged = self._uncommitted()
-        committed = self._as_of(work.head, staged | unstaged, work.base)
         if parent and work.inherited:
             self.view.check_out(work.inherited, modes.updated((parent.modes or modes).unusual))
-        self._link(staged | unstaged)
-        filled = Filled(
-            files=work.inherited or work.base,
-            committed=committed,
-            staged=self._as_of(self.tree / ".git/index", staged, committed),
-            stamps=self.traces.stamps(staged | unstaged),
-            hooks=tuple(hooks),
-            disputed=parent.disputed if parent else {},
-        )
-        self.family.save(work, filled=filled)
+        files, links = work.inherited or work.base, {}
+        if redirect_links(self.repository, self.tree, self.view.versions()):
+            links = self.snapshots.git.versions(files, self.view.capture(self.view.paths()))
+        self._begin(files, tuple(hooks), links, parent)
         return tuple(warnings)
 
-    def _uncommitted(self) -> tuple[set[str], set[str]]:
-        """The files with staged changes, and those with other changes or untracked."""
-        git, work = Git(self.tree), self.work
-        if work.head:
-            staged = git.fields("diff-index", "--cached", "--name-only", work.head, "--")
-        else:
-            staged = self.traces.tracked()
-        differing = self.snapshots.compare_index(work.base, self.tree / ".git/index")
-        untracked = {path for path, status in differing.items() if status == "D"}
-        unstaged = {p for p in differing.keys() - untracked if f"{p}/" not in work.submodules}
-        if unstaged:
-            # Filters and line endings make clean files differ too. Git does not check flagged ones.
-            tags = {entry[2:]: entry[0] for entry in git.fields("ls-files", "-v")}
-            unstaged -= {p for p in unstaged if tags[p] in "Ss" and differing[p] == "A"}  # sparse
-            with suppress(Refused):
-                edited = set(git.fields("diff-files", "--name-only"))
-                unstaged = {path for path in unstaged if path in edited or tags[path] != "H"}
-        return set(staged), unstaged | untracked
+    def take_over(self, parent: Work) -> None:
+        """Go on in the copy as `parent` left it."""
+        assert parent.filled and parent.files
+        self._begin(parent.files, parent.filled.hooks, parent.filled.links, parent)
 
-    def _as_of(self, source: str | Path | None, paths: Collection[str], snapshot: str) -> str:
-        """`snapshot`, with `paths` as git would check them out from a commit or an index."""
-        if source is None or not paths:
-            return self.snapshots.overlay(snapshot, dict.fromkeys(paths, ABSENT))
-        with self.snapshots.scratch() as scratch:
-            self.repository.export(source, paths, scratch / "files", self.tree / ".git/objects")
-            return self.snapshots.overlay_folder(snapshot, scratch / "files", paths)
+    def _begin(
+        self,
+        files: str,
+        hooks: tuple[str, ...],
+        links: dict[str, tuple[Version, Version]],
+        parent: Work | None,
+    ) -> None:
+        """Note what the job finds, and watch it from now on."""
+        head = self.traces.git.commit_id("HEAD")
+        # Git can also bring back a file that was deleted or renamed.
+        missing = set(self.traces.tracked()).union(self._committed_paths(head))
+        missing.difference_update(self.view.paths())
+        self.watch.start(self.snapshots.with_placeholders(files, missing), self.view.index)
+        filled = Filled(
+            files=files,
+            head=head,
+            moves=len(self.traces.moves()),
+            hooks=hooks,
+            links=links,
+            disputed=parent.disputed if parent else (),
+        )
+        self.family.save(self.work, filled=filled)
 
-    def _link(self, paths: Collection[str]) -> None:
-        remove_folder(self.links)
-        self.links.mkdir()
-        for path in paths:
-            if not (self.tree / path).is_symlink():
-                with suppress(OSError):
-                    os.link(self.tree / path, self._link_to(path))
-
-    def _link_to(self, path: str) -> Path:
-        return self.links / hashlib.sha256(os.fsencode(path)).hexdigest()
+    def _committed_paths(self, head: str | None) -> list[str]:
+        with suppress(Refused):
+            return self.traces.git.fields("ls-tree", "-r", "--name-only", head) if head else []
+        return []
 
     def record(self) -> Work:
         """Save what the copy holds now."""
@@ -126,24 +112,34 @@ class Copy:
         staged = [path for path in self.traces.tracked() if not path.startswith(submodules)]
         paths = {*self.view.paths(), *self._new_files(submodules), *staged}
         files = self.view.capture(paths.difference(self.hooks))
+        if work.filled and work.filled.links:
+            now, links = self.view.versions(), work.filled.links.items()
+            originals = {path: old for path, (old, new) in links if now.get(path) == new}
+            files = self.snapshots.overlay(files, originals)
         work = replace(work, set_aside=self.traces.set_aside(), left_out=self.left_out())
         if work.state != "unapplied":
             edits = self.snapshots.changed(work.files or work.result or work.base, files)
             return self.family.save(work, edited_late=tuple(edits))
         if work.modes is None and work.filled is None:  # an old record has no umask
             work = replace(work, base_modes=Modes(~self.tree.parent.stat().st_mode & 0o777))
-        if files != work.files:
+        state = (self.traces.unfinished(), self.traces.new_conflicts(self.watch.first_index))
+        if files != work.files or work.unfinished or work.disputed or any(state):
             work = self.with_result(work, files)
+            work = replace(
+                work, unfinished=state[0], disputed=tuple(sorted({*work.disputed, *state[1]}))
+            )
         return self.family.save(work, modes=Modes.of(self.view.modes, work.base_modes.umask))
 
     def left_out(self) -> tuple[str, ...]:
         """The ignored files and submodules that may hold work."""
-        paths = [*self.view.git.ignored(), *self._submodules()]
+        clean = set(filter(self.traces.is_clean, self.traces.linked_worktrees()))
+        paths = [p for p in (*self.view.git.ignored(), *self._submodules()) if p not in clean]
         return left_out_work(self.tree, paths, self.hooks, self.work.by_products)
 
     def _submodules(self) -> tuple[str, ...]:
-        """The user's, and those that the agent added."""
-        return tuple(dict.fromkeys([*self.work.submodules, *self.traces.submodules()]))
+        """The user's, those that the agent added, and its other checkouts."""
+        added = (*self.traces.submodules(), *self.traces.linked_worktrees())
+        return tuple(dict.fromkeys([*self.work.submodules, *added]))
 
     def _new_files(self, submodules: tuple[str, ...]) -> list[str]:
         """Without caches, other than those that the project keeps files in."""
@@ -157,71 +153,85 @@ class Copy:
 
     def with_result(self, work: Work, files: str) -> Work:
         """`work`, with the agent's own share of how the snapshot `files` differs from its start."""
-        filled = work.filled
-        start = filled.files if filled else work.base
-        lower = [filled.committed, filled.staged] if filled else [work.base]
-        edits = self.snapshots.changed(start, files)
-        floors = tuple(dict.fromkeys(self._floors(edits, lower[0])))
-        layers, untouched = [*lower, work.base], self._untouched(edits)
-        own = own_work(self.snapshots, floors, layers, (start, files), untouched)
+        filled, start = work.filled, work.inherited or work.base
+        found = filled.files if filled else work.base
+        edits = self.snapshots.git.versions(found, files)
+        commits = self._checkouts() if edits else None
+        steps = self._steps(found, files, edits, commits) if edits else []
+        written = {
+            p for step in steps if step.actor != "agent" for p in step.versions if p in edits
+        }
+        sources = self._sources(commits, steps, written)
+        floors = {path: floor_of(path, steps, sources) for path in written}
+        own = own_work(self.snapshots, start, found, files, floors)
         return replace(
             work,
             files=files,
-            floors=floors,
             result=own.result,
-            held_back=own.held_back,
-            disputed=(filled.disputed if filled else {}) | own.disputed,
-            reverted=self._reverted(edits, lower[0], own.result),
+            held_back=tuple(self.snapshots.changed(files, own.result)),
+            disputed=tuple(sorted({*own.disputed, *(filled.disputed if filled else ())})),
+            reverted=self._reverted(written, start, own.result),
         )
 
-    def _floors(self, edits: dict[str, str], committed: str) -> list[str]:
-        """`committed`, with the files in `edits` as each of the agent's checkouts left them."""
-        if not self.work.has_tree:
-            return [self._barest(edits, committed)]
-        try:
-            floors = [self._at(commit, edits, committed) for commit in self.traces.checkouts()]
-        except Refused:
-            return [*self.work.floors, self._barest(edits, committed)]
-        if self.traces.is_sparse:
-            floors.append(self._as_of(None, edits, committed))
-        return floors
+    def _checkouts(self) -> list[str] | None:
+        """None if the copy's history is gone."""
+        with suppress(Refused):
+            if filled := self.work.filled:
+                return self.traces.checkouts(filled.head, filled.moves)
+            if self.work.has_tree:
+                return self.traces.checkouts(self.traces.first_head, 0)
+        return None
 
-    def _at(self, commit: str, edits: dict[str, str], committed: str) -> str:
-        if commit == (first := self.traces.first_head):
-            return committed
-        moved = self.traces.git.changed(first, commit) if first else edits
-        return self._as_of(commit, edits.keys() & moved, committed)
+    def _steps(self, found: str, files: str, edits: Edits, commits: list[str] | None) -> list[Step]:
+        """Who changed which files, in order."""
+        if commits is None:
+            return [Step("either", edits)]
+        if (filled := self.work.filled) is None:
+            # Nobody watched, but all of the user's work is in the first commit.
+            return [] if commits == [self.traces.first_head] else [Step("git", edits)]
+        steps = self.watch.steps(found, files)
+        if steps is None or (
+            not self.watch.saw_a_rewrite and self.traces.has_rewritten(filled.moves)
+        ):
+            return [Step("either", edits)]
+        if commits[0] == filled.head:
+            return steps
+        # The files that only another commit has were not watched.
+        seen = {path for step in steps[:-1] for path in step.versions}
+        added = {path: edit for path, edit in edits.items() if not edit[0] and path not in seen}
+        rest = {path: edit for path, edit in steps[-1].versions.items() if path not in added}
+        return [*steps[:-1], steps[-1]._replace(versions=rest), Step("git", added)]
 
-    def _barest(self, edits: Collection[str], committed: str) -> str:
-        """The floor to assume if the agent's checkouts are unknown: only what a remote has."""
-        if self.work.filled is None:
-            with suppress(Refused):
-                committed = self._as_of(self.work.head, edits, committed)
-        return self._without_unpushed(edits, committed)
+    def _sources(self, commits: list[str] | None, steps: list[Step], paths: set[str]) -> Sources:
+        if commits is None:  # assume that only what a remote has was left
+            return Sources(self._as_of(self._last_pushed() or self.work.head, paths), {}, {}, False)
+        visited = {commits[0], *({step.head for step in steps} & set(commits))}
+        versions = {commit: self._as_of(commit, paths) for commit in visited if commit}
+        staged = self._as_of(self.watch.first_index, paths)
+        return Sources(versions[commits[0]], versions, staged, self.traces.is_sparse)
 
-    def _without_unpushed(self, edits: Collection[str], snapshot: str) -> str:
-        head = self.work.head
-        with suppress(Refused):  # the user's repository may be gone too
-            if head and edits and (pushed := self.repository.last_pushed(head)):
-                unpushed = self.repository.git.changed(pushed, head)
-                return self._as_of(pushed, unpushed.keys() & edits, snapshot)
-        return snapshot
+    def _as_of(self, source: str | Path | None, paths: Collection[str]) -> Versions:
+        """`paths` as git would check them out from a commit or an index, if it still can."""
+        if source is None or not paths:
+            return {}
+        with self.snapshots.scratch() as scratch, suppress(Refused, FileNotFoundError):
+            self.repository.export(source, paths, scratch / "files", self.tree / ".git/objects")
+            (view := self.snapshots.view(scratch / "files", scratch / "index")).capture(paths)
+            return view.versions()
+        return {}
 
-    def _reverted(self, edits: dict[str, str], committed: str, result: str) -> tuple[str, ...]:
-        """The files in which `result` undoes unpushed commits, as a fix may well do."""
-        pushed, base = self._without_unpushed(edits, committed), self.work.base
-        edited = {path for path, status in edits.items() if status != "D"}
-        return own_work(self.snapshots, [pushed], [committed], (base, result), edited).held_back
+    def _last_pushed(self) -> str | None:
+        with suppress(Refused):  # the user's repository may be gone
+            return self.repository.last_pushed(self.work.head) if self.work.head else None
+        return None
 
-    def _untouched(self, edits: Collection[str]) -> set[str]:
-        """Those of the files with uncommitted work that git has not rewritten or removed."""
-        if self.work.filled is None or self.traces.is_sparse:
-            return set()
-        before = self.work.filled.stamps
-        stamps = self.traces.stamps(before.keys() & edits)
-        untouched = {path for path, stamp in stamps.items() if stamp == before[path]}
-        for path in edits:
-            with suppress(OSError):
-                if os.path.samestat((self.tree / path).lstat(), self._link_to(path).stat()):
-                    untouched.add(path)
-        return untouched
+    def _reverted(self, written: set[str], start: str, result: str) -> tuple[str, ...]:
+        """The files in which git undid unpushed commits for the agent, as a fix may well do."""
+        if not (written and self.work.head and (pushed := self._last_pushed())):
+            return ()
+        paths = written & self.repository.git.changed(pushed, self.work.head).keys()
+        paths &= self.snapshots.changed(start, result).keys()
+        before = self._as_of(pushed, paths)
+        beneath = self.snapshots.overlay(start, {path: before.get(path, ABSENT) for path in paths})
+        merged, conflicts = self.snapshots.merge(beneath, start, result)
+        return tuple(p for p in self.snapshots.changed(result, merged) if p not in conflicts)

@@ -23,11 +23,11 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, replace_file
+from aicli_plugin_worktree.git import Version
 from aicli_plugin_worktree.modes import Modes
-from aicli_plugin_worktree.own_work import own_work
 from aicli_plugin_worktree.relations import NAME, worktree_folders
 from aicli_plugin_worktree.repository import Repository
-from aicli_plugin_worktree.snapshots import Snapshots, Version, View
+from aicli_plugin_worktree.snapshots import Snapshots, View
 
 State = Literal["unapplied", "applied", "discarded"]
 
@@ -42,14 +42,14 @@ class Applying(msgspec.Struct, frozen=True):
 
 
 class Filled(msgspec.Struct, frozen=True, kw_only=True):
-    """A worktree as it was when it was made."""
+    """A worktree as its job found it."""
 
     files: str  # a snapshot
-    committed: str  # the folder's snapshot without its uncommitted work
-    staged: str  # the same, with what was staged
-    stamps: dict[str, str]  # the index's entries for the files with uncommitted work
+    head: str | None
+    moves: int  # the length of HEAD's reflog
     hooks: tuple[str, ...]  # ignored files that were copied because they are hooks
-    disputed: dict[str, Version]  # from the job whose result this was
+    links: dict[str, tuple[Version, Version]]  # links into the folder: there, and in the worktree
+    disputed: tuple[str, ...]  # from the job whose result this was
 
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,6 +58,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     pid: int
     root: str
     root_inode: int | None = None
+    git_stamp: int | None = None  # tells its repository from a later one at the same path
     tree: str
     state: State = "unapplied"
     applying: Applying | None = None
@@ -74,16 +75,17 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     parent: int | None = None  # the job whose unapplied changes it started with
     inherited: str | None = None  # that job's result at the time
     filled: Filled | None = None  # None in a worktree where uncommitted work is a commit
+    taken_over: tuple[str, ...] = ()  # `set_aside` and `left_out` of the worktree's last job
     by_products: dict[str, float] = {}  # ignored files that checks made, and by when
     first_check: str | None = None  # its key in the job's result, once it is about to run
 
     # The worktree, as it was last looked at.
     files: str | None = None  # a snapshot of it
-    floors: tuple[str, ...] = ()  # `base`, with the files of each commit that the agent checked out
     result: str | None = None  # `files`, less what git commands did to the user's work
     modes: Modes | None = None
     held_back: tuple[str, ...] = ()  # where those two differ
-    disputed: dict[str, Version] = {}  # where the two kinds of change could not be separated
+    disputed: tuple[str, ...] = ()  # where the two kinds of change could not be separated
+    unfinished: str | None = None  # a git command, such as merge, that stopped half-way
     reverted: tuple[str, ...] = ()  # files in which `result` undoes unpushed commits
     set_aside: tuple[str, ...] = ()  # refs with commits that `result` lacks
     left_out: tuple[str, ...] = ()  # ignored files and submodules that `result` lacks
@@ -98,7 +100,6 @@ class Changes(NamedTuple):
 
     base: str
     result: str
-    held_back: tuple[str, ...] = ()
     discarded: int | None = None  # an earlier job, whose changes are therefore not included
 
 
@@ -151,28 +152,13 @@ class Family:
         """Earlier jobs' changes are part of a job's, until they are applied or discarded."""
         if work.result is None:
             raise Refused(f"The worktree {work.tree} is gone. Run `ai-cli discard {work.pid}`.")
-        own = Changes(work.base, work.result, work.held_back)
-        if work.state != "unapplied":
-            return own
-        for earlier, passed in self.ancestors(work):
-            if earlier.state == "discarded":
-                own = own._replace(base=passed, discarded=earlier.pid)
-            elif earlier.state == "applied":
-                own = self._sparing_applied(work, own._replace(base=passed))
-            else:
-                continue
-            break
-        if own.base == own.result:
-            return own
-        return own._replace(base=self.snapshots.overlay(own.base, work.disputed))
-
-    def _sparing_applied(self, work: Work, own: Changes) -> Changes:
-        """Do not undo what an earlier job applied: it is the user's uncommitted work by now."""
-        applied = self.snapshots.changed(work.base, own.base)
-        edits = self.snapshots.changed(own.base, own.result)
-        edited = {path for path in edits if (applied.get(path), edits[path]) != ("A", "D")}
-        spared = own_work(self.snapshots, [work.base], [own.base], (own.base, own.result), edited)
-        return own._replace(result=spared.result, held_back=own.held_back + spared.held_back)
+        if work.state == "unapplied":
+            for earlier, passed in self.ancestors(work):
+                if earlier.state == "discarded":
+                    return Changes(passed, work.result, earlier.pid)
+                if earlier.state == "applied":
+                    return Changes(passed, work.result)
+        return Changes(work.base, work.result)
 
     def is_pending(self, work: Work) -> bool:
         if work.state != "unapplied" or work.released:
@@ -180,7 +166,7 @@ class Family:
         if work.result is None or (work.withdrawn_permissions() and not work.parent):
             return True
         changes = self.changes(work)
-        return changes.base != changes.result
+        return changes.base != changes.result or bool(work.disputed)
 
     def folder_view(self, repository: Repository) -> View:
         return self.snapshots.view(repository.root, self.folder / "folder.index")

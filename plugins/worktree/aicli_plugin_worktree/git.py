@@ -43,6 +43,10 @@ _SETTINGS = (
 )
 _NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
 
+# One state of a file: git's mode and the id of its contents, as "MODE ID", or ABSENT.
+Version = str
+ABSENT: Version = ""
+
 
 class Git:
     """Runs in `folder`. `own_config` shuts out the user's and the system's settings."""
@@ -105,6 +109,22 @@ class Git:
         """By path: A for added, D for deleted, another letter for modified."""
         fields = self.fields("diff-tree", "-r", "--name-status", old, new) if old != new else []
         return dict(zip(fields[1::2], fields[::2], strict=True))
+
+    def versions(self, old: str, new: str) -> dict[str, tuple[Version, Version]]:
+        """The old and the new version of each file that differs."""
+        fields = self.fields("diff-tree", "-r", old, new) if old != new else []
+        versions = {}
+        for details, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old_id, new_id, status = details[1:].split()
+            versions[path] = (
+                ABSENT if status == "A" else f"{old_mode} {old_id}",
+                ABSENT if status == "D" else f"{new_mode} {new_id}",
+            )
+        return versions
+
+    def tree_versions(self, tree: str) -> dict[str, Version]:
+        entries = (entry.split("\t", 1) for entry in self.fields("ls-tree", "-r", tree))
+        return {path: details.replace(" blob ", " ") for details, path in entries}
 
     def ignored(self, *within: str) -> list[str]:
         options = ("--others", "--ignored", "--exclude-standard", "--directory")

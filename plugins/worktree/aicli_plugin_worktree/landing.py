@@ -11,6 +11,7 @@ from aicli_plugin_worktree.family import Applying, Changes, Family, Work, remove
 from aicli_plugin_worktree.git import name_some, readable
 from aicli_plugin_worktree.modes import executable_like
 from aicli_plugin_worktree.projects import is_project_of, moved_away
+from aicli_plugin_worktree.replaced import keep_replaced
 from aicli_plugin_worktree.repository import Repository
 
 
@@ -36,6 +37,7 @@ def merge_into_folder(family: Family, work: Work, changes: Changes) -> None:
     applying = Applying(f".ai-cli-apply-{os.urandom(4).hex()}", now, merged, new_folders)
     work = family.save(work, applying=applying)
     try:
+        keep_replaced(family, work, now, changed)
         _write(family, work, applying, changed)
         family.save(work, state="applied", base=base, result=result)
     except OSError as error:
@@ -47,14 +49,9 @@ def merge_into_folder(family: Family, work: Work, changes: Changes) -> None:
 def _about_conflicts(work: Work, changes: Changes, conflicts: list[str]) -> str:
     message = (
         f"Nothing was applied: job {work.pid} conflicts with the folder in "
-        f"{name_some(conflicts, 50)}. Undo the folder's edits there and apply again, "
-        "merge by hand from `ai-cli diff`, or discard the job and run it again."
+        f"{name_some(conflicts, 50)}. Both changed the same lines. Merge by hand from "
+        "`ai-cli diff`, or discard the job and run it again on the folder as it is now."
     )
-    if work.has_tree and (disputed := [path for path in conflicts if path in work.disputed]):
-        message += (
-            f" Its version of {name_some(disputed)} may lack your work. To take that version, "
-            f"copy it from {work.tree} and apply again."
-        )
     if changes.discarded:
         message += f" It builds on job {changes.discarded}, which was discarded."
     return message

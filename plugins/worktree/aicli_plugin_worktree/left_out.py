@@ -11,6 +11,8 @@ _CACHE_NAME = re.compile(
     r"__pycache__|node_modules|\.[\w-]*cache|.*\.(pyc|egg-info|tsbuildinfo)"
     rf"|\.(coverage|gradle|hypothesis|tox|DS_Store)|{re.escape(DIFFS_FOLDER)}"
 )
+# Only where git ignores them: a project may well keep its own files in a folder of such a name.
+_BUILD_FOLDERS = {"build", "coverage", "dist", "htmlcov", "target", ".next", ".nuxt", ".turbo"}
 _CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
@@ -31,7 +33,7 @@ def cache_finder(tree: Path) -> Callable[[str], str | None]:
 def left_out_work(
     tree: Path, paths: list[str], ours: Container[str], by_products: Mapping[str, float]
 ) -> tuple[str, ...]:
-    """Those of `paths` that hold something other than caches and `ours`.
+    """Those of `paths` that hold something other than caches, build output and `ours`.
 
     `by_products` count only if they were written to after the given times.
     """
@@ -52,4 +54,5 @@ def left_out_work(
     # Git also lists a folder that is not ignored itself, if all that is in it is.
     parents = {Path(path).parent for path in paths}
     innermost = (path for path in paths if Path(path) not in parents)
+    innermost = (p for p in innermost if not (p.endswith("/") and Path(p).name in _BUILD_FOLDERS))
     return tuple(p for p in innermost if holds_work(p.rstrip("/"), by_products.get(p, 0)))

@@ -21,6 +21,7 @@ from aicli_plugin_worktree.relations import (
     session_tree,
     worktree_folders,
 )
+from aicli_plugin_worktree.replaced import keep_held_back, remove_expired
 from aicli_plugin_worktree.repository import Repository
 from aicli_plugin_worktree.start import Start
 
@@ -80,17 +81,27 @@ def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:
         f"Ignored files and submodules in {work.tree} are not in changes": work.left_out,
         f"Commits that are not checked out in {work.tree} are not in changes": work.set_aside,
         f"Edits made in {work.tree} since it was applied are not in changes": work.edited_late,
-        "Changes that undo your work, or came with other people's commits, were held back, "
-        "as a git command may have made them": changes.held_back,
-        "The job edited a version that may lack your work, so apply will conflict in": list(
-            work.disputed if work.state == "unapplied" else ()
-        ),
+        "What git commands did to the work that the job started with was held back "
+        "(`apply --force` takes it) in": work.held_back,
         "The changes undo your unpushed commits in": work.reverted,
     }
     warnings = [f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names]
+    if work.state == "unapplied" and (doubt := doubt_about(work)):
+        warnings.append(f"`apply` will refuse, since {doubt}.")
     if changes.discarded and changes.base != changes.result:
         warnings.append(f"Job {changes.discarded} was discarded, so its changes are left out.")
     return tuple(warnings)
+
+
+def doubt_about(work: Work) -> str | None:
+    """Why the job's changes cannot be applied without the user's say."""
+    files = name_some(work.disputed, 20)
+    if work.unfinished:
+        conflicts = f", with conflicts in {files}" if files else ""
+        return f"the job stopped in the middle of a git {work.unfinished}{conflicts}"
+    if files:
+        return f"the job's edits cannot be separated from what git commands did to {files}"
+    return None
 
 
 def release_job(job: Job, host: Host) -> str | None:
@@ -101,7 +112,10 @@ def release_job(job: Job, host: Host) -> str | None:
         work = family.find(job.pid)
         if work and (reason := _reason_to_keep(family, up_to_date(family, work))):
             return reason
+        if work:
+            keep_held_back(family, family.work(job.pid))
         family.release(job.pid)
+        remove_expired(family)
     return None
 
 

@@ -27,11 +27,12 @@ def is_project_of(work: Work, repository: Repository) -> bool:
     """False too if the job's folder was moved away, and another project took its path."""
     if work.root != str(repository.root) or not repository.root.is_dir():
         return False
-    if work.root_inode in (None, repository.root.stat().st_ino):
-        return True
     with suppress(Refused):
-        return repository.git.commit_id(work.head) is not None
-    return False
+        if repository.git.commit_id(work.head):
+            return True
+    # That commit may have been rewritten since. A new folder often gets the inode of the old one.
+    is_same_folder = work.root_inode in (None, repository.root.stat().st_ino)
+    return is_same_folder and work.git_stamp in (None, repository.stamp)
 
 
 def moved_away(pid: int, root: str) -> str:

@@ -80,6 +80,13 @@ class Repository:
         """Where the index is: not `git_dir`, in a checkout that `git worktree add` made."""
         return self.root / self.git.text("rev-parse", "--git-dir")
 
+    @property
+    def stamp(self) -> int | None:
+        """When the repository was made, by a file that git writes only then."""
+        with suppress(OSError, Refused):
+            return (self.git_dir / "description").stat().st_mtime_ns
+        return None
+
     @cached_property
     def object_format(self) -> str:
         return self.git.text("rev-parse", "--show-object-format")

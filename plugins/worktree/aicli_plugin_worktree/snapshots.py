@@ -14,15 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from aicli_plugin_worktree.git import Git, borrow_objects, listing, readable
+from aicli_plugin_worktree.git import Git, Version, borrow_objects, listing, readable
 from aicli_plugin_worktree.modes import Modes
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 MAX_LISTED_BYTES = 6000
-
-# One state of a file: git's mode and the id of its contents, as "MODE ID", or ABSENT.
-Version = str
-ABSENT: Version = ""
 
 
 class Snapshots:
@@ -64,35 +60,11 @@ class Snapshots:
     def changed(self, old: str, new: str) -> dict[str, str]:
         return self.git.changed(old, new)
 
-    def compare_index(self, snapshot: str, index: Path) -> dict[str, str]:
-        """As `changed`, from a snapshot to another repository's index."""
-        git = self.git.with_env(GIT_INDEX_FILE=index)
-        fields = git.fields("diff-index", "--cached", "--name-status", snapshot, "--")
-        return dict(zip(fields[1::2], fields[::2], strict=True))
-
-    def versions(self, old: str, new: str) -> dict[str, tuple[Version, Version]]:
-        """The old and the new version of each file that differs."""
-        fields = self.git.fields("diff-tree", "-r", old, new) if old != new else []
-        versions = {}
-        for details, path in zip(fields[::2], fields[1::2], strict=True):
-            old_mode, new_mode, old_id, new_id, status = details[1:].split()
-            versions[path] = (
-                ABSENT if status == "A" else f"{old_mode} {old_id}",
-                ABSENT if status == "D" else f"{new_mode} {new_id}",
-            )
-        return versions
-
     def moves(self, old: str, new: str) -> dict[str, str]:
         """The new path of each file that was renamed, by its old path."""
         options = ("-r", "-M", "--name-status", "--diff-filter=R")
         fields = self.git.fields("diff-tree", *options, old, new)
         return dict(zip(fields[1::3], fields[2::3], strict=True))
-
-    def read(self, version: Version, limit: int) -> bytes:
-        """A file's contents: nothing if it is absent, or larger than `limit`."""
-        if version == ABSENT or int(self.git.run("cat-file", "-s", version.split()[1])) > limit:
-            return b""
-        return self.git.run("cat-file", "blob", version.split()[1])
 
     def overlay(self, snapshot: str, versions: Mapping[str, Version]) -> str:
         """A snapshot like this one, but with these versions of some files."""
@@ -106,11 +78,14 @@ class Snapshots:
             git.run("update-index", "-z", "--index-info", stdin=entries)
             return git.text("write-tree")
 
-    def overlay_folder(self, snapshot: str, folder: Path, paths: Iterable[str]) -> str:
-        """A snapshot like this one, but with `paths` as they are in `folder`."""
-        view = self.view(folder, folder.with_name(f"{folder.name}.index"))
-        view.capture(versions := dict.fromkeys(paths, ABSENT))
-        return self.overlay(snapshot, versions | view.versions())
+    def with_placeholders(self, snapshot: str, paths: Iterable[str]) -> str:
+        """A snapshot like this one, but with empty files at those of `paths` that are free."""
+        if not (paths := set(paths)):
+            return snapshot
+        empty = f"100644 {self.git.text('hash-object', '-w', '--stdin')}"
+        filled = self.overlay(snapshot, dict.fromkeys(paths, empty))
+        displaced = self.git.versions(snapshot, filled).items()
+        return self.overlay(filled, {path: old for path, (old, _) in displaced if old})
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -34,9 +34,14 @@ class Start:
     def run(self) -> Update:
         with (new_family := self._new_family()).lock():
             family, parent = self._origin() or Origin(new_family)
-            work = self._claim_tree(family, self._begin(family, parent))
-        if work.filled is None:
-            self.warnings += Copy(family, work).fill(parent)
+            work, is_ready = self._claim_tree(family, self._begin(family, parent))
+        copy = Copy(family, work)
+        if parent and is_ready:
+            copy.take_over(parent)
+        else:
+            self.warnings += copy.fill(parent)
+        # With those variables, git would use the user's repository.
+        env = {**copy.watch.environment(), **dict.fromkeys(REPOSITORY_VARIABLES)}
         workdir = Path(work.tree) / self.subfolder
         workdir.mkdir(parents=True, exist_ok=True)
         if f"{work.root}{os.sep}" in self.host.prompt(self.job):
@@ -46,7 +51,7 @@ class Start:
             )
         return Update(
             workdir=str(workdir),
-            env=dict.fromkeys(REPOSITORY_VARIABLES),  # or git would use the user's repository
+            env=env,
             hold=True,
             note={"root": work.root, "family": family.folder.name},
             warnings=tuple(self.warnings),
@@ -95,7 +100,7 @@ class Start:
         repository.copy_ignore_rules(family.snapshots.git_dir)
         tree = str(family.folder / str(pid) / (root.name or "root"))
         work = Work(pid=pid, root=str(root), root_inode=root.stat().st_ino, tree=tree, base="")
-        work = family.save(work, has_tree=False)
+        work = family.save(work, has_tree=False, git_stamp=repository.stamp)
         if parent is None:
             return self._from_folder(family, work)
         if parent.result is None:
@@ -144,30 +149,31 @@ class Start:
             submodules=tuple(files.submodules),
         )
 
-    def _claim_tree(self, family: Family, work: Work) -> Work:
+    def _claim_tree(self, family: Family, work: Work) -> tuple[Work, bool]:
         """Take the session's worktree if it is free, as some agents resume only where they began.
 
-        If it holds just what the job starts from, it is kept as it is, with the agent's commits.
+        Also says whether it is ready: if it holds just what the job starts from, it is kept as it
+        is, with the agent's commits.
         """
-        tree = self.session_tree
+        tree, fits = self.session_tree, False
         if tree is None or tree.parents[1] != family.folder:
-            return family.save(work, has_tree=True)
+            return family.save(work, has_tree=True), False
         users = (other for other in family.members() if other.has_tree and other.tree == str(tree))
         if user := next(users, None):
             user = user if user.pid == work.parent else up_to_date(family, user)
             fits = (
                 user.filled is not None
+                and user.pid == work.parent
                 and (user.result, user.base, user.head) == (work.inherited, work.base, work.head)
                 and (tree / ".git").exists()
             )
             would_lose_work = user.edited_late or (user.set_aside and not fits)
             if would_lose_work or not self._is_done_with_tree(family, user):
-                return family.save(work, has_tree=True)
+                return family.save(work, has_tree=True), False
             family.give_up_tree(user)
-            work = replace(work, by_products=user.by_products)
-            if fits:
-                work = replace(work, filled=user.filled, floors=user.floors)
-        return family.save(work, has_tree=True, tree=str(tree))
+            extras = user.set_aside + user.left_out
+            work = replace(work, by_products=user.by_products, taken_over=extras)
+        return family.save(work, has_tree=True, tree=str(tree)), fits
 
     def _is_done_with_tree(self, family: Family, user: Work) -> bool:
         job = self.host.job(user.pid)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -11,7 +12,9 @@ from aicli_plugin_worktree.clone import FIRST_TIPS
 from aicli_plugin_worktree.git import Git, readable
 
 MAX_CHECKOUTS = 12
-_INDEX_ENTRY = re.compile(r"(\d+ \w+) \d\t([^\0]*)\0.*\n +mtime: (.*)\n")
+_REWRITING = ("checkout", "reset", "pull", "rebase", "merge")
+_LEFT_DETACHED = re.compile(r"checkout: moving from ([0-9a-f]{40,}) ")
+_UNFINISHED = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
 _FETCHED = re.compile(r"(fetch|pull).*: (storing|fast-forward|forced-update)", re.IGNORECASE)
 
 
@@ -32,10 +35,31 @@ class Traces:
         entries = self._list_index("--stage").split("\0")
         return [entry.split("\t", 1)[1] + "/" for entry in entries if entry.startswith("160000")]
 
-    def stamps(self, paths: set[str]) -> dict[str, str]:
-        """For those of `paths` in the index, a text that changes when git writes or stages it."""
-        entries = _INDEX_ENTRY.findall(self._list_index("--stage", "--debug")) if paths else []
-        return {path: f"{version} {time}" for version, path, time in entries if path in paths}
+    def linked_worktrees(self) -> list[str]:
+        """Those that `git worktree add` made inside this one."""
+        tree, files = self.git.folder.resolve(), self.git_dir.glob("worktrees/*/gitdir")
+        links = (file.parent / os.fsdecode(file.read_bytes()).rstrip("\n") for file in files)
+        folders = (link.resolve().parent for link in links if link.exists())
+        return [f"{f.relative_to(tree).as_posix()}/" for f in folders if tree in f.parents]
+
+    def is_clean(self, linked_worktree: str) -> bool:
+        with suppress(Refused):
+            return not Git(self.git.folder / linked_worktree).run("status", "--porcelain")
+        return False
+
+    def unfinished(self) -> str | None:
+        """The git command that stopped half-way, if any."""
+        found = (command for name, command in _UNFINISHED.items() if (self.git_dir / name).exists())
+        return next(found, None)
+
+    def new_conflicts(self, first_index: Path) -> set[str]:
+        """The files with conflicts that are not resolved, other than those that the user had."""
+        entries = set(self._list_index("--unmerged").split("\0")[:-1])
+        if entries:
+            with suppress(Refused):
+                first = self.git.with_env(GIT_INDEX_FILE=first_index)
+                entries -= set(first.fields("ls-files", "--unmerged"))
+        return {entry.split("\t", 1)[1] for entry in entries}
 
     def _list_index(self, *options: str) -> str:
         try:
@@ -61,43 +85,65 @@ class Traces:
             raise Refused(f"{self.git_dir} was removed or replaced.") from None
 
     def set_aside(self) -> tuple[str, ...]:
-        """The branches, and the stash, where the agent left commits that are not checked out."""
+        """Where the agent left commits that are not checked out: branches, the stash, or ids."""
         options = ("--no-merged=HEAD", "--format=%(objectname) %(refname:short)")
         try:
             known = {line.partition(" ")[0] for line in self.first_tips}
             refs = self.git.text("for-each-ref", *options, "refs/heads", "refs/stash").splitlines()
+            detached = self._left_detached(known)
         except Refused:
             return ()
         tips = (ref.partition(" ") for ref in refs)
-        return tuple(readable(name) for commit, _, name in tips if commit not in known)
+        return (*(readable(name) for commit, _, name in tips if commit not in known), *detached)
 
-    def checkouts(self) -> list[str]:
+    def _left_detached(self, known: set[str]) -> list[str]:
+        """The commits that were made on a detached HEAD, and that no ref leads to."""
+        matches = (_LEFT_DETACHED.match(why) for _, why in self.moves())
+        if not (left := {match[1] for match in matches if match}):
+            return []
+        limits = "".join(f"^{commit}\n" for commit in known if commit)
+        options = ("--ignore-missing", "--stdin", *left, "--not", "--all")
+        unreachable = self.git.text("rev-list", *options, stdin=limits).split()
+        return [commit[:12] for commit in unreachable if commit in left]
+
+    def moves(self, skipped: int = 0) -> list[tuple[str, str]]:
+        """HEAD's reflog, without its oldest entries."""
+        try:
+            moves = self._reflog("HEAD")
+        except Refused:  # on an orphan branch
+            return []
+        return moves[: max(len(moves) - skipped, 0)]
+
+    def has_rewritten(self, skipped: int) -> bool:
+        return any(why.startswith(_REWRITING) for _, why in self.moves(skipped))
+
+    def checkouts(self, first: str | None, skipped: int) -> list[str]:
         """The commits, other than the agent's own, from which its files may have come.
 
-        The first is the one that it is building on now. Raises Refused if git cannot tell.
+        It began at `first`, after `skipped` moves. The first in the list is the one that it is
+        building on now. Raises Refused if git cannot tell.
         """
-        first, head = self.first_head, self.git.commit_id("HEAD")
         tips = [line.partition(" ")[0] for line in self.first_tips if line]
-        if head is None:  # on an orphan branch, which has no reflog
-            return [self._empty_tree(), *tips[:MAX_CHECKOUTS]]
-        moves = self._reflog("HEAD")
-        while moves and not moves[-1][1]:  # ours, from making the clone
-            moves.pop()
-        if all(why.startswith("commit") for _, why in moves) and (moves or head == first):
-            return [first]
-        if self._merged_a_branch(moves) and not self.git.text("rev-list", "-1", first, f"^{head}"):
+        if (head := self.git.commit_id("HEAD")) is None:
+            return [self._empty_tree()]
+        moves = self.moves(skipped)
+        if first and self._merged_a_branch(moves) and self._includes(head, first):
             return [first]
         made = {commit for commit, why in moves if why.startswith("commit")}
         fetched = {commit for commit, why in self._reflog("--all") if _FETCHED.match(why)}
-        known = {*tips, *(fetched - made)}
-        visited = dict.fromkeys([head, *(commit for commit, _ in moves if commit not in made)])
+        known = {*tips, *(fetched - made), *filter(None, [first])}
         limits = "".join(f"^{commit}\n" for commit in known)
-        found = [
-            base for tip in islice(visited, MAX_CHECKOUTS) for base in self._bases(tip, limits)
-        ]
-        return list(dict.fromkeys(found))
+        merging = self.git.commit_id("MERGE_HEAD")
+        now = merging if merging and merging not in self._first_branches.values() else head
+        visited = dict.fromkeys([now, *(commit for commit, _ in moves if commit not in made)])
+        found = (self._bases(tip, limits, first) for tip in islice(visited, MAX_CHECKOUTS))
+        commits = [base for bases in found for base in bases]
+        return list(dict.fromkeys([*commits, first] if first else commits))
 
-    def _bases(self, tip: str, limits: str) -> list[str]:
+    def _includes(self, commit: str, other: str) -> bool:
+        return not self.git.text("rev-list", "-1", other, f"^{commit}")
+
+    def _bases(self, tip: str, limits: str, first: str | None) -> list[str]:
         """The newest commits within `limits` that `tip` builds on, or else the empty tree."""
         options = ("--boundary", "--ignore-missing", tip, "--stdin")
         if not (commits := self.git.text("rev-list", *options, stdin=limits).split()):
@@ -105,17 +151,21 @@ class Traces:
         if not (bases := [commit[1:] for commit in commits if commit[0] == "-"]):
             return [self._empty_tree()]
         newest = self.git.text("merge-base", "--independent", *bases).split()
-        return [commit for commit in newest if commit != self.first_head] or newest
+        return [commit for commit in newest if commit != first] or newest
 
     def _empty_tree(self) -> str:
         return self.git.text("hash-object", "-t", "tree", "--stdin")
 
+    @cached_property
+    def _first_branches(self) -> dict[str, str]:
+        parts = (line.partition(" refs/heads/") for line in self.first_tips)
+        return {name: commit for commit, _, name in parts if name}
+
     def _merged_a_branch(self, moves: list[tuple[str, str]]) -> bool:
         """Merging one of the user's branches is work, unlike catching up with a remote."""
-        branches = {line.partition(" refs/heads/")[2] for line in self.first_tips}
         pattern = re.compile(r"merge (\S+):|commit \(merge\): Merge branch '(\S+)'(?! of )")
         merges = filter(None, (pattern.match(subject) for _, subject in moves))
-        return bool(self.first_head) and any((m[1] or m[2]) in branches for m in merges)
+        return any((match[1] or match[2]) in self._first_branches for match in merges)
 
     def _reflog(self, ref: str) -> list[tuple[str, str]]:
         """Commits and what led to each, newest first."""

@@ -1,3 +1,5 @@
+import os
+import shlex
 import subprocess
 
 import pytest
@@ -68,3 +70,61 @@ def contents():
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+def append(file, line):
+    with file.open("a") as opened:
+        opened.write(f"{line}\n")
+
+
+@pytest.fixture
+def busy(repo, git, commit, tmp_path):
+    """A folder with every kind of work that no remote has, and a remote that has moved on."""
+    edited = ("unstaged", "staged", "both", "skipped", "assumed", "unpushed", "upstream")
+    for name in (*edited, "deleted", "renamed"):
+        (repo / name).write_text("".join(f"{name} {number}\n" for number in range(20)))
+    commit()
+    git("branch", "other")
+    git("clone", repo, remote := tmp_path / "remote")
+    git("remote", "add", "origin", "../remote")
+    for branch in ("ahead", "newer"):
+        git("fetch", "origin")
+        git("checkout", "-b", branch, cwd=remote)
+        append(remote / "upstream", branch)
+        (remote / f"upstream-{branch}").write_text(branch)
+        commit(cwd=remote)
+    append(repo / "unpushed", "my commit")
+    (repo / "unpushed-new").write_text("my committed file\n")
+    commit()
+    git("update-index", "--skip-worktree", "skipped")
+    git("update-index", "--assume-unchanged", "assumed")
+    for name in ("unstaged", "staged", "both", "skipped", "assumed", "untracked", "staged-new"):
+        lines = (f"{name} {n}{' mine' if n in (4, 12) else ''}\n" for n in range(20))
+        (repo / name).write_text("".join(lines) + f"my work on {name}\n")
+    git("add", "staged", "both", "staged-new")
+    git("mv", "renamed", "new-name")
+    append(repo / "both", "and some more")
+    (repo / "deleted").unlink()
+    for name, value in (("user.name", "Test"), ("user.email", "test@localhost")):
+        git("config", name, value)
+    return repo
+
+
+@pytest.fixture
+def shell(work):
+    def shell(script, check=True, **arguments):
+        call = f"subprocess.run({script!r}, shell=True, check={check}, stdout=subprocess.PIPE)"
+        return work(f"say({call}.stdout.decode() + os.getcwd())", **arguments)
+
+    return shell
+
+
+@pytest.fixture(params=["without hooks", "with its own PATH"])
+def route(request):
+    """The start of a script that runs git as real agents do, which leaves one way to watch."""
+    if request.param == "with its own PATH":
+        return f"PATH={shlex.quote(os.environ['PATH'])}; "
+    return (
+        "export GIT_CONFIG_COUNT=2 GIT_CONFIG_KEY_0=core.fsmonitor GIT_CONFIG_VALUE_0= "
+        "GIT_CONFIG_KEY_1=core.hooksPath GIT_CONFIG_VALUE_1=; "
+    )

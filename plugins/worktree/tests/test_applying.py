@@ -210,9 +210,9 @@ def test_cleanup_keeps_work_inside_a_submodule(repo, git, work, client):
 
 
 def test_caches_and_by_products_do_not_hold_up_cleanup(repo, work, changes, client):
-    (repo / ".gitignore").write_text("__pycache__\nnode_modules\n*.o\n")
+    (repo / ".gitignore").write_text("__pycache__\nnode_modules\n*.o\ndist\n")
     caches = work(
-        "for name in ('pkg/__pycache__/a', 'node_modules/b', 'env/pyvenv.cfg', 'env/bin/c'):\n"
+        "for name in ('p/__pycache__/a', 'node_modules/b', 'env/pyvenv.cfg', 'env/c', 'dist/d'):\n"
         "    os.makedirs(os.path.dirname(name), exist_ok=True); write(name)\n"
         "write('env/.gitignore', '*')",
         verify="echo > made-by-verify.o",
@@ -255,14 +255,38 @@ def test_edits_by_hand_are_part_of_the_changes(repo, work, changes, client):
     assert "late" in client.cleanup_processes()["kept"][0]["reason"]
 
 
-def test_another_project_at_the_same_path_gets_nothing(repo, git, work, changes):
+@pytest.mark.parametrize("same_inode", [False, True])
+def test_another_project_at_the_same_path_gets_nothing(repo, git, work, changes, same_inode):
     pid = work("write('new')")["pid"]
-    repo.rename(repo.with_name("moved"))
-    repo.mkdir()
+    if same_inode:
+        (repo / ".git").rename(repo.with_name("moved"))
+        (repo / "a.txt").unlink()
+    else:
+        repo.rename(repo.with_name("moved"))
+        repo.mkdir()
     git("init")
     with pytest.raises(Refused, match="holds another project"):
         changes(pid, "apply")
     assert os.listdir(repo) == [".git"]
+
+
+def test_replaced_bytes_that_no_commit_has_are_kept_for_a_time(
+    repo, commit, work, changes, client, contents, home
+):
+    (repo / "committed").write_text("old")
+    commit()
+    for name in ("a.txt", "untracked"):
+        (repo / name).write_text("mine")
+    pid = work("write('a.txt', 'x'); write('committed', 'x'); os.remove('untracked')")["pid"]
+    assert "warnings" not in changes(pid, "apply")
+    assert client.cleanup_processes()["removed"] == 1
+    [kept] = (home / "state/replaced").iterdir()
+    assert kept.name.startswith(str(pid))
+    assert contents(kept) == {"a.txt": b"mine", "untracked": b"mine"}
+    os.utime(kept, (0, 0))
+    work("pass")
+    client.cleanup_processes()
+    assert not kept.exists()
 
 
 def test_changes_can_follow_a_repository_that_was_moved(repo, work, changes, git):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,130 +13,18 @@ from aicli_core.testing import answer
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
 
-COMMANDS = [
-    "git checkout -b behind origin/main",
-    "git checkout -f -b ahead origin/ahead",
-    "git checkout -f --detach HEAD~1",
-    "git checkout -- .",
-    "git switch --discard-changes other",
-    "git checkout --orphan empty && git rm -rf .",
-    "git reset --hard",
-    "git reset --hard origin/main",
-    "git reset --soft HEAD~1",
-    "git reset --hard origin/main && git reset ORIG_HEAD",
-    "git checkout -f other && git commit --amend -m Amended",
-    "git restore --staged --worktree .",
-    "git stash",
-    "git stash -u",
-    "git stash -u && git stash drop",
-    "git stash && git stash pop",
-    "git clean -fdx",
-    "git clean -f untracked",
-    "git rm -f staged-new",
-    "git rebase --autostash origin/ahead",
-    "git stash && git pull --no-rebase --no-edit origin newer",
-    "git pull --rebase --autostash origin newer",
-    "git commit -am Mine",
-    "git commit -a --amend -m Amended",
-    "git add -A",
-    "git add -A && git commit -m All && git checkout other",
-    "git update-index --no-skip-worktree skipped && git checkout skipped",
-    "git update-index --no-assume-unchanged assumed && git checkout assumed",
-    "git sparse-checkout set --no-cone /a.txt",
-    "git checkout -f origin/main && rm -rf .git",
-    "git reset --hard && rm -rf .git && git init",
-]
-EDITED = ("unstaged", "staged", "both", "skipped", "assumed", "unpushed", "upstream")
-
-
-def append(file, line):
-    with file.open("a") as opened:
-        opened.write(f"{line}\n")
-
-
-@pytest.fixture
-def busy(repo, git, commit, tmp_path):
-    """A folder with every kind of work that no remote has, and a remote that has moved on."""
-    for name in (*EDITED, "deleted", "renamed"):
-        (repo / name).write_text("".join(f"{name} {number}\n" for number in range(20)))
-    commit()
-    git("branch", "other")
-    git("clone", repo, remote := tmp_path / "remote")
-    git("remote", "add", "origin", "../remote")
-    for branch in ("ahead", "newer"):
-        git("fetch", "origin")
-        git("checkout", "-b", branch, cwd=remote)
-        append(remote / "upstream", branch)
-        (remote / f"upstream-{branch}").write_text(branch)
-        commit(cwd=remote)
-    append(repo / "unpushed", "my commit")
-    (repo / "unpushed-new").write_text("my committed file\n")
-    commit()
-    git("update-index", "--skip-worktree", "skipped")
-    git("update-index", "--assume-unchanged", "assumed")
-    for name in ("unstaged", "staged", "both", "skipped", "assumed", "untracked", "staged-new"):
-        append(repo / name, f"my work on {name}")
-    git("add", "staged", "both", "staged-new")
-    git("mv", "renamed", "new-name")
-    append(repo / "both", "and some more")
-    (repo / "deleted").unlink()
-    for name, value in (("user.name", "Test"), ("user.email", "test@localhost")):
-        git("config", name, value)
-    return repo
-
-
-@pytest.fixture
-def shell(work):
-    def shell(script, check=True, **arguments):
-        call = f"subprocess.run({script!r}, shell=True, check={check}, stdout=subprocess.PIPE)"
-        return work(f"say({call}.stdout.decode() + os.getcwd())", **arguments)
-
-    return shell
-
-
-def tree_of(result):
-    return Path(answer(result).splitlines()[-1])
-
 
 def edit_top(name):
     """A command that adds a first line to a file, by replacing the file as many editors do."""
     return f"(test -f {name} && (echo agent; cat {name}) > .new && mv .new {name})"
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_only_the_agents_own_work_is_applied(busy, shell, changes, contents, command):
-    before = contents(busy)
-    edits = "; ".join(map(edit_top, EDITED))
-    result = shell(f"{command} || exit 1; {edits}; echo new > new")
-    made = [name for name in EDITED if (tree_of(result) / name).exists()]
-    assert result["changes"]["files"] == sorted([*made, "new"])
-    changes(result["pid"], "apply")
-    edited = {name: b"agent\n" + before[name] for name in made}
-    assert contents(busy) == before | edited | {"new": b"new\n"}
+def tree_of(result):
+    return Path(answer(result).splitlines()[-1])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GIT_SEQUENCES", "8"))))
-def test_no_sequence_of_git_commands_and_additions_loses_a_line(
-    busy, shell, changes, contents, seed
-):
-    before, rng = contents(busy), random.Random(seed)
-    names = [*EDITED, "untracked", "staged-new", "unpushed-new"]
-    jobs = []
-    for _ in range(rng.randint(1, 2)):
-        steps = rng.choices(COMMANDS, k=3) + [edit_top(name) for name in rng.sample(names, 2)]
-        steps += [f"echo agent >> {rng.choice(names)}"] * rng.randint(0, 1)
-        rng.shuffle(steps)
-        print(script := "; ".join(steps))
-        links = [{"session_id": job["session_id"]} for job in jobs]
-        links += [{"after": [job["pid"]]} for job in jobs]
-        jobs.append(shell(script, check=False, **rng.choice(links or [{}])))
-    try:
-        changes(jobs[-1]["pid"], "apply")
-    except Refused:
-        assert contents(busy) == before
-    after = contents(busy)
-    for name, text in before.items():
-        assert set(text.splitlines()) <= set(after[name].splitlines()), name
+def files_in(contents):
+    return {name: text for name, text in contents.items() if ".git/" not in name}
 
 
 @pytest.mark.parametrize(
@@ -147,19 +34,22 @@ def test_no_sequence_of_git_commands_and_additions_loses_a_line(
         "git restore unstaged; echo agent >> unstaged; git commit -am Mine",
         "git clean -f; echo agent >> untracked",
         "git checkout -f origin/main; echo agent >> unpushed",
+        "git checkout -- unstaged; echo 'my work on unstaged, finished' >> unstaged",
+        "git checkout -f origin/ahead; echo agent >> upstream-ahead",
+        "git reset --hard; rm -rf .git",
     ],
 )
 def test_an_edit_in_the_place_of_work_that_git_removed_is_refused(
-    busy, shell, changes, contents, script
+    busy, shell, changes, contents, client, route, script
 ):
-    before, result = contents(busy), shell(script)
-    assert any("apply will conflict" in warning for warning in result["warnings"])
-    with pytest.raises(Refused, match="may lack your work"):
+    before, result = contents(busy), shell(route + script)
+    assert "`apply` will refuse" in result["warnings"][-1]
+    with pytest.raises(Refused, match=r"cannot be separated.*--force"):
         changes(result["pid"], "apply")
     assert contents(busy) == before
-    [name] = result["changes"]["files"]
-    shutil.copy(tree_of(result) / name, busy)
-    assert changes(result["pid"], "apply")["state"] == "applied"
+    assert client.cleanup_processes()["removed"] == 0
+    changes(result["pid"], "apply", force=True)
+    assert files_in(contents(busy)) == files_in(contents(tree_of(result)))
 
 
 @pytest.mark.parametrize(
@@ -173,21 +63,193 @@ def test_an_edit_in_the_place_of_work_that_git_removed_is_refused(
         "echo back > deleted",
         "sed 's/my commit/else/' unpushed > .new; mv .new unpushed; git commit -a --amend -m Mine",
         "git rm unpushed-new",
+        "rm untracked; sed -i.old /work/d unstaged; git status; git stash list; git clean -n",
+        "git stash -u; git stash pop; echo else > untracked; echo else > both",
+        "git checkout -b new; echo else > unstaged; git add -u; echo x > unstaged; git checkout .",
+        "git checkout HEAD~1; git checkout -; echo else > unpushed",
+        "git stash; git checkout HEAD~1; git checkout -; git revert --no-edit HEAD; git stash pop",
+        "git reset --soft HEAD~1; echo else > unpushed",
+        "sed s/mine/ours/ both | git diff --no-index both - | sed 's,b/-,b/both,' | git apply",
     ],
 )
-def test_deliberate_changes_to_uncommitted_work_are_applied(busy, shell, changes, contents, script):
-    def files(folder):
-        return {name: text for name, text in contents(folder).items() if ".git/" not in name}
-
-    result = shell(script)
+def test_deliberate_changes_to_uncommitted_work_are_applied(
+    busy, git, shell, changes, contents, route, script
+):
+    (busy / "assumed").write_bytes(git("show", "HEAD:assumed"))  # `git stash` would drop its edit
+    result = shell(f"{route}set -e; {script}")
+    assert result["changes"]["files"]
     changes(result["pid"], "apply")
-    assert files(busy) == files(tree_of(result))
+    assert files_in(contents(busy)) == files_in(contents(tree_of(result)))
 
 
-def test_deleting_an_untracked_file_is_held_back_and_named(busy, shell):
-    result = shell("rm untracked")
-    assert result["changes"]["files"] == []
-    assert "held back" in result["warnings"][0] and result["warnings"][0].endswith(": untracked.")
+def test_git_removes_one_hunk_and_the_agent_edits_elsewhere(busy, shell, changes, route):
+    mine = (busy / "unstaged").read_text()
+    script = f"printf 'y\\nn\\nn\\n' | git checkout -p unstaged; {edit_top('unstaged')}"
+    result = shell(route + script)
+    assert "unstaged 4 mine" not in (tree_of(result) / "unstaged").read_text()
+    if route.startswith("PATH"):  # hooks do not show where that command ended
+        with pytest.raises(Refused, match="cannot be separated"):
+            changes(result["pid"], "apply")
+    else:
+        changes(result["pid"], "apply")
+        assert (busy / "unstaged").read_text() == "agent\n" + mine
+
+
+def test_a_reversed_patch_is_seen_in_a_login_shell(busy, shell):
+    result = shell("bash -lc 'git diff unstaged | git apply -R'")
+    assert result["warnings"][0].endswith("takes it) in: unstaged.")
+
+
+def test_a_reset_that_nothing_saw_is_refused(busy, shell, changes):
+    unseen = f"{shutil.which('git')} -c core.fsmonitor= -c core.hooksPath=/dev/null"
+    with pytest.raises(Refused, match="cannot be separated"):
+        changes(shell(f"{unseen} reset --hard")["pid"], "apply")
+
+
+def test_what_was_held_back_can_still_be_had(busy, shell, changes, client, git, home):
+    forced, cleaned = (shell(f"git clean -f; echo new > {name}")["pid"] for name in "xy")
+    for pid in (forced, cleaned):
+        assert changes(pid, "apply")["warnings"][0].endswith("takes it) in: untracked.")
+    mine = (busy / "untracked").read_bytes()
+    assert changes(forced, "apply", force=True)["changes"]["files"] == ["untracked"]
+    assert "applied before" in changes(forced, "apply", force=True)["message"]
+    assert not (busy / "untracked").exists()
+    assert client.cleanup_processes()["removed"] == 2
+    shutil.copy(*home.glob(f"state/replaced/{forced}-*/untracked"), busy)
+    assert (busy / "untracked").read_bytes() == mine
+    git("apply", *home.glob(f"state/replaced/{cleaned}-*/held-back.patch"))
+    assert not (busy / "untracked").exists()
+
+
+@pytest.mark.parametrize("command", ["git checkout -- a.txt", "git stash; git stash pop"])
+def test_what_a_clean_filter_strips_is_uncommitted_work(repo, git, commit, shell, changes, command):
+    git("config", "filter.strip.clean", "sed /^OUT/d")
+    (repo / ".gitattributes").write_text("a.txt filter=strip\n")
+    (repo / "a.txt").write_text(mine := (repo / "a.txt").read_text() + "OUT a result\n")
+    commit()
+    top = edit_top("a.txt")
+    result = shell(f"export EMAIL=a@localhost; {top}; {command}; {top}")
+    assert "OUT" not in (tree_of(result) / "a.txt").read_text()
+    changes(result["pid"], "apply")
+    assert (repo / "a.txt").read_text().replace("agent\n", "") == mine
+
+
+@pytest.mark.parametrize("link", ["session_id", "after"])
+def test_git_commands_do_not_erase_an_earlier_jobs_work(repo, shell, changes, route, link):
+    first = shell("echo feature > new; echo feature >> a.txt")
+    follows = {link: [first["pid"]] if link == "after" else first[link]}
+    second = shell(f"{route}git checkout -- .; git clean -f; echo docs > docs", **follows)
+    assert changes(second["pid"], "apply")["changes"]["files"] == ["a.txt", "docs", "new"]
+
+
+def test_a_fix_after_bisecting_is_applied(busy, git, shell, changes, route):
+    git("push", "origin", "main:pushed")
+    result = shell(
+        f"{route}git bisect start HEAD HEAD~2; git bisect run sh -c '! grep commit unpushed'; "
+        "git bisect reset; git show HEAD~1:unpushed > unpushed"
+    )
+    assert changes(result["pid"], "apply")["changes"]["files"] == ["unpushed"]
+
+
+def test_the_agent_may_resolve_the_users_conflict(repo, git, commit, shell, changes):
+    for branch in ("theirs", "ours"):
+        git("checkout", "-b", branch, "main")
+        (repo / "a.txt").write_text(f"{branch}\n")
+        (repo / "b.txt").write_text(f"{branch}\n")
+        commit()
+    with pytest.raises(subprocess.CalledProcessError):
+        git("merge", "theirs")
+    changes(shell("echo ours > a.txt; git add a.txt")["pid"], "apply")
+    assert (repo / "a.txt").read_text() == "ours\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("git pull --no-rebase origin newer", "middle of a git merge"),
+        ("git pull --rebase origin newer", "middle of a git rebase"),
+        (
+            "git stash pop; echo x > both; git stash; echo y > both; git add -u; git stash pop",
+            "both",
+        ),
+    ],
+)
+def test_a_copy_with_conflicts_is_refused(busy, shell, changes, contents, script, reason):
+    before = contents(busy)
+    result = shell(f"git stash; echo x >> upstream; git commit -am Mine; {script}", check=False)
+    with pytest.raises(Refused, match=reason):
+        changes(result["pid"], "apply")
+    assert contents(busy) == before
+
+
+def test_a_pull_that_is_committed_by_hand_is_not_the_agents_work(busy, shell, route):
+    script = "git stash; git pull --no-rebase --no-commit origin newer; git commit --no-edit"
+    assert shell(f"{route}{script}; echo new > new")["changes"]["files"] == ["new"]
+
+
+def test_a_link_into_the_folder_leads_into_the_copy(repo, git, commit, shell, changes):
+    (repo / "tracked").symlink_to(repo / "a.txt")
+    commit()
+    (repo / "untracked").symlink_to(repo)
+    before = (repo / "a.txt").read_text()
+    first = shell(
+        "git reset -q --hard; git status -s; echo 1 >> tracked; echo 2 >> untracked/a.txt"
+    )
+    second = shell("echo 3 >> tracked", session_id=first["session_id"])
+    assert answer(first).startswith("?? untracked\n/")
+    assert (repo / "a.txt").read_text() == before
+    assert (second["changes"]["files"], second.get("warnings")) == (["a.txt"], None)
+    changes(second["pid"], "apply")
+    assert (repo / "a.txt").read_text() == before + "1\n2\n3\n"
+
+
+def test_the_agents_second_checkout_is_no_change(repo, shell, changes, client):
+    clean = shell("git worktree add --detach .worktrees/base; echo new > new")
+    assert (clean["changes"]["files"], clean.get("warnings")) == (["new"], None)
+    edited = shell("git worktree add --detach side; echo work >> side/a.txt")
+    assert edited["warnings"][0].endswith("are not in changes: side/.")
+
+
+def test_commits_on_a_detached_head_are_kept(busy, shell, client):
+    script = "git checkout -q --detach; git commit -qm Lone; git rev-parse HEAD; git checkout -qf -"
+    result = shell(script)
+    assert answer(result)[:12] in client.tool("changes")(result["pid"], "apply")["warnings"][0]
+    assert answer(result)[:12] in client.cleanup_processes()["kept"][0]["reason"]
+
+
+def test_discarding_a_follow_up_keeps_what_the_first_job_left(busy, shell, changes, client):
+    (busy / ".gitignore").write_text("report\n")
+    first = shell("git checkout -b side; git commit -m Side; git checkout -f -; echo x > report")
+    second = shell("echo bad > bad", session_id=first["session_id"])["pid"]
+    assert "side, report" in changes(second, "discard")["warnings"][0]
+    assert second in [kept["pid"] for kept in client.cleanup_processes()["kept"]]
+    assert (tree_of(first) / "report").exists()
+    changes(second, "discard")
+    assert not tree_of(first).exists()
+
+
+def test_flags_hold_after_the_first_commit_is_gone(busy, git, shell):
+    first = shell("echo new > new")
+    git("commit", "--amend", "-m", "Rewritten")
+    git("reflog", "expire", "--expire=now", "--all")
+    git("gc", "--prune=now")
+    second = shell("git commit -qam All; git show --name-only", session_id=first["session_id"])
+    assert {"unstaged", "skipped", "assumed"} & set(answer(second).split()) == {"unstaged"}
+
+
+def test_the_settings_of_a_linked_worktree_hold(busy, git, shell, tmp_path):
+    git("config", "extensions.worktreeConfig", "true")
+    git("worktree", "add", linked := tmp_path / "linked")
+    git("config", "--worktree", "remote.origin.pushurl", "/nowhere", cwd=linked)
+    assert answer(shell("git remote get-url --push origin", work_folder=linked)).startswith("/nowh")
+
+
+@pytest.mark.parametrize("name", ["post-index-change", "reference-transaction"])
+def test_a_users_hook_is_not_displaced(busy, shell, tmp_path, name):
+    (hook := busy / ".git/hooks" / name).write_text(f"#!/bin/sh\ntouch '{tmp_path}/ran'\n")
+    hook.chmod(0o755)
+    assert shell("git reset --hard")["changes"]["files"] == []
+    assert (tmp_path / "ran").exists()
 
 
 def test_undoing_an_unpushed_commit_is_never_silent(busy, shell):
@@ -262,8 +324,9 @@ def old_job(busy, git, shell):
         tips = tree / ".git/ai-cli-first-tips"
         refs = tips.read_bytes().splitlines(keepends=True)[:-1]
         tips.write_bytes(b"".join(refs) + git("rev-parse", "HEAD", cwd=tree))
+        shutil.rmtree(tree / ".git/ai-cli")
+        (tree / ".git/logs/HEAD").unlink()
         subprocess.run(script, shell=True, cwd=tree, check=True)
-        shutil.rmtree(tree.with_name(".links"))
         file = tree.parent.with_suffix(".json")
         record = json.loads(file.read_text())
         kept = ("pid", "root", "tree", "base", "head", "result", "state", "has_tree")
@@ -282,7 +345,8 @@ def test_an_old_worktree_applies_without_loss(
     job = old_job(f"{command}; echo new > new")
     assert changes(job["pid"])["diff"].count("diff --git") == 1
     if followed:
-        job = shell("git log --format=%s; cat new", session_id=job["session_id"])
+        job = shell("git log --format=%s; git ls-files -v", session_id=job["session_id"])
+        assert "S skipped" in answer(job) and "h assumed" in answer(job)
         assert "Uncommitted" not in answer(job)
     changes(job["pid"], "apply")
     assert contents(busy) == before | {"new": b"new\n"}

@@ -1,7 +1,6 @@
 """What a job finds in its worktree, what counts as its changes, and what it cannot disturb."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -188,9 +187,10 @@ def test_every_kind_of_ignore_rule_holds(repo, work, home):
 
 
 def test_work_survives_the_loss_of_both_histories(repo, git, work, changes):
-    result = work("import shutil; edit('line 1\\n', 'first\\n'); os.rename('.git', '../moved')")
-    shutil.move(repo / ".git", repo.parent / "old-history")
-    git("init")
+    result = work("edit('line 1\\n', 'first\\n'); os.rename('.git', '../moved')")
+    git("commit", "--amend", "-m", "Rewritten")
+    git("reflog", "expire", "--expire=now", "--all")
+    git("gc", "--prune=now")
     changes(result["pid"], "apply")
     assert (repo / "a.txt").read_text().startswith("first\n")
 
