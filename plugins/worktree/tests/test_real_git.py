@@ -17,7 +17,6 @@ def test_only_what_git_did_is_held_back(busy, model, ask, changes, contents, age
     )
     model.on("Work", *map(shell, commands), say("Done."))
     result = ask("Work", model=agent, worktree=True)
-    print(result, model.requests[-1].text[-1500:])
     assert result["warnings"][-1].endswith("in: assumed, staged, unstaged, untracked.")
     changes(result["pid"], "apply")
     edited = {n: before[n].replace(b"4 mine", b"4 edited") for n in ("both", "staged-new")}
