@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 Action = Literal["diff", "apply", "discard"]
 
 release_job = lazy_hook("aicli_plugin_worktree.lifecycle.release_job")
-register_commands = lazy_hook("aicli_plugin_worktree.commands.register_commands")
-job_controls = lazy_hook("aicli_plugin_worktree.controls.job_controls")
+register_commands = lazy_hook("aicli_plugin_worktree.landing.commands.register_commands")
+job_controls = lazy_hook("aicli_plugin_worktree.landing.controls.job_controls")
 
 
 @hookimpl
@@ -98,7 +98,7 @@ def changes(
         raise Refused("force is only for the action apply.")
     if offset < 0:
         raise Refused("offset cannot be negative. Use a reply's nextOffset.")
-    from aicli_plugin_worktree import actions
+    from aicli_plugin_worktree.landing import actions
 
     if action == "diff":
         work, diff = actions.diff(client, pid, refresh=offset == 0)
@@ -113,6 +113,6 @@ def changes(
 
 def patch(client: "Client", pid: JobRef) -> bytes:
     """The changes exactly, binary files included, as `git apply` reads them."""
-    from aicli_plugin_worktree import actions
+    from aicli_plugin_worktree.landing import actions
 
     return actions.diff(client, pid, "--binary")[1]

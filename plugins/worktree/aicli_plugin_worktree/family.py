@@ -23,11 +23,11 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, replace_file
-from aicli_plugin_worktree.git import Version
-from aicli_plugin_worktree.modes import Modes
 from aicli_plugin_worktree.relations import NAME, worktree_folders
-from aicli_plugin_worktree.repository import Repository
-from aicli_plugin_worktree.snapshots import Snapshots, View
+from aicli_plugin_worktree.snapshots.git import Version
+from aicli_plugin_worktree.snapshots.modes import Modes
+from aicli_plugin_worktree.snapshots.repository import Repository
+from aicli_plugin_worktree.snapshots.store import Snapshots, View
 
 State = Literal["unapplied", "applied", "discarded"]
 

@@ -10,20 +10,20 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, Update
-from aicli_plugin_worktree.briefing import briefing, earlier_diffs
-from aicli_plugin_worktree.copies import Copy, up_to_date
+from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
+from aicli_plugin_worktree.copies.copy import Copy, up_to_date
+from aicli_plugin_worktree.copies.projects import check_project, repository_for
+from aicli_plugin_worktree.copies.start import Start
 from aicli_plugin_worktree.family import Changes, Family, Work
-from aicli_plugin_worktree.git import name_some
-from aicli_plugin_worktree.projects import check_project, repository_for
+from aicli_plugin_worktree.landing.replaced import keep_held_back, remove_expired
 from aicli_plugin_worktree.relations import (
     NAME,
     earlier_worktree_jobs,
     session_tree,
     worktree_folders,
 )
-from aicli_plugin_worktree.replaced import keep_held_back, remove_expired
-from aicli_plugin_worktree.repository import Repository
-from aicli_plugin_worktree.start import Start
+from aicli_plugin_worktree.snapshots.git import name_some
+from aicli_plugin_worktree.snapshots.repository import Repository
 
 
 def check(job: Job, host: Host) -> Update | None:

@@ -8,9 +8,9 @@ three-way with the difference between the floors and the files as they are now.
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from aicli_plugin_worktree.git import ABSENT, Version
-from aicli_plugin_worktree.snapshots import Snapshots
-from aicli_plugin_worktree.watch import Step
+from aicli_plugin_worktree.copies.watch import Step
+from aicli_plugin_worktree.snapshots.git import ABSENT, Version
+from aicli_plugin_worktree.snapshots.store import Snapshots
 
 Versions = Mapping[str, Version]  # by path, without the absent files
 

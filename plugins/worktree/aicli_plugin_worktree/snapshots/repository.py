@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from aicli_core.api import Refused, replace_file
-from aicli_plugin_worktree.git import Git, listing, name_some
+from aicli_plugin_worktree.snapshots.git import Git, listing, name_some
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 MAX_UNTRACKED_FILE_MB = 25

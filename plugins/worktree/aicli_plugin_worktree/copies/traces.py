@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.clone import FIRST_TIPS
-from aicli_plugin_worktree.git import Git, readable
+from aicli_plugin_worktree.copies.clone import FIRST_TIPS
+from aicli_plugin_worktree.snapshots.git import Git, readable
 
 MAX_CHECKOUTS = 12
 _REWRITING = ("checkout", "reset", "pull", "rebase", "merge")

@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from aicli_plugin_worktree.git import Git, Version, borrow_objects, listing
-from aicli_plugin_worktree.left_out import DIFFS_FOLDER
-from aicli_plugin_worktree.repository import Repository
+from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
+from aicli_plugin_worktree.snapshots.git import Git, Version, borrow_objects, listing
+from aicli_plugin_worktree.snapshots.repository import Repository
 
 FIRST_TIPS = "ai-cli-first-tips"  # the refs that a clone began with, and last its HEAD
 OVERRIDES = """\

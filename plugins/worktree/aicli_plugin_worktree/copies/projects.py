@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from aicli_core.api import Host, Job, Refused
-from aicli_plugin_worktree.copies import up_to_date
+from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.relations import NAME, earlier_worktree_jobs, session_tree
-from aicli_plugin_worktree.repository import Repository
+from aicli_plugin_worktree.snapshots.repository import Repository
 
 
 def repository_for(job: Job, host: Host) -> Repository | None:

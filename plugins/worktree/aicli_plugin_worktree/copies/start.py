@@ -7,13 +7,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, Update
-from aicli_plugin_worktree.copies import Copy, up_to_date
+from aicli_plugin_worktree.copies.copy import Copy, up_to_date
+from aicli_plugin_worktree.copies.projects import is_project_of
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.git import REPOSITORY_VARIABLES, name_some
-from aicli_plugin_worktree.modes import Modes, umask_in
-from aicli_plugin_worktree.projects import is_project_of
 from aicli_plugin_worktree.relations import earlier_worktree_jobs, session_tree
-from aicli_plugin_worktree.repository import MAX_UNTRACKED_FILE_MB, Repository
+from aicli_plugin_worktree.snapshots.git import REPOSITORY_VARIABLES, name_some
+from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
+from aicli_plugin_worktree.snapshots.repository import MAX_UNTRACKED_FILE_MB, Repository
 
 
 class Origin(NamedTuple):

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.git import Git, Version, borrow_objects
-from aicli_plugin_worktree.snapshots import Snapshots
+from aicli_plugin_worktree.snapshots.git import Git, Version, borrow_objects
+from aicli_plugin_worktree.snapshots.store import Snapshots
 
 # "either" if the end of a command was not seen, and "clean" if that command was `git clean`.
 Actor = Literal["agent", "git", "either", "clean"]

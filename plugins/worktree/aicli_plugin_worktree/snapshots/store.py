@@ -14,8 +14,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from aicli_plugin_worktree.git import Git, Version, borrow_objects, listing, readable
-from aicli_plugin_worktree.modes import Modes
+from aicli_plugin_worktree.snapshots.git import Git, Version, borrow_objects, listing, readable
+from aicli_plugin_worktree.snapshots.modes import Modes
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 MAX_LISTED_BYTES = 6000

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from aicli_core.api import Client, JobRef, Refused, Update
-from aicli_plugin_worktree.copies import up_to_date
+from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.git import name_some
-from aicli_plugin_worktree.landing import merge_into_folder, settle
+from aicli_plugin_worktree.landing.merge import merge_into_folder, settle
 from aicli_plugin_worktree.lifecycle import doubt_about, warnings_about
 from aicli_plugin_worktree.relations import NAME
+from aicli_plugin_worktree.snapshots.git import name_some
 
 
 def diff(client: Client, ref: JobRef, *options: str, refresh: bool = True) -> tuple[Work, bytes]:

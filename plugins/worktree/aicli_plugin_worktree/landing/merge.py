@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from aicli_core.api import Refused
+from aicli_plugin_worktree.copies.projects import is_project_of, moved_away
 from aicli_plugin_worktree.family import Applying, Changes, Family, Work, remove_folder
-from aicli_plugin_worktree.git import name_some, readable
-from aicli_plugin_worktree.modes import executable_like
-from aicli_plugin_worktree.projects import is_project_of, moved_away
-from aicli_plugin_worktree.replaced import keep_replaced
-from aicli_plugin_worktree.repository import Repository
+from aicli_plugin_worktree.landing.replaced import keep_replaced
+from aicli_plugin_worktree.snapshots.git import name_some, readable
+from aicli_plugin_worktree.snapshots.modes import executable_like
+from aicli_plugin_worktree.snapshots.repository import Repository
 
 
 def merge_into_folder(family: Family, work: Work, changes: Changes) -> None:

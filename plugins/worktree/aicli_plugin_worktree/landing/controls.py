@@ -4,7 +4,7 @@ from functools import partial
 
 from aicli_core.api import ActionReport, Client, Job, JobAction, JobView, Page, StyledLine
 from aicli_plugin_worktree import Action, changes
-from aicli_plugin_worktree.styling import styled_diff
+from aicli_plugin_worktree.landing.styling import styled_diff
 
 MAX_SHOWN_CHARS = 2 << 20
 

@@ -8,15 +8,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.clone import copy_hooks, make_clone, redirect_links
+from aicli_plugin_worktree.copies.clone import copy_hooks, make_clone, redirect_links
+from aicli_plugin_worktree.copies.left_out import cache_finder, left_out_work
+from aicli_plugin_worktree.copies.own_work import Sources, Versions, floor_of, own_work
+from aicli_plugin_worktree.copies.traces import Traces
+from aicli_plugin_worktree.copies.watch import Step, Watch
 from aicli_plugin_worktree.family import Family, Filled, Work, remove_folder
-from aicli_plugin_worktree.git import ABSENT, Git, Version
-from aicli_plugin_worktree.left_out import cache_finder, left_out_work
-from aicli_plugin_worktree.modes import Modes
-from aicli_plugin_worktree.own_work import Sources, Versions, floor_of, own_work
-from aicli_plugin_worktree.repository import Repository
-from aicli_plugin_worktree.traces import Traces
-from aicli_plugin_worktree.watch import Step, Watch
+from aicli_plugin_worktree.snapshots.git import ABSENT, Git, Version
+from aicli_plugin_worktree.snapshots.modes import Modes
+from aicli_plugin_worktree.snapshots.repository import Repository
 
 Edits = dict[str, tuple[Version, Version]]
 

@@ -7,7 +7,7 @@ import click
 
 from aicli_core.api import Client, emit, job_argument, json_option
 from aicli_plugin_worktree import changes, patch
-from aicli_plugin_worktree.styling import styled_diff
+from aicli_plugin_worktree.landing.styling import styled_diff
 
 # Shown rather than dropped: whoever reviews a diff should see that they are in it.
 _CONTROLS = [*range(9), *range(10, 32), *range(127, 160)]

@@ -8,7 +8,7 @@ from tempfile import mkdtemp
 
 from aicli_core.api import Refused, write_private
 from aicli_plugin_worktree.family import Family, Work, remove_folder
-from aicli_plugin_worktree.repository import Repository
+from aicli_plugin_worktree.snapshots.repository import Repository
 
 KEPT_DAYS = 30
 

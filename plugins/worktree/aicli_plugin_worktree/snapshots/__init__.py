@@ -1,0 +1,1 @@
+"""Record what a folder holds, and compare or merge such records."""
