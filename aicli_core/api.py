@@ -39,6 +39,7 @@ from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
 from aicli_core.model.replies import Result, Row, tokens_of
+from aicli_core.model.secrets import is_secret
 from aicli_core.model.text import clip, fits_in_argument, iso_time, one_line, plain
 from aicli_core.model.updates import Check, Quote, Retry, Update
 from aicli_core.plugin.controls import ActionReport, JobAction, JobView, Page, StyledLine
@@ -144,6 +145,7 @@ __all__ = [
     "find_program",
     "fits_in_argument",
     "hookimpl",
+    "is_secret",
     "iso_time",
     "job_argument",
     "json_line_reader",

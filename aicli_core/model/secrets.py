@@ -1,0 +1,44 @@
+"""Which environment variables hold secrets."""
+
+import re
+
+# These match a name's words, in capitals and joined by "_". Some words also end longer ones, as
+# in PGPASSWORD.
+_SECRET_WORD = (
+    r"(?:^|_)(?:"
+    r"[A-Z0-9]*(?:TOKEN|SECRETS?|PASSWORDS?|PASSWD|PASSPHRASE|CREDENTIALS?)"
+    r"|(?:API|ACCESS|APP|AUTH|PRIVATE|SECRET)?KEY|(?:API|ACCESS|PRIVATE|SECRET)_KEYS"
+    r"|(?:API|ACCESS|AUTH)_TOKENS|(?:SSH|DB)?PASS|CREDS|PAT|JWT|AUTHORIZATION"
+    r"|(?:(?<=_)PWD|AUTH|AUTH_CONFIG|COOKIE|CONNECTION_STRING|HEADERS)$"
+    r")\d*(?:_|$)"
+)
+_SETTING = (  # about a secret, or about another kind of key or token
+    r"(?:^|_)(?:PUBLIC|PUBLISHABLE|CACHE|SORT)_KEY$"
+    r"|_(?:LIMIT|BUDGET|COUNT|SIZE|LENGTH|TTL|TIMEOUT|EXPIRY|EXPIRATION|MS|SECONDS|TYPE|MODE"
+    r"|NAME|USER|USERNAME|URL|URI|ENDPOINT|HOST|PORT|REGION|HELPER|PROVIDER|BACKEND|STORE"
+    r"|COMMAND|BINDINGS|DESCRIPTOR)$"
+    r"|^STARSHIP_SESSION_KEY$|^TIKTOKEN_"
+)
+_NEEDED_TO_INSTALL = r"PROXY|(?:^|_)(?:INDEX|REGISTRY|MIRROR|CHANNELS?|FIND_LINKS)(?:_|$)"
+_GIT_SETTING = r"GIT_CONFIG_(?:KEY|VALUE)_\d+"  # git refuses to run if one of them is missing
+_URL_PASSWORD = r"://[^\s/:@]*:([^\s/]+)@"
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off")
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether an environment variable holds a key, a token, a password or the like.
+
+    The words of its name decide: GITHUB_TOKEN does, and MAX_THINKING_TOKENS does not. A URL with a
+    password in it is a secret under any name, except that of a proxy or a package index, without
+    which nothing could be installed.
+    """
+    words = _words(name)
+    if value.lower() in _SWITCHES or re.fullmatch(_GIT_SETTING, words):
+        return False
+    if re.search(_SECRET_WORD, words) and not re.search(_SETTING, words):
+        return True
+    return bool(re.search(_URL_PASSWORD, value)) and not re.search(_NEEDED_TO_INSTALL, words)
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).upper()
