@@ -50,6 +50,7 @@ from aicli_core.storage.config import read_json_object
 from aicli_core.system import python_command
 from aicli_core.system.binaries import find_program
 from aicli_core.system.files import replace_file, write_private
+from aicli_core.system.locks import locked
 
 # Every `run` and every supervisor loads plugins, which import this module, and needs none of these.
 if TYPE_CHECKING:
@@ -154,6 +155,7 @@ __all__ = [
     "kind_of_error",
     "kind_of_http_status",
     "lazy_hook",
+    "locked",
     "one_line",
     "operation",
     "operation_of",
