@@ -8,6 +8,11 @@ pytest_plugins = ["aicli_core.testing.fixtures", "tests.rig.fixtures"]
 collect_ignore = [] if os.name == "nt" else ["tests/system/test_windows.py"]  # scripts/test-wine
 
 
+def pytest_addoption(parser):
+    help = "fail, rather than skip, the tests of a sandbox that does not work here"
+    parser.addoption("--require-sandbox", action="store_true", help=help)
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_of_real_agents(monkeypatch):
     for name in list(os.environ):

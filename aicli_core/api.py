@@ -37,6 +37,7 @@ from aicli_core.model.events import (
 )
 from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
+from aicli_core.model.needs import Guard, Needs, Sandbox
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
 from aicli_core.model.replies import Result, Row, tokens_of
 from aicli_core.model.secrets import is_secret
@@ -46,10 +47,11 @@ from aicli_core.plugin.controls import ActionReport, JobAction, JobView, Page, S
 from aicli_core.plugin.declarations import Arg, JobRef, Operation, Option, operation, operation_of
 from aicli_core.plugin.lazy import lazy_hook
 from aicli_core.plugin.specs import API_VERSION, hookimpl
-from aicli_core.storage.config import read_json_object
+from aicli_core.storage.config import Setting, read_json_object
 from aicli_core.system import python_command
 from aicli_core.system.binaries import find_program
 from aicli_core.system.files import replace_file, write_private
+from aicli_core.system.folders import project_of
 from aicli_core.system.locks import locked
 
 # Every `run` and every supervisor loads plugins, which import this module, and needs none of these.
@@ -100,6 +102,7 @@ __all__ = [
     "ErrorKind",
     "Event",
     "Failure",
+    "Guard",
     "Health",
     "Host",
     "Job",
@@ -109,6 +112,7 @@ __all__ = [
     "Launch",
     "Message",
     "Model",
+    "Needs",
     "Notice",
     "Operation",
     "Option",
@@ -125,8 +129,10 @@ __all__ = [
     "Result",
     "Retry",
     "Row",
+    "Sandbox",
     "Session",
     "SessionStarted",
+    "Setting",
     "Stage",
     "StyledLine",
     "Target",
@@ -160,6 +166,7 @@ __all__ = [
     "operation",
     "operation_of",
     "plain",
+    "project_of",
     "python_command",
     "read_json_object",
     "replace_file",

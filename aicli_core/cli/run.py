@@ -22,7 +22,8 @@ from aicli_core.engine.host import LocalHost
 from aicli_core.model.errors import Refused
 from aicli_core.model.replies import Result
 from aicli_core.plugin.declarations import operation_of
-from aicli_core.service.client import Caller, Client
+from aicli_core.service.client import Client
+from aicli_core.service.waiting import Caller
 
 INTERRUPTED = 130
 
@@ -95,7 +96,7 @@ def wait_command() -> click.Command:
 def _watching(host: LocalHost, as_json: bool, awaited: list[int]) -> Iterator[Client]:
     """A client whose waits show live lines on a terminal, and that Ctrl-C leaves harmlessly."""
     lines = None
-    if sys.stdout.isatty() and not as_json:
+    if sys.stdout.isatty() and not (as_json or Client(host).is_sandboxed):
         from aicli_core.cli.views.jobs import LiveLines
 
         lines = LiveLines(host)

@@ -15,6 +15,7 @@ from aicli_core.storage.installation import Folder, Installation
 
 if TYPE_CHECKING:
     from aicli_core.model.agents import Agent
+    from aicli_core.model.jobs import Job
     from aicli_core.plugin.hooks import Hooks
     from aicli_core.plugin.manager import PluginManager
     from aicli_core.storage.config import ConfigReader
@@ -29,6 +30,7 @@ class Engine(Installation):
         super().__init__(state_dir, config_dir)
         self._host_for = host_for
         self._hooks: Hooks | None = None
+        self.guest: Job | None = None  # the sandboxed job that this process acts for, if any
 
     @cached_property
     def config(self) -> ConfigReader:

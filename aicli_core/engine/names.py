@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
-from aicli_core.model.jobs import Job
+from aicli_core.model.jobs import Job, Session
 from aicli_core.plugin.declarations import JobRef
 from aicli_core.system.folders import project_of
 
@@ -31,11 +31,14 @@ def pid_of(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = Fal
     if is_pid(ref):
         if len(str(ref)) > 18 or int(ref) < 1:
             raise Refused(f"{str(ref)[:40]} is not a pid. `ai-cli ps` lists the jobs.")
+        if not is_visible(engine, int(ref)):
+            raise Refused(f"Job {ref} is not one that this sandboxed job has started or follows.")
         return int(ref)
     name, project = str(ref), cache(project_of)
     by_project: dict[Path, list[int]] = {}
     for pid, jobs_folder in engine.store.named(name).items():
-        by_project.setdefault(project(jobs_folder), []).append(pid)
+        if is_visible(engine, pid):
+            by_project.setdefault(project(jobs_folder), []).append(pid)
     if not by_project:
         raise Refused(f"No job is named {name[:100]!r}. `ai-cli ps` lists the jobs.")
     with suppress(KeyError, FileNotFoundError):  # the current folder may have been deleted
@@ -48,3 +51,16 @@ def pid_of(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = Fal
     if exact and len(pids) > 1:
         raise Refused(f"Several jobs are named {name!r}. Give one's pid: {pids[:10]}.")
     return pids[0]
+
+
+def is_visible(engine: Engine, pid: int) -> bool:
+    """The store is hidden from a sandboxed job, but for its own jobs and those that it follows."""
+    if (guest := engine.guest) is None or pid in (guest.pid, *guest.request.after):
+        return True
+    job = engine.store.job(pid)
+    return job is not None and guest.pid in job.ancestors
+
+
+def check_session(engine: Engine, session_id: str | None, session: Session | None) -> None:
+    if engine.guest and session_id and not (session and is_visible(engine, session.pid)):
+        raise Refused("A sandboxed job can continue only the sessions of its own jobs.")

@@ -27,6 +27,11 @@ def quote(quotes: Sequence[Quote], room: int) -> str:
     return _PREAMBLE + "".join(blocks[index] for index in sorted(blocks)) if blocks else ""
 
 
+def brief(lines: Sequence[str]) -> str:
+    """What ai-cli itself tells the agent."""
+    return "".join(f"[ai-cli: {_inert(line)}]\n\n" for line in lines)
+
+
 def _inert(text: str) -> str:
     """Agents attach `@file` and `[image:file]`. A `/command` counts only at the prompt's start."""
     text = re.sub(r"(?<!\\)@(?=[^\s@])", r"\\@", text)

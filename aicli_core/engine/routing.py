@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from aicli_core.engine.access import levels_of
 from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Agent, Alias, Claim, Rank
 from aicli_core.model.errors import Refused
@@ -131,10 +132,10 @@ def efforts_of(engine: Engine, target: Target) -> tuple[str, ...]:
 
 def check_abilities(agent: Agent, request: Request) -> tuple[str, ...]:
     """Refuse what the agent cannot really do, as nothing is approximated. Gives its program."""
-    if request.access not in agent.access:
+    if request.access not in (levels := levels_of(agent, sandboxed=bool(request.sandbox))):
         raise Refused(
             f"{agent.id} cannot enforce access {request.access!r}. "
-            f"Use {' or '.join(agent.access)}, or another agent."
+            f"Use {' or '.join(levels)}, or another agent."
         )
     if request.has_system_prompt and not agent.system_prompt:
         raise Refused(f"{agent.id} takes no system_prompt. Put that text in the prompt.")

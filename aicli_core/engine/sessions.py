@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from aicli_core.engine.context import Engine
-from aicli_core.engine.quoting import quote
+from aicli_core.engine.quoting import brief, quote
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import ToolEnded, Usage, tool_summary
@@ -43,7 +43,9 @@ def can_resume(agent: Agent, session: Session | None, workdir: str) -> bool:
     )
 
 
-def plan_turn(engine: Engine, job: Job, retry: Retry, job_quotes: Sequence[Quote]) -> Turn:
+def plan_turn(
+    engine: Engine, job: Job, retry: Retry, job_quotes: Sequence[Quote], briefing: Sequence[str]
+) -> Turn:
     """The first attempt is planned as a Retry of the request's own target."""
     target = retry.target or job.target
     agent = engine.agents[target.agent]
@@ -57,7 +59,8 @@ def plan_turn(engine: Engine, job: Job, retry: Retry, job_quotes: Sequence[Quote
     if last and (retry.prompt is not None or began):
         source, fork, history = last.session_id, False, _history_after(engine, job)
         resumes = bool(source) and retry.target is None
-        quotes = list(retry.quotes) if resumes else quotes
+        if resumes:
+            quotes, briefing = list(retry.quotes), ()
     else:
         source, fork = job.request.session_id, job.request.fork
         session = engine.store.session(source)
@@ -76,10 +79,14 @@ def plan_turn(engine: Engine, job: Job, retry: Retry, job_quotes: Sequence[Quote
         title = "the conversation so far, which another session had and you now continue"
         quotes.insert(0, Quote(title, "\n\n".join(history)))
     room = agent.max_prompt_chars - len(prompt) if agent.max_prompt_chars else MAX_QUOTED_CHARS
+    told = brief(briefing)
+    # A /command has to stay at the very start of the prompt.
+    if len(told) > room or (prompt.startswith("/") and not quotes):
+        told = ""
     return Turn(
         target,
         prompt,
-        quote(quotes, min(room, MAX_QUOTED_CHARS)),
+        told + quote(quotes, min(room - len(told), MAX_QUOTED_CHARS)),
         (*history, f"{_USER}{clip(prompt, _MAX_PROMPT_CHARS)}"),
         resume=source if resumes else None,
         fork=resumes and (fork or agent.forks == "always"),

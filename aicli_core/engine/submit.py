@@ -12,17 +12,17 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aicli_core.engine import holders, leases, names, prompts, queue, routing
+from aicli_core.engine import access, holders, leases, names, prompts, queue, routing
 from aicli_core.engine.context import Engine
 from aicli_core.engine.sessions import can_resume
 from aicli_core.model import transitions
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Failure, Refused, debug
 from aicli_core.model.job_marker import JobMarker
-from aicli_core.model.jobs import ACCESS_LEVELS, Access, Job, Request, Session
+from aicli_core.model.jobs import Access, Job, Request, Session
 from aicli_core.model.updates import apply_update
 from aicli_core.plugin.declarations import JobRef
-from aicli_core.storage.config import Config
+from aicli_core.storage.config import Config, Snapshot
 from aicli_core.storage.job_files import JobFiles
 from aicli_core.system.files import write_private
 from aicli_core.system.folders import project_of
@@ -49,14 +49,17 @@ class Arguments(Struct, frozen=True, kw_only=True):
 
 def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
     """`inside` is the job that the call comes from, if any."""
-    config = engine.config.read().usable()
-    request = _request(engine, config, given, inside)
+    snapshot = engine.config.read()
+    config = snapshot.usable()
+    request = _request(engine, snapshot, given, inside)
     files_folder = request.folder if given.folder else "."
     prompt = prompts.whole_prompt(given.prompt, given.prompt_file, files_folder, given.context)
     prompts.check_size("system_prompt", given.system_prompt or "")
     agent = engine.agents[request.target.agent]
     program = routing.check_abilities(agent, request)
-    debug(f"Routed to {request.target}, with access {request.access}.")
+    debug(
+        f"Routed to {request.target}, with access {request.access} and sandbox {request.sandbox}."
+    )
     debug(f"Its program is {' '.join(program) or 'part of its plugin'}.")
     if agent.max_prompt_chars and len(prompt) > agent.max_prompt_chars:
         raise Refused(
@@ -82,7 +85,10 @@ def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
     return job
 
 
-def _request(engine: Engine, config: Config, given: Arguments, inside: JobMarker | None) -> Request:
+def _request(
+    engine: Engine, snapshot: Snapshot, given: Arguments, inside: JobMarker | None
+) -> Request:
+    config = snapshot.config
     session_id = (given.session_id or "").strip() or None
     if session_id:
         routing.check_word("session_id", session_id)
@@ -96,11 +102,19 @@ def _request(engine: Engine, config: Config, given: Arguments, inside: JobMarker
         raise Refused("timeout is a number of seconds, or 0 for no deadline.")
     session = engine.store.session(session_id)
     folder = _existing_folder(given.folder, session)
-    model = (given.model or "").strip()
+    names.check_session(engine, session_id, session)
+    target = routing.choose_target(
+        engine, config, (given.model or "").strip(), given.effort, session
+    )
+    level = access.level_of(config, given.access, session, inside)
+    chosen = bool(given.access or session or access.is_chosen(snapshot))
+    sandbox = access.sandbox_for(
+        engine, engine.agents[target.agent], level, chosen=chosen, required=bool(engine.guest)
+    )
     return Request(
         folder=folder,
-        target=routing.choose_target(engine, config, model, given.effort, session),
-        access=_access(config, given.access, session, inside),
+        target=target,
+        access=level,
         name=name,
         session_id=session_id,
         fork=given.fork,
@@ -108,6 +122,7 @@ def _request(engine: Engine, config: Config, given: Arguments, inside: JobMarker
         timeout=timeout,
         after=tuple(dict.fromkeys(names.find(engine, ref, folder).pid for ref in given.after)),
         options=given.options,
+        sandbox=sandbox,
     )
 
 
@@ -133,21 +148,6 @@ def _names_from_elsewhere(engine: Engine, given: Arguments, folder: str) -> Iter
                     f"No job is named {name!r} in this project, so this one follows job "
                     f"{other.pid} of {other.request.folder}."
                 )
-
-
-def _access(
-    config: Config, wanted: Access | None, session: Session | None, inside: JobMarker | None
-) -> Access:
-    rank = ACCESS_LEVELS.index
-    ceiling = min(config.max_access, inside.access if inside else "full", key=rank)
-    if wanted is None:
-        return min(ceiling, session.access if session else "full", key=rank)
-    if wanted not in ACCESS_LEVELS:
-        raise Refused(f"Unknown access {wanted!r}. Use one of: {', '.join(ACCESS_LEVELS)}.")
-    if rank(wanted) > rank(ceiling):
-        source = "maxAccess in config.json" if ceiling == config.max_access else "the calling job"
-        raise Refused(f"Access {wanted!r} is more than {source} allows. Ask for {ceiling!r}.")
-    return wanted
 
 
 def _depth(config: Config, inside: JobMarker | None, folder: str) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -21,9 +22,11 @@ from mcp.server.stdio import stdio_server
 from aicli_core.engine.host import LocalHost
 from aicli_core.mcp.tool_list import instructions, tool_description, tool_schema
 from aicli_core.model.errors import Refused, debugging, describe
+from aicli_core.model.job_marker import VARIABLE
 from aicli_core.plugin.declarations import Operation, Option, convert_arguments
 from aicli_core.service import paging
-from aicli_core.service.client import Caller, Client
+from aicli_core.service.client import Client
+from aicli_core.service.waiting import Caller
 from aicli_core.system import folders
 from aicli_core.system.inspection import enclosing_job
 
@@ -158,6 +161,7 @@ def serve() -> None:
 
 def _host() -> LocalHost:
     if inside := enclosing_job():  # its agent may have stripped its folders from our environment
+        os.environ[VARIABLE] = str(inside)
         return LocalHost(
             folders.chosen_folder(None, folders.STATE_VARIABLE) or inside.state_dir,
             folders.chosen_folder(None, folders.CONFIG_VARIABLE) or inside.config_dir,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from aicli_core.model.jobs import Access, Session
+from aicli_core.model.needs import Needs
 
 
 class Binary(Struct, frozen=True):
@@ -35,6 +36,10 @@ class Agent(Struct, frozen=True, kw_only=True):
 
     `id` is its name in results and in AGENT:MODEL. `binary` is None for an agent with no CLI.
     `models` are listed by `ai-cli models`, and route to it without `match_model`.
+
+    `access` has the levels that it can enforce by itself. In a sandbox, every agent also has
+    `workspace`. `private` has the full paths of its login and state, which a sandbox hides from
+    every command that does not declare a need for them.
     """
 
     id: str
@@ -43,7 +48,9 @@ class Agent(Struct, frozen=True, kw_only=True):
     aliases: dict[str, Alias] = {}
     efforts: tuple[str, ...] = ()
     model_efforts: dict[str, tuple[str, ...]] = {}  # further efforts that only some models take
-    access: tuple[Access, ...] = ("full",)  # the levels that it really enforces
+    access: tuple[Access, ...] = ("full",)
+    sandboxed_shell: bool = False  # by itself, it can offer a confined shell at `workspace`
+    private: tuple[str, ...] = ()
     forks: Literal["never", "on_request", "always"] = "never"
     resumes_elsewhere: bool = True  # can continue a session in another folder than its first
     keeps_unanswered: bool = True  # a prompt stays in its session even if no reply came
@@ -89,7 +96,11 @@ class Claim(Struct, frozen=True):
 
 
 class Launch(Struct, frozen=True, kw_only=True):
-    """Everything that one run of an agent is to be given, already checked against its `Agent`."""
+    """Everything that one run of an agent is to be given, already checked against its `Agent`.
+
+    `access` is one of the agent's own levels: `full` if it has to leave `workspace` to the sandbox.
+    In a sandbox, `job_dir` is a new folder for each attempt, and the agent may write there.
+    """
 
     program: tuple[str, ...]  # the start of argv; empty for an agent with no binary
     prompt: str
@@ -99,6 +110,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     model: str | None = None
     effort: str | None = None
     access: Access = "full"
+    sandboxed: bool = False  # ai-cli's sandbox will enforce the job's access
     system_prompt: str | None = None
     session_id: str | None = None
     fork: bool = False
@@ -107,6 +119,11 @@ class Launch(Struct, frozen=True, kw_only=True):
     has_fallback: bool = False  # another model takes over after a rate_limit or auth error
     options: dict[str, Any] = {}  # what the caller gave for plugins' `run_options`
     earlier_attempts: int = 0  # of this job
+
+    @property
+    def unrestricted(self) -> bool:
+        """Whether the agent should turn off its own prompts and limits, and offer every tool."""
+        return self.access == "full" or (self.sandboxed and self.access == "workspace")
 
 
 class Command(Struct, frozen=True):
@@ -124,6 +141,8 @@ class Command(Struct, frozen=True):
     text_only: bool = False  # gives no Outcome: an answer and exit code 0 are success
     state: dict[str, Any] = {}  # what `parse_output` starts with
     purpose: str = "agent"  # or the key of the Check that it is run for
+    needs: Needs = Needs()  # if it is run in a sandbox
+    sandboxed: bool = False  # set by the plugin that has wrapped it in one
 
     def __post_init__(self) -> None:
         if self.terminal and self.stdin:

@@ -20,6 +20,7 @@ class JobMarker(msgspec.Struct, frozen=True):
     access: Access = "full"
     workdir: str = ""
     created: float | None = None  # tells jobs apart if a deleted store's pids are used again
+    socket: str | None = None  # in a sandbox, the way to reach ai-cli outside it
 
     @staticmethod
     def parse(value: str | None) -> JobMarker | None:

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import Outcome, ToolStarted, Usage, Waiting
+from aicli_core.model.needs import Needs
 
 Status = Literal["queued", "running", "completed", "failed"]
 Access = Literal["read-only", "workspace", "full"]
@@ -33,7 +34,8 @@ class Request(Record, frozen=True):
     """The arguments of a `run` call, checked and with their defaults filled in.
 
     The prompt is not here: use `host.prompt(job)`. `options` holds the arguments that plugins
-    added with `run_options`, as far as the caller gave them.
+    added with `run_options`, as far as the caller gave them. `sandbox` names the sandbox that
+    enforces `access`. With None, that is left to the agent.
     """
 
     folder: str
@@ -46,6 +48,7 @@ class Request(Record, frozen=True):
     timeout: float = 0  # in seconds; 0 is no deadline
     after: tuple[int, ...] = ()
     options: dict[str, Any] = {}
+    sandbox: str | None = None
 
 
 class ProcessId(Record, frozen=True):
@@ -135,6 +138,7 @@ class Job(Record, frozen=True):
     holds: tuple[str, ...] = ()
     has_fallback: bool = False
     output_schema: dict[str, Any] | None = None
+    needs: Needs = Needs()
 
     @property
     def target(self) -> Target:

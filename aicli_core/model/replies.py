@@ -44,6 +44,7 @@ class Result(TypedDict, total=False):
     idleSec: float
     lastActivity: str
     handoffFrom: str
+    sandbox: str
     attempts: list[dict[str, Any]]
     timedOut: bool
     nextOffset: int

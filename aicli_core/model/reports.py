@@ -99,11 +99,19 @@ class PluginsReport(TypedDict):
     problems: NotRequired[list[str]]
 
 
+class SandboxReport(TypedDict):
+    name: str | None
+    gaps: NotRequired[list[str]]
+    advice: NotRequired[str]
+    problems: NotRequired[list[str]]
+
+
 class Doctor(TypedDict):
     """The reply also has an AgentReport for each agent that has a CLI, under the agent's id."""
 
     checks: dict[str, bool]
     backends: dict[str, AgentReport]
+    sandbox: SandboxReport
     config: ConfigFile
     state: StateReport
     plugins: PluginsReport

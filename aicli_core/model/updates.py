@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from aicli_core.model.errors import ErrorKind, Failure
 from aicli_core.model.jobs import Job, Target
+from aicli_core.model.needs import Needs
 from aicli_core.model.text import clip
 
 MAX_WARNINGS = 20
@@ -63,6 +64,7 @@ class Update(Struct, frozen=True, kw_only=True):
         workdir: the folder in which the agent and checks run.
         quotes: text to put before the prompt.
         env: variables for the agent and checks; None removes one. They are never stored.
+        needs: what a sandbox has to allow the agent and checks.
         output_schema: a JSON Schema for the answer, for agents that can enforce one.
 
     From `prepare_job` or `review_attempt`:
@@ -80,6 +82,7 @@ class Update(Struct, frozen=True, kw_only=True):
     workdir: str | None = None
     quotes: tuple[Quote, ...] = ()
     env: dict[str, str | None] = {}
+    needs: Needs = Needs()
     output_schema: dict[str, Any] | None = None
     has_fallback: bool | None = None
     verdict: Failure | Retry | Check | None = None
@@ -105,6 +108,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         holds=holds,
         key_owners=job.key_owners | dict.fromkeys([*update.result_keys(), *update.output], plugin),
         workdir=update.workdir or job.workdir,
+        needs=job.needs + update.needs,
         output_schema=job.output_schema if update.output_schema is None else update.output_schema,
         has_fallback=job.has_fallback if update.has_fallback is None else update.has_fallback,
     )

@@ -29,6 +29,7 @@ _ONLY_FROM = {
     "workdir": ("prepare_job",),
     "quotes": ("prepare_job",),
     "env": ("prepare_job",),
+    "needs": ("prepare_job",),
     "output_schema": ("prepare_job",),
     "has_fallback": ("prepare_job", "review_attempt"),
     "verdict": ("review_attempt",),
@@ -107,6 +108,8 @@ def _refuse_reserved(names: Iterable[str], taken: Collection[str], what: str) ->
 
 def _conform(value: Any, kind: Any, place: str) -> Any:
     if kind is Any or (type(value) is kind and not isinstance(value, Struct)):
+        return value
+    if isinstance(kind, TypeVar):
         return value
     origin, parts = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):

@@ -94,6 +94,9 @@ class Operation(Struct, frozen=True):
 
     `function` takes a Client first, and the first paragraph of its docstring describes it. `tool`
     is its name over MCP, and the three flags are the protocol's hints about it.
+
+    A sandboxed job's calls are carried out outside its sandbox. So it gets only the tools that are
+    `read_only`, and those that are `for_sandboxed` because they check `client.inside` themselves.
     """
 
     function: Callable[..., Any]
@@ -101,6 +104,7 @@ class Operation(Struct, frozen=True):
     read_only: bool = False
     destructive: bool = False
     open_world: bool = False
+    for_sandboxed: bool = False
 
     @property
     def description(self) -> str:
@@ -117,6 +121,7 @@ def operation(
     read_only: bool = False,
     destructive: bool = False,
     open_world: bool = False,
+    for_sandboxed: bool = False,
 ) -> Callable[[F], F]:
     """Declare a function as an Operation, with the arguments that have an `Annotated` Arg.
 
@@ -127,9 +132,11 @@ def operation(
         @functools.wraps(function)
         def guarded(client: Any, /, *args: Any, **kwargs: Any) -> Any:
             with client.operating():
+                if tool and client.is_sandboxed:
+                    return client.forward(declared, args, kwargs)
                 return function(client, *args, **kwargs)
 
-        declared = Operation(guarded, tool, read_only, destructive, open_world)
+        declared = Operation(guarded, tool, read_only, destructive, open_world, for_sandboxed)
         guarded.operation = declared  # type: ignore[attr-defined]
         return cast(F, guarded)
 

@@ -19,6 +19,7 @@ from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport,
 from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
+from aicli_core.model.needs import Sandbox
 from aicli_core.model.updates import Update, apply_update
 from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
@@ -27,6 +28,7 @@ from aicli_core.plugin.declarations import Operation, Option
 from aicli_core.plugin.host import Host
 from aicli_core.plugin.lazy import argument_names, loaded
 from aicli_core.plugin.manager import JOB_HOOKS, PluginManager
+from aicli_core.storage.config import KEYS, Setting
 from aicli_core.storage.database import Database, is_the_stores
 
 if TYPE_CHECKING:
@@ -111,22 +113,33 @@ class Hooks:
     def query_usage(self, agent: str, probe: Probe) -> QuotaReport | None:
         return self._probe(agent, "query_usage", QuotaReport, probe)
 
+    def find_sandbox(self, *, refresh: bool = False) -> Sandbox:
+        """The first that works or, if none does, the reason."""
+        found = Sandbox(advice="The sandbox plugin is not loaded: see `ai-cli plugins`.")
+        for plugin in self.plugins.implementing("find_sandbox"):
+            check = partial(answers.checked, kind=Sandbox)
+            if (found := self._call(plugin, "find_sandbox", check, refresh=refresh)).name:
+                break
+        return found
+
     def check_run(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "check_run", job=job)
 
     def breaker_check(self, plugin: str, job: Job, prompt: str) -> str | None:
-        return self._call(plugin, "breaker_check", _reason, job=job, prompt=prompt)
+        return self._call(plugin, "breaker_check", _optional_text, job=job, prompt=prompt)
 
     def prepare_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "prepare_job", job=job)
+
+    def brief_agent(self, plugin: str, job: Job) -> str | None:
+        return self._call(plugin, "brief_agent", _optional_text, job=job)
 
     def wrap_command(self, plugin: str, command: Command, stage: Stage, job: Job) -> Command:
         given = deepcopy(command)
 
         def check(answer: object) -> Command:
-            return _command(
-                given if answer is None else answer
-            )  # it may have been changed in place
+            # It may have been changed in place.
+            return _command(given if answer is None else answer)
 
         return self._call(plugin, "wrap_command", check, command=given, stage=stage, job=job)
 
@@ -142,12 +155,17 @@ class Hooks:
             return apply_update(job, plugin, answers.update(update, "finish_job", plugin, job))
 
     def release_job(self, plugin: str, job: Job) -> str | None:
-        return self._call(plugin, "release_job", _reason, job=job)
+        return self._call(plugin, "release_job", _optional_text, job=job)
 
     def run_options(self) -> list[Option]:
         check = partial(answers.each, kind=Option)
         declared = self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
         return [option for _, option in declared]
+
+    def config_settings(self) -> list[Setting[Any]]:
+        check: Callable[[object], list[Setting[Any]]] = partial(answers.each, kind=Setting)
+        declared = self._declared("config_settings", check, lambda setting: [setting.name], KEYS)
+        return [setting for _, setting in declared]
 
     def register_tools(self) -> list[Operation]:
         declared = self._declared("register_tools", _tools, lambda t: [t.tool], reserved.TOOLS)
@@ -180,6 +198,7 @@ class Hooks:
         self.register_tools()
         self.register_commands()
         self.job_controls()
+        self.config_settings()
 
     def import_job_hooks(self, plugins: Iterable[str]) -> None:
         """Import those of their lazy hooks that a supervisor calls. One that fails is disabled."""
@@ -265,7 +284,7 @@ def _events(answer: object) -> list[Event]:
     return [answers.event(event) for event in answers.listed(answer)]
 
 
-def _reason(answer: object) -> str | None:
+def _optional_text(answer: object) -> str | None:
     return answers.optional(answer or None, str)
 
 

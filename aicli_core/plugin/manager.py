@@ -16,7 +16,7 @@ from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.plugin import answers, specs
 from aicli_core.plugin.discovery import Installed
 
-JOB_HOOKS = ("prepare_job", "wrap_command", "review_attempt", "finish_job")
+JOB_HOOKS = ("prepare_job", "brief_agent", "wrap_command", "review_attempt", "finish_job")
 
 
 def disabled_names() -> set[str]:

@@ -27,10 +27,12 @@ if TYPE_CHECKING:
     )
     from aicli_core.model.events import Event
     from aicli_core.model.jobs import Attempt, Job
+    from aicli_core.model.needs import Sandbox
     from aicli_core.model.updates import Update
     from aicli_core.plugin.controls import JobAction, JobView
     from aicli_core.plugin.declarations import Operation, Option
     from aicli_core.plugin.host import Host
+    from aicli_core.storage.config import Setting
     from aicli_core.system.probes import Probe
 
 API_VERSION = 2
@@ -138,6 +140,15 @@ def query_usage(probe: Probe, host: Host) -> QuotaReport:
 
 
 @hookspec
+def find_sandbox(refresh: bool, host: Host) -> Sandbox:
+    """Say how this plugin can confine jobs here, for a `run` below `full` access and for `doctor`.
+
+    Try it out, and remember the answer unless `refresh` is true. A job that gets it has its name as
+    `job.request.sandbox`. Its commands are run only if `wrap_command` has set their `sandboxed`.
+    """
+
+
+@hookspec
 def check_run(job: Job, host: Host) -> Update | None:
     """Raise Refused for a job that cannot work, or warn about it.
 
@@ -159,6 +170,14 @@ def prepare_job(job: Job, host: Host) -> Update | None:
     """Change where or how a job runs, as it leaves the queue. If this fails, so does the job.
 
     Import here whatever later hooks need: the package may be upgraded while the job runs.
+    """
+
+
+@hookspec
+def brief_agent(job: Job, host: Host) -> str | None:
+    """Give a line to tell the agent before its prompt, once every plugin has prepared the job.
+
+    It is for what the agent must know about how it is run. If this fails, so does the job.
     """
 
 
@@ -205,6 +224,14 @@ def run_options() -> Iterable[Option]:
     """Add arguments to `run`, for MCP, the CLI and Python at once.
 
     Those that a caller gives are in `job.request.options`.
+    """
+
+
+@hookspec
+def config_settings() -> Iterable[Setting[Any]]:
+    """Add keys to `config.json`, so that `ai-cli config` and `doctor` know them.
+
+    Read one with `host.config.read().value_of(setting)`. No MCP tool can change it.
     """
 
 

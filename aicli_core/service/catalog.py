@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from aicli_core.engine import routing
+from aicli_core.engine.access import levels_of
 from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
@@ -25,11 +26,12 @@ from aicli_core.system.binaries import is_installed
 def describe(engine: Engine, snapshot: Snapshot) -> Models:
     agents = engine.agents.values()
     listings = engine.store.load_shared(routing.MODELS_CACHE_KEY) or {}
+    sandboxed = bool(engine.hooks.find_sandbox().name)
     reply: Models = {
         "aliases": aliases(engine, snapshot.config),
         "dynamicModelBackends": routing.dynamic_backends(engine),
         "default": _default(engine, snapshot),
-        "agents": {agent.id: _abilities(agent, listings.get(agent.id, {})) for agent in agents},
+        "agents": {a.id: _abilities(a, listings.get(a.id, {}), sandboxed) for a in agents},
         "userConfig": _user_config(engine, snapshot),
     }
     return with_agents(reply, {a.id: _names(a, listings.get(a.id, {})) for a in agents})
@@ -121,14 +123,14 @@ def _names(agent: Agent, listing: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([*live, *agent.models]))
 
 
-def _abilities(agent: Agent, listing: dict[str, Any]) -> Abilities:
+def _abilities(agent: Agent, listing: dict[str, Any], sandboxed: bool) -> Abilities:
     """With what the last refresh found. `unconfirmed` are our names that the CLI did not list."""
     live = {model["name"]: model["efforts"] for model in listing.get("models", ())}
     usual = set(agent.efforts)
     abilities: Abilities = {
         "installed": is_installed(agent),
         "efforts": list(agent.efforts),
-        "access": list(agent.access),
+        "access": [*levels_of(agent, sandboxed=sandboxed)],
         "refreshedAt": listing.get("at", ""),
         "refreshError": listing.get("error") or "",
         "unconfirmed": [name for name in agent.models if live and name not in (agent.id, *live)],

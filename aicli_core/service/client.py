@@ -12,12 +12,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from msgspec import Struct
-
 from aicli_core.engine import leases, names
 from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused
-from aicli_core.model.job_marker import JobMarker
+from aicli_core.model.job_marker import VARIABLE, JobMarker
 from aicli_core.model.jobs import Access, Job, Status
 from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Row
 from aicli_core.model.text import iso_time
@@ -31,6 +29,7 @@ from aicli_core.plugin.declarations import (
     operation_of,
 )
 from aicli_core.service import paging, results, waiting
+from aicli_core.service.waiting import Caller
 
 if TYPE_CHECKING:
     from aicli_core.model.reports import Doctor, Models, PluginRow
@@ -45,16 +44,6 @@ _Pids = Annotated[Sequence[JobRef], Arg(positional=True)]
 _Verbose = Annotated[bool, Arg("Add the prompt, tool calls and log folder.")]
 
 
-class Caller(Struct, frozen=True):
-    """What differs between those who call. `on_wait` may raise, to cancel a wait."""
-
-    reply_bytes: int | None = None
-    default_wait: float = 180
-    longest_run_wait: float = math.inf
-    on_wait: waiting.OnWait | None = None
-    folder: str | None = "."  # None for one whose folder is not this process's
-
-
 class Client:
     """Hands work to agents, and reads what became of it. Threads may share one.
 
@@ -67,7 +56,7 @@ class Client:
         self.caller = caller or Caller()
         self._engine = engine_of(self.host)
 
-    @operation("run", destructive=True, open_world=True)
+    @operation("run", destructive=True, open_world=True, for_sandboxed=True)
     def run(
         self,
         prompt: Annotated[
@@ -101,7 +90,11 @@ class Client:
         ] = False,
         system_prompt: Annotated[str | None, Arg("Added to the agent's own.")] = None,
         access: Annotated[
-            Access | None, Arg("Default: full, unattended. workspace writes only in the folder.")
+            Access | None,
+            Arg(
+                "Default workspace: a sandboxed shell that writes only in the folder, not in .git. "
+                "Use full, unconfined, only to commit there or push."
+            ),
         ] = None,
         name: Annotated[
             str | None, Arg("A label for lists.", cli_help="A label, usable in place of the pid.")
@@ -233,9 +226,9 @@ class Client:
         leases.recover(self._engine)
         folder = work_folder and os.path.realpath(os.path.expanduser(self._folder(work_folder)))
         jobs = self._engine.store.listing(status, folder or None, min(limit, 1 << 31))
-        return [results.row(job) for job in jobs]
+        return [results.row(job) for job in jobs if names.is_visible(self._engine, job.pid)]
 
-    @operation("kill_process", destructive=True)
+    @operation("kill_process", destructive=True, for_sandboxed=True)
     def kill_process(self, pid: _Pid) -> Killed:
         """Stop a job, its processes and the jobs that it started. Its session can be resumed."""
         job = self.find(pid, exact=True)
@@ -354,6 +347,21 @@ class Client:
 
         return enclosing_job()
 
+    @property
+    def is_sandboxed(self) -> bool:
+        """Whether a sandbox hides the store from this process, so that operations are forwarded."""
+        inside = JobMarker.parse(os.environ.get(VARIABLE))
+        return bool(inside and inside.socket and inside.state_dir == str(self._engine.state_dir))
+
+    def forward(self, tool: Operation, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
+        """Have an operation carried out outside the sandbox."""
+        from aicli_core.service.forwarding import forward
+
+        assert self.inside and self.inside.socket
+        if folder := given.get("work_folder"):
+            self._folder(os.fspath(folder))
+        return forward(self.inside.socket, self.caller, tool, args, given)
+
     def require_full_access(self, action: str) -> None:
         """Refuse `action`, such as "clean up", to a job that has less than full access."""
         if self.inside and self.inside.access != "full":
@@ -367,6 +375,8 @@ class Client:
 
         A name means its newest job in the caller's project. `exact` refuses a shared name.
         """
+        if self.is_sandboxed:
+            raise Refused("This cannot be done from a sandboxed job. Use result or peek.")
         job = names.find(self._engine, ref, self.caller.folder, exact=exact)
         if job.ended is None:
             leases.recover(self._engine, [job.pid])

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from aicli_core.storage.config import (
     ALIAS_KEYS,
     FILE_NAME,
     Config,
+    Setting,
     Snapshot,
     known_key,
     read_settings,
@@ -75,15 +77,55 @@ def alias_removal(name: str) -> list[Change]:
 def edit(engine: Engine, changes: Sequence[Change]) -> Snapshot:
     """Make all the changes, in order, or none. Returns what was written."""
     path = engine.config_file(FILE_NAME)
+    with _editing(path) as settings:
+        _check_removals(engine, settings, changes)
+        for change in changes:
+            _apply(settings, change, _checked_value(engine, change))
+        snapshot = to_snapshot(settings, path)
+        _check_routes(engine, snapshot.config, changes)
+    return snapshot
+
+
+def edit_setting(engine: Engine, setting: Setting[Any], part: str, words: Sequence[str]) -> None:
+    """Set a plugin's setting, or one `part` of it, from a command line. No words remove it."""
+    with _editing(engine.config_file(FILE_NAME)) as settings:
+        key = next((key for key in settings if known_key(key, [setting.name])), setting.name)
+        others = {n: v for n, v in _entries(settings, key).items() if n != part} if part else {}
+        if part and not words and part not in _entries(settings, key):
+            raise Refused(f"{setting.name}.{part} is not set. See `ai-cli config get`.")
+        settings.pop(key, None)
+        if words:
+            values = [others | {part: value} if part else value for value in _readings(words)]
+            settings[setting.name] = _first_that_fits(setting, values)
+        elif others:
+            settings[setting.name] = others
+
+
+def _readings(words: Sequence[str]) -> Iterator[object]:
+    """One word may be JSON or text, and any number may be a list."""
+    if len(words) == 1:
+        with suppress(ValueError):
+            yield json.loads(words[0])
+        yield words[0]
+    yield list(words)
+
+
+def _first_that_fits(setting: Setting[Any], values: Sequence[object]) -> object:
+    for value in values[:-1]:
+        with suppress(Refused):
+            setting.convert(value)
+            return value
+    setting.convert(values[-1])
+    return values[-1]
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[dict[str, Any]]:
+    """Gives the file's settings, and writes them back unless the block raises."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(f"{path}.lock", LOCK_TIMEOUT_SEC):
-            settings = _read(path)
-            _check_removals(engine, settings, changes)
-            for change in changes:
-                _apply(settings, change, _checked_value(engine, change))
-            snapshot = to_snapshot(settings, path)
-            _check_routes(engine, snapshot.config, changes)
+            yield (settings := _read(path))
             text = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
             replace_file(path.resolve(), text.encode(), durable=True)  # a symlink stays one
     except Timeout:
@@ -92,7 +134,6 @@ def edit(engine: Engine, changes: Sequence[Change]) -> Snapshot:
         raise Refused(
             f"Cannot change {path}: {error.strerror}. Check its permissions and the free space."
         ) from None
-    return snapshot
 
 
 def _alias_changes(argument: str, key: str, entries: Mapping[str, object] | None) -> list[Change]:

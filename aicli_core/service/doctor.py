@@ -4,12 +4,19 @@ import os
 import sqlite3
 from typing import cast
 
-from aicli_core.engine import routing
+from aicli_core.engine import access, routing
 from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Health
 from aicli_core.model.errors import Refused
 from aicli_core.model.replies import filled
-from aicli_core.model.reports import AgentReport, Doctor, PluginsReport, StateReport, with_agents
+from aicli_core.model.reports import (
+    AgentReport,
+    Doctor,
+    PluginsReport,
+    SandboxReport,
+    StateReport,
+    with_agents,
+)
 from aicli_core.service import catalog
 from aicli_core.service.health import check_agents
 from aicli_core.service.plugin_list import list_plugins
@@ -34,11 +41,13 @@ def doctor(engine: Engine) -> Doctor:
     snapshot = engine.config.read()
     config = catalog.config_file(snapshot)
     # Routing reads the store, so with a broken one only the file itself can be judged.
-    if problems := snapshot.ignored if "problems" in state else config_problems(engine, snapshot):
-        config["problems"] = list(problems)
+    judge = _file_problems if "problems" in state else config_problems
+    if problems := judge(engine, snapshot):
+        config["problems"] = problems
     reply: Doctor = {
         "checks": dict(_CHECKS),
         "backends": {a.id: _health(a.id, health[a.id]) for a in agents if not a.binary},
+        "sandbox": _sandbox(engine, snapshot),
         "config": config,
         "state": state,
         "plugins": plugins,
@@ -50,10 +59,38 @@ def doctor(engine: Engine) -> Doctor:
     return with_agents(reply, reports)
 
 
+def _sandbox(engine: Engine, snapshot: Snapshot) -> SandboxReport:
+    try:
+        sandbox = engine.hooks.find_sandbox(refresh=True)
+    except Refused as error:
+        return {"name": None, "problems": [str(error)]}
+    report: SandboxReport = {"name": sandbox.name}
+    if sandbox.gaps:
+        report["gaps"] = list(sandbox.gaps)
+    if sandbox.name is None and not access.is_chosen(snapshot):
+        report["problems"] = [access.advice_without(sandbox)]
+    elif sandbox.advice:
+        report["advice"] = sandbox.advice
+    return report
+
+
+def _file_problems(engine: Engine, snapshot: Snapshot) -> list[str]:
+    settings = engine.hooks.config_settings()
+    problems = [
+        f"{key!r} is ignored: it is not a setting." for key in snapshot.unknown_keys(settings)
+    ]
+    for setting in settings if snapshot.state != "error" else ():
+        try:
+            snapshot.value_of(setting)
+        except Refused as error:
+            problems.append(str(error))
+    return [*problems, *snapshot.ignored]
+
+
 def config_problems(engine: Engine, snapshot: Snapshot) -> list[str]:
     """Settings that are well formed, but lead nowhere or have no effect."""
     config = snapshot.config
-    problems = list(snapshot.ignored)
+    problems = _file_problems(engine, snapshot)
     problems += [alias["error"] for alias in catalog.aliases(engine, config) if "error" in alias]
     if config.default_model is not None:
         try:

@@ -88,6 +88,8 @@ def _result(
     warnings = list(job.warnings)
     if job.request.name:
         result["name"] = job.request.name
+    if job.request.sandbox:
+        result["sandbox"] = job.request.sandbox
     if job.session_id:
         result["session_id"] = job.session_id
     if handoffs := [tried.handoff_from for tried in job.attempts if tried.handoff_from]:

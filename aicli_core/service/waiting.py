@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from msgspec import Struct
+
 from aicli_core.engine import leases
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import debug, debugging
@@ -13,6 +15,16 @@ _POLL_SEC = 0.004
 _RECOVERY_INTERVAL_SEC = 0.5
 
 OnWait = Callable[[Sequence[int], set[int]], None]  # takes all the pids, and the unfinished ones
+
+
+class Caller(Struct, frozen=True):
+    """What differs between those who call. `on_wait` may raise, to cancel a wait."""
+
+    reply_bytes: int | None = None
+    default_wait: float = 180
+    longest_run_wait: float = math.inf
+    on_wait: OnWait | None = None
+    folder: str | None = "."  # None for one whose folder is not this process's
 
 
 def await_jobs(

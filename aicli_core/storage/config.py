@@ -3,9 +3,9 @@
 import errno
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,6 +15,8 @@ from aicli_core.model.agents import Alias
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import ACCESS_LEVELS, Access
 from aicli_core.system.folders import npm_config_file
+
+T = TypeVar("T")
 
 FILE_NAME = "config.json"
 MAX_JSON_FILE_BYTES = 8 * 1024**2
@@ -30,6 +32,7 @@ class Config(Struct, frozen=True, rename="camel"):
     default_reasoning_effort: str | None = None
     alias_reasoning_effort: dict[str, str] = {}
     alias_model: dict[str, str] = {}
+    default_access: Access = "workspace"
     max_access: Access = "full"
     max_concurrent: _Positive = 16
     max_queued: Annotated[int, Meta(ge=0, le=_LARGEST)] = 10_000
@@ -41,6 +44,24 @@ class Config(Struct, frozen=True, rename="camel"):
 
 KEYS = tuple(key for key in Config.__struct_encode_fields__ if key != "npmAliases")
 ALIAS_KEYS = ("aliasModel", "aliasReasoningEffort")
+_ACCESS_KEYS = ("defaultAccess", "maxAccess")
+
+
+class Setting(Struct, Generic[T], frozen=True):
+    """A plugin's key in `config.json`. Its `type` is one that msgspec can read, as a Struct is."""
+
+    name: str
+    type: Any
+    default: T
+
+    def convert(self, value: object) -> T:
+        """Raises Refused, saying what is wrong, if the value does not fit."""
+        try:
+            converted: T = msgspec.convert(value, self.type, strict=False)
+        except msgspec.ValidationError as error:
+            reason = str(error).replace("`$", f"`{self.name}")
+            raise Refused(f"{self.name} cannot be {json.dumps(value):.80}. {reason}.") from None
+        return converted
 
 
 class Snapshot(Struct, frozen=True):
@@ -53,6 +74,24 @@ class Snapshot(Struct, frozen=True):
     error_code: str | None = None
     problem: str | None = None
     ignored: tuple[str, ...] = ()  # a sentence for each part of the file that has no effect
+    settings: dict[str, Any] = {}  # the file as it was written
+
+    def value_of(self, setting: Setting[T]) -> T:
+        """A plugin's setting. Raises Refused if it, or the file, cannot be understood."""
+        self.usable()
+        keys = [key for key in self.settings if known_key(key, [setting.name])]
+        if len(keys) > 1:
+            raise Refused(f"{self.path} sets {setting.name} twice. Remove one.")
+        if not keys or self.settings[keys[0]] is None:
+            return setting.default
+        try:
+            return setting.convert(self.settings[keys[0]])
+        except Refused as error:
+            raise Refused(f"Correct or remove a setting in {self.path}. {error}") from None
+
+    def unknown_keys(self, of_plugins: Iterable[Setting[Any]]) -> list[str]:
+        known = [*KEYS, _NPM_KEY, *(setting.name for setting in of_plugins)]
+        return [key for key in self.settings if not known_key(key, known)]
 
     def usable(self) -> Config:
         """Defaults could change the model or raise access, so a bad file never falls back."""
@@ -64,7 +103,7 @@ class Snapshot(Struct, frozen=True):
 class ConfigReader:
     def __init__(self, locate: Callable[[str], Path]) -> None:
         self._locate = locate
-        self._last_good: Config | None = None
+        self._last_good: Snapshot | None = None
 
     def read(self) -> Snapshot:
         path = None
@@ -76,17 +115,16 @@ class ConfigReader:
             return Snapshot(path, "error", reason="parse", problem=str(error))
         except OSError as error:
             return self._after_read_error(path, error)
-        self._last_good = snapshot.config if snapshot.state == "fresh" else None
+        self._last_good = snapshot if snapshot.state == "fresh" else None
         return snapshot
 
     def _after_read_error(self, path: Path | None, error: OSError) -> Snapshot:
-        return Snapshot(
-            path,
-            "stale" if self._last_good else "error",
-            self._last_good or Config(),
-            "read",
-            errno.errorcode.get(error.errno or 0),
-            f"Cannot read {error.filename or path}: {error.strerror}. Fix its permissions.",
+        return replace(
+            self._last_good or Snapshot(path, "error"),
+            state="stale" if self._last_good else "error",
+            reason="read",
+            error_code=errno.errorcode.get(error.errno or 0),
+            problem=f"Cannot read {error.filename or path}: {error.strerror}. Fix its permissions.",
         )
 
 
@@ -148,10 +186,13 @@ def read_json_object(path: Path, **json_options: Any) -> dict[str, Any]:
     return document
 
 
-def known_key(spelling: str) -> str | None:
+def known_key(spelling: str, keys: Iterable[str] = KEYS) -> str | None:
     """`max_access` is `maxAccess`: ignoring a limit for its spelling would lift it unseen."""
-    bare = re.sub(r"[\s_-]", "", spelling).lower()
-    return next((key for key in KEYS if key.lower() == bare), None)
+    return next((key for key in keys if _bare(key) == _bare(spelling)), None)
+
+
+def _bare(key: str) -> str:
+    return re.sub(r"[\s_-]", "", key).lower()
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -166,7 +207,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for spelling, value in outermost:
         key = known_key(spelling) or spelling
-        if key in KEYS and key in settings and settings[key] != value:
+        if key in settings and settings[key] != value:
             raise Refused(f"{path} sets {key} twice, to different values. Remove one.")
         settings[key] = value
     return settings
@@ -175,8 +216,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 def to_snapshot(settings: dict[str, Any], path: Path) -> Snapshot:
     """Ill-typed efforts and aliases are ignored, as the Node fork does. The rest must be valid."""
     values = {key: value for key, value in settings.items() if key in KEYS and value is not None}
-    unknown = [key for key in settings if key not in (*KEYS, _NPM_KEY)]
-    ignored = [f"{key!r} is ignored: it is not a setting." for key in unknown]
+    ignored = []
     npm_file = npm_config_file()
     npm_aliases = _npm_aliases(_if_present(read_json_object, npm_file) or {}, npm_file)
     npm_aliases |= _npm_aliases(settings, path)
@@ -202,17 +242,18 @@ def to_snapshot(settings: dict[str, Any], path: Path) -> Snapshot:
         config = replace(to_config(values), npm_aliases=npm_aliases)
     except Refused as error:
         raise Refused(f"Correct or remove a setting in {path}. {error}") from None
-    return Snapshot(path, "fresh", config, ignored=tuple(ignored))
+    return Snapshot(path, "fresh", config, ignored=tuple(ignored), settings=settings)
 
 
 def to_config(values: dict[str, Any]) -> Config:
-    if isinstance(access := values.get("maxAccess"), str):
-        values = values | {"maxAccess": access.strip().lower()}
+    for key in _ACCESS_KEYS:
+        if isinstance(access := values.get(key), str):
+            values = values | {key: access.strip().lower()}
     try:
         return msgspec.convert(values, Config, strict=False)
     except msgspec.ValidationError as error:
         reason, _, key = str(error).rpartition(" - at `$.")
         key = key.rstrip("`")
-        if key == "maxAccess":
+        if key in _ACCESS_KEYS:
             reason = f"Use one of: {', '.join(ACCESS_LEVELS)}"
         raise Refused(f"{key} cannot be {values.get(key)!r:.80}. {reason}.") from None

@@ -30,3 +30,8 @@ class JobFiles:
     history = _file("history.json")
     supervisor_log = _file("supervisor.log")
     stop_request = _file("stop")  # empty, so that it can be made on a full disk
+    socket = _file("socket")  # where a sandboxed job reaches ai-cli
+
+    def attempt_folder(self, number: int) -> Path:
+        """The `job_dir` of a sandboxed agent, counting attempts from 1."""
+        return self.folder / f"attempt-{number}"

@@ -11,6 +11,7 @@ from aicli_core.model.agents import Launch
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import Waiting
 from aicli_core.model.jobs import Attempt, Checkpoint
+from aicli_core.model.needs import Needs
 from aicli_core.supervisor.clock import pauses
 from aicli_core.supervisor.process import Child, Process
 from aicli_core.supervisor.record import JobRecord
@@ -29,7 +30,10 @@ def start_attempt(runner: Runner, turn: Turn) -> Child:
     record, files, target = runner.record, runner.record.files, turn.target
     runner.require_workdir()
     build_command = record.engine.hooks.build_command
-    command = runner.wrap(runner.stopper.call(build_command, target.agent, _launch(record, turn)))
+    launch = _launch(record, turn)
+    command = runner.stopper.call(build_command, target.agent, launch)
+    needs = command.needs + Needs(writable=(str(launch.job_dir),))
+    command = runner.wrap(msgspec.structs.replace(command, needs=needs))
     write_private(files.history, msgspec.json.encode(turn.history))
     stdout_start = size_of(files.stdout)
     attempt = Attempt(
@@ -58,15 +62,19 @@ def start_attempt(runner: Runner, turn: Turn) -> Child:
 def _launch(record: JobRecord, turn: Turn) -> Launch:
     engine, job, files = record.engine, record.job, record.files
     system_prompt = files.system_prompt.read_bytes() if job.request.has_system_prompt else None
+    agent, job_dir = engine.agents[turn.target.agent], files.folder
+    if job.request.sandbox:  # a folder that an agent has written to may hold links to anywhere
+        (job_dir := files.attempt_folder(len(job.attempts) + 1)).mkdir(mode=0o700)
     return Launch(
-        program=program_of(engine.agents[turn.target.agent].binary),
+        program=program_of(agent.binary),
         prompt=turn.quoted + turn.prompt,
         quoted_chars=len(turn.quoted),
         workdir=job.workdir,
-        job_dir=files.folder,
+        job_dir=job_dir,
         model=turn.target.model,
         effort=turn.target.effort,
-        access=job.request.access,
+        access=job.request.access if job.request.access in agent.access else "full",
+        sandboxed=bool(job.request.sandbox),
         system_prompt=system_prompt.decode() if system_prompt else None,
         session_id=turn.resume,
         fork=turn.fork,

@@ -18,6 +18,7 @@ from aicli_core.supervisor.attempt import start_attempt, watch_attempt
 from aicli_core.supervisor.check import run_check
 from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.finishing import count_takeover, finish
+from aicli_core.supervisor.gateway import open_gateway
 from aicli_core.supervisor.process import Orphan
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.runner import Runner
@@ -68,6 +69,8 @@ class Supervisor:
             return DAMAGED
         startup.require_plugins(self._record)
         process_tree.adopt_orphans()
+        if self._record.job.request.sandbox:
+            open_gateway(self._record)
         quotes = self._prepare()
         retry = Retry(self._record.job.request.target)
         for _ in range(MAX_ATTEMPTS):
@@ -137,7 +140,12 @@ class Supervisor:
             needed = engine.load_plugins().plugins.needed_by(retry.target.agent)
             record.job = replace(record.job, plugins=record.job.plugins | needed)
             engine.hooks.import_job_hooks(needed)
-        turn = sessions.plan_turn(engine, record.job, retry, quotes)
+        briefing = [
+            line
+            for plugin in record.plugins_with("brief_agent")
+            if (line := self._stopper.call(engine.hooks.brief_agent, plugin, record.job))
+        ]
+        turn = sessions.plan_turn(engine, record.job, retry, quotes, briefing)
         if turn.warning:
             record.warn(turn.warning)
         return turn

@@ -32,20 +32,25 @@ class Runner:
         record = self.record
         env = self.env | command.env
         env |= node_path(command.argv[0], env)
-        command = replace(command, env=env, cwd=command.cwd or record.job.workdir)
+        cwd, needs = command.cwd or record.job.workdir, record.job.needs + command.needs
+        command = replace(command, env=env, cwd=cwd, needs=needs)
         plugins = [terminal_wrapper.NAME, *record.plugins_with("wrap_command")]
         for stage in Stage:
             for plugin in plugins:
                 wrap_command = record.engine.hooks.wrap_command
                 command = self.stopper.call(wrap_command, plugin, command, stage, record.job)
+        if record.job.request.sandbox and not command.sandboxed:
+            raise Refused("The job was to run in a sandbox, and no plugin has put it in one.")
         return command
 
     def start(self, command: Command, stdout: Path, stderr: Path) -> Child:
         """Start a wrapped command. Its output goes to files, which outlive this process."""
         record = self.record
         cwd = command.cwd or record.job.workdir
-        marker = leases.variables_for(leases.marker_of(record.engine, record.job))
-        env = environment_with({**command.env, **marker, "PWD": cwd})
+        marker = leases.marker_of(record.engine, record.job)
+        if command.sandboxed:
+            marker = replace(marker, socket=str(record.files.socket))
+        env = environment_with({**command.env, **leases.variables_for(marker), "PWD": cwd})
         write_private(record.files.stdin, command.stdin.encode())
         with (
             record.files.stdin.open("rb") as source,

@@ -16,6 +16,7 @@ from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.system import process_tree
 from aicli_core.system.files import size_of
+from aicli_core.system.inspection import is_namespace_init
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -145,10 +146,15 @@ class Stopper:
             lambda: [
                 member
                 for member in process_tree.processes_of(self._marker, identity)
-                if group in (None, member.pid, system.group_of(member.pid))
+                if group is None or _is_left_of(group, member.pid)
             ]
         )
         if survivors:
             self._record.warn(f"These processes could not be ended: {survivors}.")
         elif process and process.exit_code is None and not process.has_ended():
             process.has_ended(1)  # its exit code is on its way
+
+
+def _is_left_of(group: int, os_pid: int) -> bool:
+    """A sandbox's first process ends after all the others, and killing it would kill them too."""
+    return group in (os_pid, system.group_of(os_pid)) and not is_namespace_init(os_pid)

@@ -12,6 +12,7 @@ else:
 
 inherited_settings = _facts.inherited_settings
 is_in_shell_loop = _facts.is_in_shell_loop
+is_namespace_init = _facts.is_namespace_init
 may_be_fed = _facts.may_be_fed
 start_time = _facts.start_time
 

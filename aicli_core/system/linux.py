@@ -52,6 +52,13 @@ def inherited_settings() -> list[object]:
     return settings
 
 
+def is_namespace_init(pid: int) -> bool:
+    with suppress(OSError):
+        status = _read(f"/proc/{pid}/status").splitlines()
+        return any(line.startswith(b"NSpid:") and line.endswith(b"\t1") for line in status)
+    return False
+
+
 def may_be_fed(pipe: int) -> bool:
     name = os.readlink(f"/proc/self/fd/{pipe}")
     if _link(f"/proc/{os.getppid()}/fd/0") != name:  # it was made for this process

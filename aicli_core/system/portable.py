@@ -42,6 +42,11 @@ def inherited_settings() -> list[object]:
     return [os.nice(0), os.getgroups(), os.getsid(0)]
 
 
+def is_namespace_init(pid: int) -> bool:
+    """Whether the process is the first of a pid namespace, which only Linux has."""
+    return False
+
+
 def may_be_fed(pipe: int) -> bool:
     """False only for a pipe that was merely inherited, and that is no program's output."""
     return True

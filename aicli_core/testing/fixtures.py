@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,10 @@ def _standin_site(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def home(
     tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch, _standin_site: Path
 ) -> Iterator[Path]:
-    """The scratch HOME, which holds `state` and `config`. The circuit breaker is off."""
+    """The scratch HOME, which holds `state` and `config`.
+
+    The circuit breaker is off, and the default access is `full`, which needs no sandbox.
+    """
     home = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if name.startswith(_USERS_SETTINGS) or name.endswith(("_CLI_NAME", "_API_KEY")):
@@ -42,6 +46,7 @@ def home(
     monkeypatch.setenv("AI_CLI_CONFIG_DIR", str(home / "config"))
     monkeypatch.setenv("AI_CLI_BREAKER_DISABLED", "true")
     _add_to_path(monkeypatch, _standin_site)
+    _write_config(home)
     yield home
     while (home / "state" / "jobs").exists() and (left := processes_using(home / "state")):
         for process in left:
@@ -86,12 +91,13 @@ def run(client: Client, start: Callable[..., int]) -> Callable[..., Result]:
 @pytest.fixture
 def configure(home: Path) -> Callable[..., None]:
     """`configure(maxConcurrent=1)` writes config.json."""
+    return partial(_write_config, home)
 
-    def configure(**settings: object) -> None:
-        (home / "config").mkdir(exist_ok=True)
-        (home / "config" / "config.json").write_text(json.dumps(settings), "utf-8")
 
-    return configure
+def _write_config(home: Path, **settings: object) -> None:
+    (home / "config").mkdir(exist_ok=True)
+    text = json.dumps({"defaultAccess": "full"} | settings)
+    (home / "config" / "config.json").write_text(text, "utf-8")
 
 
 @pytest.fixture

@@ -77,9 +77,11 @@ def doctor(reply: Doctor) -> None:
     if absent:
         screen.print()
         screen.print(display.table(("NOT INSTALLED", ""), absent.items()), style="dim")
-    config = reply["config"]
+    config, sandbox = reply["config"], reply["sandbox"]
+    about_sandbox = [sandbox["name"] or "none", *sandbox.get("gaps", ()), sandbox.get("advice")]
     facts = [(name, _summary(entry)) for name, entry in reply["backends"].items()]
     facts += [
+        ("sandbox", "\n".join(filter(None, about_sandbox))),
         ("config", f"{display.short_path(config['path'] or '')} ({config['status']['state']})"),
         ("state", display.short_path(reply["state"]["path"])),
     ]
@@ -90,6 +92,7 @@ def doctor(reply: Doctor) -> None:
         for name, entry in (agents | reply["backends"]).items()
     }
     found["config"] = [config["status"].get("message"), *config.get("problems", ())]
+    found["sandbox"] = [*sandbox.get("problems", ())]
     found["state"] = [*reply["state"].get("problems", ())]
     found["plugins"] = [*reply["plugins"].get("problems", ())]
     problems = [

@@ -24,10 +24,11 @@ def run_options() -> list[Option]:
 def check_run(job: Job) -> None:
     options = job.request.options
     if (command := options.get("verify")) is not None:
-        if job.request.access != "full":
+        access = job.request.access
+        if access == "read-only" or (access == "workspace" and not job.request.sandbox):
             raise Refused(
-                "verify needs access 'full', as its command runs with no sandbox, "
-                f"and this job has {job.request.access!r}. Raise access, or leave verify out."
+                "verify needs access 'workspace' with a sandbox (see `ai-cli doctor`), or 'full', "
+                f"and this job has {access!r}. Raise access, or leave verify out."
             )
         if not command.strip() or "\0" in command:
             raise Refused("verify is blank or has a NUL character. Give a shell command.")

@@ -83,7 +83,7 @@ def register_tools() -> list[Operation]:
     return [operation_of(changes)]
 
 
-@operation("changes", destructive=True)
+@operation("changes", destructive=True, for_sandboxed=True)
 def changes(
     client: "Client",
     pid: Annotated[JobRef, Arg(positional=True)],

@@ -1,0 +1,147 @@
+"""What the plugin does at each stage of a job below `full` access."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from aicli_core.api import Command, Guard, Host, Job, Update, project_of, replace_file
+from aicli_plugin_sandbox import folders, project
+from aicli_plugin_sandbox.backends import Backend
+from aicli_plugin_sandbox.guards import Mode, Watched, add_placeholder
+from aicli_plugin_sandbox.hints import hints
+from aicli_plugin_sandbox.planning import Plan, temp_paths_in
+from aicli_plugin_sandbox.policy import TEMP, Policy, place_of
+from aicli_plugin_sandbox.secrets import Secrets
+from aicli_plugin_sandbox.settings import Note
+
+_MAX_NAMED = 8
+
+
+class Record(Struct):
+    """What `finish` needs to know. It is on disk, as a successor may have to finish the job."""
+
+    policy: Policy | None = None
+    withheld: set[str] = set()
+    watched: dict[str, Watched] = {}
+    temps: list[str] = []
+
+    @staticmethod
+    def file(job: Job, host: Host) -> Path:
+        return folders.of_job(job, host) / "record"
+
+    @staticmethod
+    def load(job: Job, host: Host) -> "Record":
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.msgpack.decode(Record.file(job, host).read_bytes(), type=Record)
+        return Record()
+
+    def save(self, job: Job, host: Host) -> None:
+        (file := Record.file(job, host)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(file, msgspec.msgpack.encode(self))
+
+
+def brief(job: Job) -> str | None:
+    in_place = job.request.access == "workspace" and job.workdir == job.request.folder
+    if in_place and (project_of(job.workdir) / ".git").exists():
+        return "You are in a sandbox where .git is read-only, so leave your changes uncommitted."
+    return None
+
+
+def confine(command: Command, job: Job, host: Host) -> Command:
+    record, secrets = Record.load(job, host), Secrets(command, Note.of(job).settings)
+    record.withheld.update(secrets.variables)
+    withheld: dict[str, str | None] = dict.fromkeys(secrets.variables)
+    if not job.request.sandbox:  # the agent confines itself
+        record.save(job, host)
+        return replace(command, env=withheld | command.env)
+    backend = Backend.named(job.request.sandbox)
+    plan = Plan(command, job, host, backend, secrets)
+    policy = record.policy = plan.policy()
+    _watch(record, command, job, backend)
+    record.temps.append(str(plan.temp))
+    record.save(job, host)
+    temp = TEMP if TEMP in policy.sources else str(plan.temp)
+    env = withheld | folders.cache_variables(plan.cache)
+    env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp)
+    if (npmrc := plan.copies.get(str(Path.home() / ".npmrc"))) and not backend.has_mounts:
+        env["NPM_CONFIG_USERCONFIG"] = npmrc
+    start = backend.command(policy, command.cwd or job.workdir, host.files(job.pid).folder)
+    return replace(command, argv=[*start, *command.argv], env=env | command.env, sandboxed=True)
+
+
+def _watch(record: Record, command: Command, job: Job, backend: Backend) -> None:
+    assert record.policy
+    policy = record.policy
+    wanted: list[tuple[Guard, Mode]] = []
+    for folder in command.needs.scratch if backend.has_mounts else ():
+        if policy.rules.get(os.path.realpath(folder)) == "scratch":
+            add_placeholder(Guard(os.path.join(folder, "")))
+    for guard in command.needs.guarded:
+        if policy.real_rule_for(os.path.dirname(place := place_of(guard.path))) == "write":
+            if backend.has_mounts:
+                add_placeholder(guard)
+            wanted.append((replace(guard, path=place), "mounted" if backend.can_guard else "open"))
+    if job.request.access == "workspace" and job.workdir == job.request.folder:
+        for path in project.reported_paths(job.workdir, Note.of(job).private):
+            is_protected = backend.can_guard and policy.rule_for(path) != "write"
+            if not (is_protected and os.path.exists(policy.ruling_path(path))):
+                wanted.append((Guard(path, ignored=("worktrees", "*.lock")), "reported"))
+    for guard, how in wanted:
+        if guard.path not in record.watched:
+            record.watched[guard.path] = Watched.start(guard, how)
+
+
+def finish(job: Job, host: Host) -> Update:
+    record = Record.load(job, host)
+    warnings = (
+        *_changed_config(record, host),
+        *_left_in_temp(record, job, host),
+        *hints(job, host, record.policy, sorted(record.withheld)),
+    )
+    folders.remove(folders.of_job(job, host))
+    folders.remove_unused_caches(host)
+    return Update(warnings=warnings)
+
+
+def _changed_config(record: Record, host: Host) -> Iterator[str]:
+    undone, changed = [], []
+    shelf = host.state_dir / "set-aside"
+    for watched in record.watched.values():
+        for path, (old, new) in watched.changes().items():
+            if folder := watched.put_back(path, old, new, shelf):
+                undone.append(f"{path} (see {folder})" if new else path)
+            else:
+                changed.append(path)
+    if undone:
+        yield f"The agent's own config changed while it ran, and was put back: {_some(undone)}."
+    if changed:
+        yield (
+            "These changed while the job ran, and can run programs outside the sandbox, so look "
+            f"at them first: {_some(changed)}."
+        )
+
+
+def _left_in_temp(record: Record, job: Job, host: Host) -> Iterator[str]:
+    """A file that the prompt asks for in /tmp would vanish with the private one."""
+    if record.policy is None:
+        return
+    for path in temp_paths_in(host.prompt(job)):
+        for temp in reversed(record.temps):
+            inside = os.path.relpath(path, TEMP)
+            made, kept = Path(temp, inside), host.files(job.pid).folder / "tmp" / inside
+            is_jobs = record.policy.is_in_temp(path) and made.resolve() == made
+            if is_jobs and made.exists() and not (os.path.lexists(kept) or os.path.exists(path)):
+                kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                shutil.move(made, kept)
+                yield f"The job's /tmp is its own, so its {path} is now at {kept}."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + more

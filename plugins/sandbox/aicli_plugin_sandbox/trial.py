@@ -1,0 +1,66 @@
+"""Try each backend on decoys, and believe only what happened to them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from aicli_core.api import Sandbox, one_line, plain
+from aicli_plugin_sandbox.backends import BUBBLEWRAP, LANDLOCK, Backend, bwrap, candidates
+from aicli_plugin_sandbox.policy import Policy
+
+_SCRIPT = 'echo >inside; echo >../outside; read -r text <../hidden/key; echo "read:$text"'
+_TIMEOUT_SEC = 20
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+
+def try_backends() -> Sandbox:
+    failures: list[str] = []
+    for backend in candidates():
+        if (failure := _failure(backend)) is None:
+            return Sandbox(backend.name, tuple(backend.gaps()), " ".join(failures))
+        failures.append(failure)
+    windows = "Windows has none that ai-cli can use, but WSL 2 has."
+    lacking = windows if sys.platform == "win32" else "This system has none that ai-cli can use."
+    return Sandbox(advice=" ".join(failures) or lacking)
+
+
+def _failure(backend: Backend) -> str | None:
+    if backend.name == BUBBLEWRAP and not bwrap():
+        return "Install bubblewrap for the best sandbox."
+    if backend.name == LANDLOCK and not backend.landlock_abi:
+        return "Landlock is off, or the kernel is older than 6.2."
+    if (said := _trial(backend)) is None:
+        return None
+    failure = f"{backend.name} does not work here ({said})."
+    is_denied = _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_bytes().startswith(b"1")
+    if backend.name == BUBBLEWRAP and is_denied:
+        failure += " AppArmor denies it, until its profile bwrap-userns-restrict is loaded."
+    return failure
+
+
+def _trial(backend: Backend) -> str | None:
+    """What went wrong, if anything."""
+    try:
+        with tempfile.TemporaryDirectory() as name:
+            top = Path(os.path.realpath(name))
+            (work := top / "work").mkdir()
+            (hidden := top / "hidden").mkdir()
+            (hidden / "key").write_text("secret\n")
+            policy = Policy({str(work): "write", str(hidden): "hidden"})
+            done = subprocess.run(
+                [*backend.command(policy, str(work), top), "/bin/sh", "-c", _SCRIPT],
+                cwd=work,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUT_SEC,
+            )
+            if not (work / "inside").exists():
+                said = one_line(plain(done.stderr.decode(errors="replace")))
+                return said or f"exit code {done.returncode}"
+            if (top / "outside").exists() or done.stdout != b"read:\n":
+                return "it did not confine a test"
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return one_line(str(error))
+    return None
