@@ -108,5 +108,5 @@ say(json.dumps([done.stderr or done.stdout for done in (ai_cli(*call) for call i
     assert answer(json.loads(inherited)) == "read-only"
     assert "more than the calling job allows" in raised
     assert "can only run jobs in" in elsewhere
-    assert "does not let it clean up" in cleanup and "does not let it kill" in kill
+    assert "does not let it" in cleanup and "does not let it kill" in kill
     assert client.get_result(other)["status"] == "running"

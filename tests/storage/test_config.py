@@ -25,7 +25,7 @@ CLEAN = json.dumps(SETTINGS, indent=2, ensure_ascii=False)
 
 @pytest.fixture
 def path(home):
-    (home / "config").mkdir()
+    (home / "config/config.json").unlink()
     return home / "config" / "config.json"
 
 

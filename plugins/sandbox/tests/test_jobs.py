@@ -6,8 +6,10 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from aicli_core.api import Refused
@@ -25,7 +27,11 @@ TOKEN = "made-up-token-0123456789"
 
 
 def sleepers(home):
-    return [it for it in processes_using(home / "state") if SLEEPER in it.cmdline()]
+    found = []
+    for process in processes_using(home / "state"):
+        with suppress(psutil.NoSuchProcess):
+            found += [process] * (SLEEPER in process.cmdline())
+    return found
 
 
 @pytest.mark.parametrize("kind", ["killed", "timeout"])
