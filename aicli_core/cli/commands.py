@@ -76,9 +76,12 @@ def complete(source: str, context: click.Context, parameter: object, incomplete:
     return getattr(import_module("aicli_core.cli.completion"), source)(incomplete)
 
 
-def job_argument() -> click.Argument:
-    """A pid or a name, passed as `job`, that the shell completes."""
-    return click.Argument(["job"], shell_complete=partial(complete, "jobs"))
+def job_argument(*, several: bool = False) -> click.Argument:
+    """A pid or a name, passed as `job`, that the shell completes. `several` come as `jobs`."""
+    jobs = partial(complete, "jobs")
+    if several:
+        return click.Argument(["jobs"], True, nargs=-1, metavar="JOB...", shell_complete=jobs)
+    return click.Argument(["job"], shell_complete=jobs)
 
 
 def given_arguments(values: dict[str, Any]) -> dict[str, Any]:

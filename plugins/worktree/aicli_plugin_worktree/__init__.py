@@ -1,10 +1,10 @@
-"""`worktree`: run a job in a private copy of the checkout, then review and apply its changes.
+"""A job's changes to a git checkout, made in place or in a copy: see, apply or undo them.
 
-Most jobs and commands involve no worktree, so the code that needs git is imported only for those
-that do.
+The code that needs git is imported only for the jobs and commands that use it.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from aicli_core.api import (
     Arg,
@@ -22,12 +22,19 @@ from aicli_core.api import (
     operation,
     operation_of,
 )
-from aicli_plugin_worktree.relations import NAME, involves_worktrees, shared_folder_warnings
+from aicli_plugin_worktree.relations import (
+    NAME,
+    checkout_written_by,
+    earlier_jobs_with_changes,
+    has_copy,
+    involves_worktrees,
+    shared_folder_warnings,
+)
 
 if TYPE_CHECKING:
     from aicli_core.api import Client
 
-Action = Literal["diff", "apply", "discard"]
+Action = Literal["diff", "apply", "undo", "discard"]
 
 release_job = lazy_hook("aicli_plugin_worktree.lifecycle.release_job")
 register_commands = lazy_hook("aicli_plugin_worktree.landing.commands.register_commands")
@@ -53,17 +60,21 @@ def check_run(job: Job, host: Host) -> Update:
 
 @hookimpl
 def prepare_job(job: Job, host: Host) -> Update | None:
-    if not involves_worktrees(job, host):
-        return None
-    from aicli_plugin_worktree.lifecycle import prepare
+    if involves_worktrees(job, host) or earlier_jobs_with_changes(job, host):
+        from aicli_plugin_worktree.lifecycle import prepare
 
-    return prepare(job, host)
+        return prepare(job, host)
+    if checkout_written_by(job):
+        from aicli_plugin_worktree.in_place.tracking import begin
+
+        return begin(job, host)
+    return None
 
 
 @hookimpl
 def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> None:
     """Changes no command. This is the last moment at which no check has touched the worktree."""
-    if job.notes.get(NAME) and command.purpose != "agent" and stage is Stage.ENVIRONMENT:
+    if has_copy(job) and command.purpose != "agent" and stage is Stage.ENVIRONMENT:
         from aicli_plugin_worktree.lifecycle import note_ignored_work
 
         note_ignored_work(job, host, command.purpose)
@@ -73,7 +84,10 @@ def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> None:
 def finish_job(job: Job, host: Host) -> Update | None:
     if not job.notes.get(NAME):
         return None
-    from aicli_plugin_worktree.lifecycle import finish
+    if has_copy(job):
+        from aicli_plugin_worktree.lifecycle import finish
+    else:
+        from aicli_plugin_worktree.in_place.tracking import finish
 
     return finish(job, host)
 
@@ -86,33 +100,42 @@ def register_tools() -> list[Operation]:
 @operation("changes", destructive=True, for_sandboxed=True)
 def changes(
     client: "Client",
-    pid: Annotated[JobRef, Arg(positional=True)],
+    pid: Annotated[JobRef, Arg(positional=True)] = "",
     action: Annotated[Action, Arg("Default diff.")] = "diff",
     offset: Annotated[int, Arg("The last nextOffset.")] = 0,
-    force: Annotated[bool, Arg("Apply the copy's files as they are.")] = False,
-) -> dict[str, Any]:
-    """Show a worktree job's diff, apply it to the folder (all or nothing), or discard it."""
-    if action not in ("diff", "apply", "discard"):
-        raise Refused(f"Unknown action {action!r}. Use diff, apply or discard.")
-    if force and action != "apply":
-        raise Refused("force is only for the action apply.")
+    force: Annotated[bool, Arg("Apply despite a refusal.")] = False,
+    *,
+    pids: Annotated[Sequence[JobRef], Arg("Apply several, in order.")] = (),
+    commit: Annotated[bool, Arg("Apply and commit.")] = False,
+    branch: Annotated[str | None, Arg("Commit there instead.")] = None,
+) -> Any:
+    """A job's edits in git: diff (even while running), apply, undo or discard. All or nothing."""
+    if action not in get_args(Action):
+        raise Refused(f"Unknown action {action!r}. Use diff, apply, undo or discard.")
+    for_apply = {"force": force, "pids": pids, "commit": commit, "branch": branch}
+    if action != "apply" and (given := [name for name in for_apply if for_apply[name]]):
+        raise Refused(f"{given[0]} is only for the action apply.")
+    if (pid == "") == (not pids):
+        raise Refused("Give pid, or for the action apply pids, but not both.")
     if offset < 0:
         raise Refused("offset cannot be negative. Use a reply's nextOffset.")
-    from aicli_plugin_worktree.landing import actions
+    from aicli_plugin_worktree.landing import actions, apply
 
+    refs = [pid] if pid != "" else [pids] if isinstance(pids, int | str) else list(pids)
     if action == "diff":
-        work, diff = actions.diff(client, pid, refresh=offset == 0)
+        pid, state, diff = actions.diff(client, refs[0], refresh=offset == 0)
         text, next_offset = client.page(diff.decode(errors="replace"), offset)
         more = {} if next_offset is None else {"nextOffset": next_offset}
-        return {"pid": work.pid, "state": work.state, "diff": text, **more}
+        return {"pid": pid, "state": state, "diff": text, **more}
     client.require_full_access(f"{action} changes")
     if action == "apply":
-        return actions.apply(client, pid, force)
-    return actions.discard(client, pid)
+        replies = actions.apply(client, refs, apply.How(force, commit, branch))
+        return replies if pids else replies[0]
+    return actions.undo(client, refs[0]) if action == "undo" else actions.discard(client, refs[0])
 
 
 def patch(client: "Client", pid: JobRef) -> bytes:
     """The changes exactly, binary files included, as `git apply` reads them."""
     from aicli_plugin_worktree.landing import actions
 
-    return actions.diff(client, pid, "--binary")[1]
+    return actions.diff(client, pid, "--binary")[2]

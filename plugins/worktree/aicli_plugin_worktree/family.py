@@ -7,9 +7,12 @@ worktrees/REPOSITORY-FIRSTPID/
     PID.json        a job's Work
     PID.index       the user's git index, as that job found it
     PID/NAME/       a worktree, made by that job and perhaps taken over by its follow-ups
+
+A job that works in place is a family of its own, kept in the job's folder.
 """
 
 import json
+import math
 import os
 import shutil
 import stat
@@ -19,10 +22,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from filelock import FileLock
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Refused, replace_file
+from aicli_core.api import Host, Job, Refused, locked, replace_file
 from aicli_plugin_worktree.relations import NAME, worktree_folders
 from aicli_plugin_worktree.snapshots.git import Version
 from aicli_plugin_worktree.snapshots.modes import Modes
@@ -32,13 +34,55 @@ from aicli_plugin_worktree.snapshots.store import Snapshots, View
 State = Literal["unapplied", "applied", "discarded"]
 
 
+# Set for the git hooks that run while we hold a folder's lock.
+IN_HOOK = "AI_CLI_IN_COMMIT_HOOK"
+_HOOKS_WAIT_SEC = 10
+
+
+class Landed(msgspec.Struct, frozen=True):
+    """What a job's changes did where they landed: two snapshots of just the files that changed."""
+
+    before: str
+    after: str
+    head: str | None  # the commit that was checked out there
+    branch: str | None = None  # if they went to a branch, and not into the folder
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """What a job's record is to say once an apply or an undo has reached its end."""
+
+    state: State
+    base: str
+    result: str
+    landed: Landed | None
+
+
+class Committing(msgspec.Struct, frozen=True):
+    """An apply with commits has reached its end once `ref` has `commit`."""
+
+    ref: str
+    old: str  # empty if the ref is new
+    commit: str
+    index: dict[str, Version]  # what the user's index is to have then
+
+
 class Applying(msgspec.Struct, frozen=True):
-    """Saved before the user's folder is touched, so that an apply that is killed can be undone."""
+    """Saved before the user's folder is touched, so that a write that is killed can be undone."""
 
     stage: str
     before: str
     after: str
     new_folders: list[str]
+    outcome: Outcome | None = None  # None in old records, where the job's state tells `done`
+    committing: Committing | None = None
+    done: bool = False
+
+
+class Commit(msgspec.Struct, frozen=True):
+    """One of an agent's commits, with those of the job's changed files that it had reached."""
+
+    message: str
+    files: dict[str, Version]
 
 
 class Filled(msgspec.Struct, frozen=True, kw_only=True):
@@ -64,11 +108,16 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     applying: Applying | None = None
     has_tree: bool = True  # until it is removed, or a follow-up takes it over
     released: bool = False
+    in_place: bool = False  # then `base` and `result` have just the files that changed
+    landed: Landed | None = None
+    carried_by: int | None = None  # the job whose apply took this one's changes along
+    commits: tuple[Commit, ...] = ()
 
     # The user's folder, as the first job in this line found it.
     base: str  # a snapshot
     base_modes: Modes = Modes()
     head: str | None = None
+    branch: str | None = None  # the ref that was checked out: "HEAD" if none, None if not known
     index: str | None = None  # a file in the family's folder
     submodules: tuple[str, ...] = ()
 
@@ -104,23 +153,34 @@ class Changes(NamedTuple):
 
 
 class Family:
-    def __init__(self, host: Host, name: str) -> None:
+    def __init__(self, host: Host, name: str, top: Path | None = None) -> None:
         self.host = host
-        folders = [folder / name for folder in worktree_folders(host)]
+        self.key = name.partition("-")[0]  # of its repository
+        folders = [folder / name for folder in ([top] if top else worktree_folders(host))]
         self.folder = next(filter(Path.exists, folders), folders[0])
         self.snapshots = Snapshots(self.folder / "snapshots.git")
 
     @staticmethod
     def of(job: Job, host: Host) -> "Family | None":
-        name = job.notes.get(NAME, {}).get("family")
-        return Family(host, name) if name else None
+        note = job.notes.get(NAME, {})
+        if key := note.get("in_place"):
+            return Family.in_place(host, key, job.pid)
+        return Family(host, note["family"]) if "family" in note else None
+
+    @staticmethod
+    def in_place(host: Host, key: str, pid: int) -> "Family":
+        return Family(host, f"{key}-changes", host.files(pid).folder)
 
     def lock(self) -> AbstractContextManager[Any]:
         """Guards the user's folder, and the records of all the families that come from it."""
-        folders = worktree_folders(self.host)
-        for folder in folders:
+        for folder in worktree_folders(self.host):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return FileLock(folders[-1] / f"{self.folder.name.partition('-')[0]}.lock")
+        may_deadlock = os.environ.get(IN_HOOK) == self.key
+        return locked(self.shared_file("lock"), _HOOKS_WAIT_SEC if may_deadlock else math.inf)
+
+    def shared_file(self, kind: str) -> Path:
+        """One that all the families from the same folder use."""
+        return worktree_folders(self.host)[-1] / f"{self.key}.{kind}"
 
     def find(self, pid: int) -> Work | None:
         try:

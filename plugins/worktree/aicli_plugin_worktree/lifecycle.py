@@ -4,7 +4,6 @@ The stages share a module so that a running job needs no import that an upgrade 
 """
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -14,8 +13,11 @@ from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
 from aicli_plugin_worktree.copies.copy import Copy, up_to_date
 from aicli_plugin_worktree.copies.projects import check_project, repository_for
 from aicli_plugin_worktree.copies.start import Start
-from aicli_plugin_worktree.family import Changes, Family, Work
+from aicli_plugin_worktree.family import Family, Work
+from aicli_plugin_worktree.in_place import tracking
+from aicli_plugin_worktree.landing.journal import turn
 from aicli_plugin_worktree.landing.replaced import keep_held_back, remove_expired
+from aicli_plugin_worktree.landing.warnings import warnings_about
 from aicli_plugin_worktree.relations import (
     NAME,
     earlier_worktree_jobs,
@@ -43,6 +45,8 @@ def prepare(job: Job, host: Host) -> Update:
         with suppress(Refused):
             repository = Repository.around(job.request.folder)
     if repository:
+        with turn(Family(host, repository.key)):
+            pass  # so that no half-applied files are copied
         update = Start(job, host, repository).run()
         quotes = briefing(job, host, update.workdir, diffs)
         return replace(update, quotes=quotes, warnings=warnings + update.warnings)
@@ -50,7 +54,9 @@ def prepare(job: Job, host: Host) -> Update:
     if earlier_worktree_jobs(job, host) and job.request.access != "read-only":
         lacking.append("the unapplied changes of the jobs in `after`")
     warnings += tuple(f"This job runs in the folder itself, which lacks {it}." for it in lacking)
-    return Update(quotes=briefing(job, host, None, diffs), note={}, warnings=warnings)
+    update = tracking.begin(job, host)
+    quotes = briefing(job, host, None, diffs)
+    return replace(update, quotes=quotes, warnings=warnings + update.warnings)
 
 
 def note_ignored_work(job: Job, host: Host, check: str) -> None:
@@ -75,40 +81,11 @@ def finish(job: Job, host: Host) -> Update | None:
     return Update(result={"changes": summary}, warnings=warnings_about(work, changes))
 
 
-def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:
-    """Where a job's changes differ from what is in its worktree, or may surprise."""
-    kinds: dict[str, Sequence[str]] = {
-        f"Ignored files and submodules in {work.tree} are not in changes": work.left_out,
-        f"Commits that are not checked out in {work.tree} are not in changes": work.set_aside,
-        f"Edits made in {work.tree} since it was applied are not in changes": work.edited_late,
-        "What git commands did to the work that the job started with was held back "
-        "(`apply --force` takes it) in": work.held_back,
-        "The changes undo your unpushed commits in": work.reverted,
-    }
-    warnings = [f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names]
-    if work.state == "unapplied" and (doubt := doubt_about(work)):
-        warnings.append(f"`apply` will refuse, since {doubt}.")
-    if changes.discarded and changes.base != changes.result:
-        warnings.append(f"Job {changes.discarded} was discarded, so its changes are left out.")
-    return tuple(warnings)
-
-
-def doubt_about(work: Work) -> str | None:
-    """Why the job's changes cannot be applied without the user's say."""
-    files = name_some(work.disputed, 20)
-    if work.unfinished:
-        conflicts = f", with conflicts in {files}" if files else ""
-        return f"the job stopped in the middle of a git {work.unfinished}{conflicts}"
-    if files:
-        return f"the job's edits cannot be separated from what git commands did to {files}"
-    return None
-
-
 def release_job(job: Job, host: Host) -> str | None:
     """Free a job's worktree, or say what would be lost with it."""
     if (family := Family.of(job, host)) is None:
         return None
-    with family.lock():
+    with turn(family):
         work = family.find(job.pid)
         if work and (reason := _reason_to_keep(family, up_to_date(family, work))):
             return reason

@@ -1,10 +1,12 @@
 """How a job relates to others, as far as can be told without git. This runs for every job."""
 
+import os
 from pathlib import Path
 
 from aicli_core.api import Host, Job
 
 # A job's note has "root", the repository to copy, and once the copy is made "family".
+# If the job works in a repository itself, it has "in_place" instead: that repository's key.
 NAME = "worktree"
 
 
@@ -17,6 +19,19 @@ def worktree_folders(host: Host) -> tuple[Path, ...]:
     if host.state_dir.parts[-3:] == ("Library", "Application Support", "ai-cli"):
         return host.state_dir.parents[1] / "ai-cli/worktrees", in_state
     return (in_state,)
+
+
+def has_copy(job: Job) -> bool:
+    """Whether it runs in a copy, or is going to."""
+    return "root" in job.notes.get(NAME, {})
+
+
+def checkout_written_by(job: Job) -> Path | None:
+    """The root of the git checkout around the job's folder, if there is one and it may write."""
+    if job.request.access == "read-only":
+        return None
+    folder = Path(job.request.folder)
+    return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
 def involves_worktrees(job: Job, host: Host) -> bool:
@@ -37,6 +52,10 @@ def session_tree(job: Job, host: Host) -> Path | None:
 
 
 def earlier_worktree_jobs(job: Job, host: Host) -> list[Job]:
+    return [earlier for earlier in earlier_jobs_with_changes(job, host) if has_copy(earlier)]
+
+
+def earlier_jobs_with_changes(job: Job, host: Host) -> list[Job]:
     jobs = map(host.job, dict.fromkeys(job.request.after))
     return [earlier for earlier in jobs if earlier and earlier.notes.get(NAME)]
 
@@ -62,6 +81,6 @@ def shared_folder_warnings(job: Job, host: Host) -> tuple[str, ...]:
 
 
 def _writes_in(job: Job, folder: Path) -> bool:
-    if job.request.access == "read-only" or job.notes.get(NAME):
+    if job.request.access == "read-only" or has_copy(job):
         return False
     return folder.is_relative_to(job.workdir) or Path(job.workdir).is_relative_to(folder)

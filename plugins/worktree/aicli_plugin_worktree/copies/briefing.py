@@ -7,7 +7,7 @@ from aicli_core.api import Host, Job, Quote, clip, write_private
 from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.family import Family, remove_folder
-from aicli_plugin_worktree.relations import earlier_worktree_jobs
+from aicli_plugin_worktree.relations import earlier_jobs_with_changes
 from aicli_plugin_worktree.snapshots.git import name_some
 
 MAX_DIFF_CHARS = 16_000
@@ -28,7 +28,7 @@ class Diff(NamedTuple):
 
 
 def earlier_diffs(job: Job, host: Host) -> list[Diff]:
-    diffs, earlier = [], earlier_worktree_jobs(job, host)
+    diffs, earlier = [], earlier_jobs_with_changes(job, host)
     for other in earlier:
         if (family := Family.of(other, host)) is None:
             continue

@@ -34,12 +34,17 @@ def up_to_date(family: Family, work: Work) -> Work:
     return work
 
 
+def index_of(work: Work) -> Path:
+    return Path(work.tree).with_name(".index")
+
+
 class Copy:
-    def __init__(self, family: Family, work: Work) -> None:
+    def __init__(self, family: Family, work: Work, index: Path | None = None) -> None:
+        """`index` is for looking at a copy while its job's supervisor may use the usual one."""
         self.family, self.work, self.snapshots = family, work, family.snapshots
         self.repository = Repository(Path(work.root))
         self.tree = Path(work.tree)
-        self.view = self.snapshots.view(self.tree, self.tree.with_name(".index"))
+        self.view = self.snapshots.view(self.tree, index or index_of(work))
         self.traces = Traces(self.tree)
         self.hooks = work.filled.hooks if work.filled else ()
         self.watch = Watch(self.tree, self.snapshots)
@@ -108,6 +113,9 @@ class Copy:
 
     def record(self) -> Work:
         """Save what the copy holds now."""
+        return self.family.save(self.look())
+
+    def look(self) -> Work:
         work, submodules = self.work, self._submodules()
         staged = [path for path in self.traces.tracked() if not path.startswith(submodules)]
         paths = {*self.view.paths(), *self._new_files(submodules), *staged}
@@ -119,7 +127,7 @@ class Copy:
         work = replace(work, set_aside=self.traces.set_aside(), left_out=self.left_out())
         if work.state != "unapplied":
             edits = self.snapshots.changed(work.files or work.result or work.base, files)
-            return self.family.save(work, edited_late=tuple(edits))
+            return replace(work, edited_late=tuple(edits))
         if work.modes is None and work.filled is None:  # an old record has no umask
             work = replace(work, base_modes=Modes(~self.tree.parent.stat().st_mode & 0o777))
         state = (self.traces.unfinished(), self.traces.new_conflicts(self.watch.first_index))
@@ -128,7 +136,7 @@ class Copy:
             work = replace(
                 work, unfinished=state[0], disputed=tuple(sorted({*work.disputed, *state[1]}))
             )
-        return self.family.save(work, modes=Modes.of(self.view.modes, work.base_modes.umask))
+        return replace(work, modes=Modes.of(self.view.modes, work.base_modes.umask))
 
     def left_out(self) -> tuple[str, ...]:
         """The ignored files and submodules that may hold work."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from aicli_core.api import Host, Job, Refused
 from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.relations import NAME, earlier_worktree_jobs, session_tree
+from aicli_plugin_worktree.relations import NAME, earlier_worktree_jobs, has_copy, session_tree
 from aicli_plugin_worktree.snapshots.repository import Repository
 
 
@@ -51,7 +51,7 @@ def check_project(job: Job, host: Host, repository: Repository | None) -> tuple[
     own = host.job(session.pid) if session and session_tree(job, host) else None
     warnings = []
     for other in filter(None, (own, *earlier_worktree_jobs(job, host))):
-        if not other.notes.get(NAME) or not _is_stranded(other, host, job, repository):
+        if not has_copy(other) or not _is_stranded(other, host, job, repository):
             continue
         root = other.notes[NAME]["root"]
         problem = f"The unapplied changes of job {other.pid} belong to {root}"

@@ -112,6 +112,7 @@ class Start:
             base=parent.base,
             base_modes=parent.base_modes,
             head=head or repository.git.commit_id("HEAD"),
+            branch=parent.branch,
             index=parent.index if head == parent.head else None,
             submodules=parent.submodules,
             parent=parent.pid,
@@ -145,6 +146,7 @@ class Start:
             base=base,
             base_modes=Modes.of(modes, umask_in(family.folder)),
             head=head,
+            branch=repository.branch(),
             index=index,
             submodules=tuple(files.submodules),
         )

@@ -1,66 +1,90 @@
-"""What can be done with a finished job's changes."""
+"""What can be done with a job's changes."""
 
-from collections.abc import Iterator
+import json
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from aicli_core.api import Client, JobRef, Refused, Update
-from aicli_plugin_worktree.copies.copy import up_to_date
+from aicli_core.api import Client, Job, JobRef, Refused, replace_file
+from aicli_plugin_worktree.copies.copy import Copy, index_of, up_to_date
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.landing.merge import merge_into_folder, settle
-from aicli_plugin_worktree.lifecycle import doubt_about, warnings_about
-from aicli_plugin_worktree.relations import NAME
+from aicli_plugin_worktree.in_place import tracking
+from aicli_plugin_worktree.in_place.writers import writers
+from aicli_plugin_worktree.landing import apply as applying
+from aicli_plugin_worktree.landing import undo as undoing
+from aicli_plugin_worktree.landing.apply import How
+from aicli_plugin_worktree.landing.journal import settle, show_in_result, turn
+from aicli_plugin_worktree.relations import checkout_written_by, has_copy
 from aicli_plugin_worktree.snapshots.git import name_some
 
 
-def diff(client: Client, ref: JobRef, *options: str, refresh: bool = True) -> tuple[Work, bytes]:
-    """Without `refresh` it is the diff that was last given, so that its pages fit together."""
-    family, pid = _find(client, ref, exact=False)
+def diff(
+    client: Client, ref: JobRef, *options: str, refresh: bool = True
+) -> tuple[int, str, bytes]:
+    """A job's pid, the state of its changes, and their diff.
+
+    Without `refresh` it is the diff that was last given, so that its pages fit together.
+    """
+    job = client.find(ref)
+    if job.ended is None and Family.of(job, client.host) is None and checkout_written_by(job):
+        return job.pid, job.status, b""
+    family = _family_of(client, job)
+    last_given = family.folder / f"{job.pid}.diffed"
     with family.lock():
-        work = family.work(pid)
-        work = up_to_date(family, work) if refresh else work
-    base, result, *_ = family.changes(work)
-    return work, family.snapshots.diff(base, result, *options)
+        if refresh or not last_given.exists():
+            replace_file(last_given, json.dumps(_look(family, job.pid)).encode())
+        state, base, result = json.loads(last_given.read_bytes())
+    return job.pid, state, family.snapshots.diff(base, result, *options)
 
 
-def apply(client: Client, ref: JobRef, force: bool) -> dict[str, Any]:
-    with _deciding(client, ref) as (family, work):
-        if work.state == "discarded":
-            raise Refused(f"Job {work.pid} was discarded. `ai-cli diff` shows it until cleanup.")
-        for earlier, _ in family.ancestors(work):
-            up_to_date(family, earlier)
+def _look(family: Family, pid: int) -> tuple[str, str, str]:
+    job, work = family.host.job(pid), family.work(pid)
+    if job is None or job.ended or work.result:
         work = up_to_date(family, work)
-        changes, is_done = family.changes(work), work.state == "applied"
-        if force and work.files:
-            base = changes.result if is_done else changes.base
-            if base != work.files:
-                changes, is_done = changes._replace(base=base, result=work.files), False
-        elif not is_done and (doubt := doubt_about(work)):
-            raise Refused(_about_doubt(work, doubt))
-        summary = family.snapshots.summary(changes.base, changes.result)
-        reply = {"pid": work.pid, "state": "applied", "changes": summary}
-        if is_done:
-            reply["message"] = "It was applied before. Nothing was changed."
-        elif changes.base != changes.result or family.is_pending(work):
-            merge_into_folder(family, work, changes)
-        else:
-            family.save(work, state="applied", base=changes.base, result=changes.result)
-        if force:
-            family.save(family.work(work.pid), held_back=())
-        if warnings := warnings_about(family.work(work.pid), changes):
-            reply["warnings"] = list(warnings)
-        _show_in_result(family, work.pid, summary)
-    return reply
+        return work.state, *family.changes(work)[:2]
+    if work.in_place:
+        work, _ = tracking.look(family, work)
+    else:
+        with family.snapshots.scratch() as scratch:
+            shutil.copy2(index_of(work), scratch / "index")
+            work = Copy(family, work, scratch / "index").look()
+    return "running", *family.changes(work)[:2]
 
 
-def _about_doubt(work: Work, doubt: str) -> str:
-    message = (
-        f"Nothing was applied: {doubt}. Look at `ai-cli diff {work.pid}`, and put right what is "
-        f"wrong in {work.tree}. `ai-cli apply {work.pid} --force` (over MCP, `force`) then takes "
-        "the files as they are there"
-    )
-    also = f", with what was held back in {name_some(work.held_back, 20)}" if work.held_back else ""
-    return f"{message}{also}."
+def apply(client: Client, refs: Sequence[JobRef], how: How) -> list[dict[str, Any]]:
+    """In order, stopping at the first that cannot be applied."""
+    pids, replies = checked(client, refs, how), list[dict[str, Any]]()
+    for at, pid in enumerate(pids):
+        try:
+            with _deciding(client, pid) as (family, work):
+                replies.append(applying.apply(family, work, how))
+        except Refused as error:
+            done = f"Job {_listed(pids[:at])} went through. Then: " if at else ""
+            rest = f" Not tried: job {_listed(pids[at + 1 :])}." if pids[at + 1 :] else ""
+            raise Refused(f"{done}{error}{rest}") from None
+    return replies
+
+
+def checked(client: Client, refs: Sequence[JobRef], how: How) -> list[int]:
+    """The jobs' pids. What would stop one of them is found before the first is applied."""
+    pids = list(dict.fromkeys(client.find(ref, exact=True).pid for ref in refs))
+    for pid in pids[1:]:
+        with _deciding(client, pid) as (family, work):
+            applying.intent_of(family, work, how)
+    return pids
+
+
+def _listed(pids: list[int]) -> str:
+    return name_some([str(pid) for pid in pids], 20)
+
+
+def undo(client: Client, ref: JobRef) -> dict[str, Any]:
+    inside = client.inside and client.host.job(client.inside.pid)
+    for writer in writers(_family_of(client, client.find(ref, exact=True))):
+        client.find(writer.pid)  # which ends one that is lost
+    with _deciding(client, ref) as (family, work):
+        return undoing.undo(family, work, (inside.pid, *inside.ancestors) if inside else ())
 
 
 def discard(client: Client, ref: JobRef) -> dict[str, Any]:
@@ -69,7 +93,9 @@ def discard(client: Client, ref: JobRef) -> dict[str, Any]:
             work = up_to_date(family, work)
         extras = work.set_aside + work.left_out
         if work.state == "applied" and not (extras or work.edited_late):
-            raise Refused(f"Job {work.pid} was applied. Undo its changes in the folder, with git.")
+            raise Refused(
+                f"Job {work.pid} was applied. Take it back with `ai-cli undo {work.pid}`."
+            )
         state = "applied" if work.state == "applied" else "discarded"
         reply: dict[str, Any] = {"pid": work.pid, "state": state}
         if work.state == "unapplied" and (earlier := [n for n in extras if n in work.taken_over]):
@@ -83,32 +109,28 @@ def discard(client: Client, ref: JobRef) -> dict[str, Any]:
     return reply
 
 
-def _find(client: Client, ref: JobRef, *, exact: bool) -> tuple[Family, int]:
-    job = client.find(ref, exact=exact)
-    if job.ended is None:
-        raise Refused(f"Job {job.pid} is still {job.status}. Wait for it, or kill it.")
-    if (family := Family.of(job, client.host)) is None:
-        why = "it never started" if job.notes.get(NAME) else "it was run without worktree"
-        raise Refused(f"Job {job.pid} has no worktree: {why}.")
-    return family, job.pid
+def _family_of(client: Client, job: Job) -> Family:
+    if family := Family.of(job, client.host):
+        return family
+    if job.request.access == "read-only" and not has_copy(job):
+        why = "it is read-only"
+    elif not (job.attempts and job.ended):
+        why = "it never started" if job.ended else "it has not started"
+    else:
+        why = "it ran outside git, or no snapshot could be taken"
+    raise Refused(f"Job {job.pid} has no changes: {why}.")
 
 
 @contextmanager
 def _deciding(client: Client, ref: JobRef) -> Iterator[tuple[Family, Work]]:
     """Hold the lock while a job's state changes, then show the new states in the results."""
-    family, pid = _find(client, ref, exact=True)
-    with family.lock():
-        for member in family.members():  # an earlier apply may have been killed
+    job = client.find(ref, exact=True)
+    if job.ended is None:
+        raise Refused(f"Job {job.pid} is still {job.status}. Wait for it, or kill it.")
+    with turn(family := _family_of(client, job)):
+        for member in family.members():  # an old version's apply may have been killed
             settle(family, member)
-        yield family, family.work(pid)
+        yield family, family.work(job.pid)
         for member in family.members():
             if member.state != "unapplied":
-                _show_in_result(family, member.pid, {"state": member.state})
-
-
-def _show_in_result(family: Family, pid: int, fields: dict[str, Any]) -> None:
-    host = family.host
-    with host.transaction():
-        if (job := host.job(pid)) and job.ended:
-            summary = job.result.get("changes", {}) | fields
-            host.update(pid, NAME, Update(result={"changes": summary}))
+                show_in_result(family, member.pid, {"state": member.state})

@@ -1,4 +1,4 @@
-"""`ai-cli diff`, `apply` and `discard`."""
+"""`ai-cli diff`, `apply`, `undo` and `discard`."""
 
 import sys
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 from aicli_core.api import Client, emit, job_argument, json_option
 from aicli_plugin_worktree import changes, patch
-from aicli_plugin_worktree.landing.styling import styled_diff
+from aicli_plugin_worktree.landing.styling import outcome_in_words, styled_diff
 
 # Shown rather than dropped: whoever reviews a diff should see that they are in it.
 _CONTROLS = [*range(9), *range(10, 32), *range(127, 160)]
@@ -16,13 +16,13 @@ _VISIBLE = {code: ascii(chr(code))[1:-1] for code in _CONTROLS + _REORDERING}
 
 
 def register_commands() -> list[click.Command]:
-    return [diff, apply, discard]
+    return [diff, apply, undo, discard]
 
 
 @click.command(params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli diff 5000001")
 @click.option("--patch", "as_patch", is_flag=True, help="Print an exact patch, for `git apply`.")
 def diff(job: str, as_patch: bool, as_json: bool) -> None:
-    """Show what a worktree job changed."""
+    """Show what a job has changed, also while it runs."""
     if as_patch and not sys.stdout.isatty():
         click.echo(patch(Client(), job), nl=False)
     else:
@@ -30,14 +30,22 @@ def diff(job: str, as_patch: bool, as_json: bool) -> None:
 
 
 @click.command(
-    params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli apply 5000001"
+    params=[job_argument(several=True), json_option()],
+    epilog="\b\nExample:\n  ai-cli apply 5000001 5000002 --commit",
 )
-@click.option(
-    "--force", is_flag=True, help="Take the copy's files as they are, whatever git did to them."
-)
-def apply(job: str, force: bool, as_json: bool) -> None:
-    """Merge a worktree job's changes into its folder: all of them, or none."""
-    emit(changes(Client(), job, "apply", force=force), as_json, _show_outcome)
+@click.option("--commit", is_flag=True, help="Also commit each job, as you and with your hooks.")
+@click.option("--branch", metavar="NAME", help="Commit to this branch, and leave the folder alone.")
+@click.option("--force", is_flag=True, help="Go on despite a failed verify, or another doubt.")
+def apply(jobs: tuple[str, ...], as_json: bool, **how: Any) -> None:
+    """Merge jobs' changes into their folder, in order: all of a job's, or none."""
+    replies = changes(Client(), action="apply", pids=jobs, **how)
+    emit(replies if len(jobs) > 1 else replies[0], as_json, lambda _: _show_outcomes(*replies))
+
+
+@click.command(params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli undo 5000001")
+def undo(job: str, as_json: bool) -> None:
+    """Take a job's changes back out of the folder, keeping later edits."""
+    emit(changes(Client(), job, "undo"), as_json, _show_outcomes)
 
 
 @click.command(
@@ -45,7 +53,7 @@ def apply(job: str, force: bool, as_json: bool) -> None:
 )
 def discard(job: str, as_json: bool) -> None:
     """Give up a worktree job's changes, and remove its worktree."""
-    emit(changes(Client(), job, "discard"), as_json, _show_outcome)
+    emit(changes(Client(), job, "discard"), as_json, _show_outcomes)
 
 
 def _show_diff(reply: dict[str, Any]) -> None:
@@ -57,12 +65,15 @@ def _show_diff(reply: dict[str, Any]) -> None:
         click.secho(line.text.translate(_VISIBLE), fg=colour, bold=is_bold)
 
 
-def _show_outcome(reply: dict[str, Any]) -> None:
-    click.echo(f"Job {reply['pid']}: {reply.get('message', reply['state'])}")
-    if "message" not in reply and (summary := reply.get("changes")):
-        for path in summary["files"]:
-            click.echo(f"  {path.translate(_VISIBLE)}")
-        count = len(summary["files"]) + summary.get("moreFiles", 0)
-        click.echo(f"{count} file(s), +{summary['insertions']} -{summary['deletions']}")
-    for warning in reply.get("warnings", ()):
-        click.secho(f"Warning: {warning.translate(_VISIBLE)}", fg="yellow")
+def _show_outcomes(*replies: dict[str, Any]) -> None:
+    for reply in replies:
+        click.echo(f"Job {reply['pid']}: {outcome_in_words(reply).translate(_VISIBLE)}")
+        if "message" not in reply and (summary := reply.get("changes") or reply.get("undone")):
+            for path in summary["files"]:
+                click.echo(f"  {path.translate(_VISIBLE)}")
+            count = len(summary["files"]) + summary.get("moreFiles", 0)
+            click.echo(f"{count} file(s), +{summary['insertions']} -{summary['deletions']}")
+        for commit in reply.get("commits", ()):
+            click.echo(f"Commit {commit['id'][:12]} {commit['subject'].translate(_VISIBLE)}")
+        for warning in reply.get("warnings", ()):
+            click.secho(f"Warning: {warning.translate(_VISIBLE)}", fg="yellow")

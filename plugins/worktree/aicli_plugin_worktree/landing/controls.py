@@ -1,19 +1,21 @@
-"""Diff, apply and discard, for interactive programs."""
+"""Diff, apply, undo and discard, for interactive programs."""
 
 from functools import partial
+from typing import get_args
 
 from aicli_core.api import ActionReport, Client, Job, JobAction, JobView, Page, StyledLine
 from aicli_plugin_worktree import Action, changes
-from aicli_plugin_worktree.landing.styling import styled_diff
+from aicli_plugin_worktree.landing.styling import outcome_in_words, styled_diff
 
 MAX_SHOWN_CHARS = 2 << 20
 
 
 def job_controls() -> list[JobView | JobAction]:
-    apply, discard = partial(_decide, "apply"), partial(_decide, "discard")
+    apply, undo, discard = (partial(_decide, action) for action in get_args(Action)[1:])
     return [
         JobView("diff", "d", _diff),
         JobAction("apply", "a", apply, "Apply the changes of job {job} to {folder}?"),
+        JobAction("undo", "u", undo, "Take the changes of job {job} back out of {folder}?"),
         JobAction("discard", "x", discard, "Discard the changes of job {job}?"),
     ]
 
@@ -29,4 +31,4 @@ def _diff(client: Client, job: Job) -> Page:
 
 def _decide(action: Action, client: Client, job: Job) -> ActionReport:
     reply = changes(client, job.pid, action)
-    return ActionReport(reply.get("message", reply["state"]), tuple(reply.get("warnings", ())))
+    return ActionReport(outcome_in_words(reply), tuple(reply.get("warnings", ())))

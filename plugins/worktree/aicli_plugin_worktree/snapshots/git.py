@@ -41,7 +41,7 @@ _SETTINGS = (
     "core.splitIndex=false",
     "index.sparse=false",
 )
-_NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
+NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
 
 # One state of a file: git's mode and the id of its contents, as "MODE ID", or ABSENT.
 Version = str
@@ -70,17 +70,19 @@ class Git:
         git._env = self._env | {name: str(value) for name, value in variables.items()}
         return git
 
-    def run(self, *args: str, stdin: str = "", ok: Container[int] = (0,), umask: int = -1) -> bytes:
+    def run(
+        self, *args: str, stdin: str | bytes = "", ok: Container[int] = (0,), umask: int = -1
+    ) -> bytes:
         if not self.folder.is_dir():
             raise Refused(f"The folder {self.folder} is gone. Put it back, and try again.")
         try:
             done = subprocess.run(
-                [_program(), *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
+                [program(), *(word for setting in _SETTINGS for word in ("-c", setting)), *args],
                 cwd=self.folder,
                 env=self._env,
                 input=os.fsencode(stdin),
                 capture_output=True,
-                creationflags=_NO_WINDOW,
+                creationflags=NO_WINDOW,
                 umask=umask,
             )
         except FileNotFoundError:
@@ -131,7 +133,7 @@ class Git:
         return self.fields("ls-files", *options, "--", *within)
 
 
-def _program() -> str:
+def program() -> str:
     """Its full path: given a bare name, Windows would first try a git.exe in the work folder."""
     if path := find_program("git"):
         return path
@@ -143,6 +145,12 @@ def borrow_objects(git_dir: Path, source: Path) -> Path:
     alternates = git_dir / "objects/info/alternates"
     alternates.write_bytes(os.fsencode((source / "objects").as_posix()) + b"\n")
     return alternates
+
+
+def object_stores(*folders: Path) -> str:
+    """A value for GIT_ALTERNATE_OBJECT_DIRECTORIES."""
+    escaped = (path.as_posix().replace("\\", "\\\\").replace('"', '\\"') for path in folders)
+    return os.pathsep.join(f'"{path}"' for path in escaped)
 
 
 def listing(paths: Iterable[str]) -> str:

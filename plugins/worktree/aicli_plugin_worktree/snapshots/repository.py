@@ -91,6 +91,10 @@ class Repository:
     def object_format(self) -> str:
         return self.git.text("rev-parse", "--show-object-format")
 
+    def branch(self) -> str:
+        """The ref that a commit would move."""
+        return self.git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"
+
     @staticmethod
     def subfolder(folder: str) -> Path:
         return Path(Git(Path(folder)).text("rev-parse", "--show-prefix"))

@@ -9,12 +9,20 @@ import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from aicli_plugin_worktree.snapshots.git import Git, Version, borrow_objects, listing, readable
+from aicli_plugin_worktree.snapshots.git import (
+    Git,
+    Version,
+    borrow_objects,
+    listing,
+    object_stores,
+    readable,
+)
 from aicli_plugin_worktree.snapshots.modes import Modes
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
@@ -51,6 +59,33 @@ class Snapshots:
     def view(self, folder: Path, index: Path) -> "View":
         env = {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": index}
         return View(Git(folder, {k: str(v) for k, v in env.items()}, own_config=True), index)
+
+    def reading(self, *object_folders: Path) -> "Snapshots":
+        """This store, able to read those objects too. What it makes from them may not last."""
+        wider, stores = copy(self), object_stores(*object_folders)
+        wider.git = self.git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=stores)
+        return wider
+
+    def send(self, other: "Snapshots", *snapshots: str) -> None:
+        """Copy whole snapshots to another store."""
+        pack, wanted = other.git_dir / "objects/pack/pack", "".join(f"{s}\n" for s in snapshots)
+        self.git.run("pack-objects", "--quiet", "--revs", "--window=0", str(pack), stdin=wanted)
+
+    def capture(self, folder: Path, paths: Iterable[str]) -> str:
+        """A snapshot of just these files."""
+        with self.scratch() as scratch:
+            return self.view(folder, scratch / "index").capture(paths)
+
+    def tree_of(self, versions: Mapping[str, Version]) -> str:
+        """A snapshot of just these versions."""
+        empty = self.git.text("mktree")
+        return self.overlay(empty, {path: version for path, version in versions.items() if version})
+
+    def narrowed(self, old: str, new: str) -> tuple[str, str]:
+        """Two snapshots, without the files that they have in common."""
+        edits = self.git.versions(old, new).items()
+        before, after = ({path: pair[side] for path, pair in edits} for side in (0, 1))
+        return self.tree_of(before), self.tree_of(after)
 
     def diff(self, old: str, new: str, *options: str) -> bytes:
         return self.git.run(

@@ -106,8 +106,8 @@ def test_each_job_is_applied_or_discarded_once(repo, work, run, changes):
         changes(kept, "discard")
     with pytest.raises(Refused, match="was discarded"):
         changes(dropped, "apply")
-    with pytest.raises(Refused, match="without worktree"):
-        changes(run("pass")["pid"])
+    with pytest.raises(Refused, match="it is read-only"):
+        changes(run("pass", access="read-only")["pid"])
     assert sorted(os.listdir(repo)) == [".git", "a.txt", "kept"]
 
 

@@ -1,0 +1,140 @@
+"""The stages of a job that works in place. Trouble here never fails the job."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from aicli_core.api import Host, Job, Refused, Update
+from aicli_plugin_worktree.family import Family, Landed, Work, remove_folder
+from aicli_plugin_worktree.in_place import writers
+from aicli_plugin_worktree.in_place.baseline import Baseline
+from aicli_plugin_worktree.landing.journal import turn
+from aicli_plugin_worktree.relations import checkout_written_by, worktree_folders
+from aicli_plugin_worktree.snapshots.git import name_some
+from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
+from aicli_plugin_worktree.snapshots.repository import (
+    MAX_UNTRACKED_FILE_MB,
+    MAX_UNTRACKED_MB,
+    Repository,
+)
+from aicli_plugin_worktree.snapshots.store import Snapshots
+
+
+def begin(job: Job, host: Host) -> Update:
+    if (root := checkout_written_by(job)) is None:
+        return Update(note={})
+    repository = Repository(root)
+    family = Family.in_place(host, repository.key, job.pid)
+    try:
+        with turn(family):
+            if not _take_baseline(family, job, repository):
+                remove_folder(family.folder)
+                return Update(note={})
+    except (Refused, OSError) as trouble:
+        remove_folder(family.folder)
+        return _untracked(trouble)
+    return Update(note={"in_place": family.key})
+
+
+def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
+    """False if git ignores the job's folder, which is then as good as outside git."""
+    root, host = repository.root, family.host
+    subfolder = Path(job.request.folder).relative_to(root)
+    folders = (folder.resolve() for folder in (host.state_dir, *worktree_folders(host)))
+    ours = [f"{it.relative_to(root).as_posix()}/" for it in folders if root in it.parents]
+    family.folder.mkdir(mode=0o700)
+    scope, umask = repository.untracked_scope(subfolder), umask_in(family.folder)
+    baseline = Baseline.take(family.folder / "baseline", root, scope, ours, umask)
+    if baseline.ignores(f"{subfolder.as_posix()}/"):
+        return False
+    checkout = baseline.checkout
+    family.snapshots.create(checkout.object_format)
+    repository.git_dir = Path(checkout.common_dir)
+    work = Work(pid=job.pid, root=str(root), tree="", base="", has_tree=False, in_place=True)
+    identity = {"root_inode": root.stat().st_ino, "git_stamp": repository.stamp}
+    family.save(work, head=checkout.head, base_modes=baseline.record.modes, **identity)
+    writers.enter(family, job)
+    return True
+
+
+def finish(job: Job, host: Host) -> Update:
+    family = Family.of(job, host)
+    assert family
+    try:
+        with turn(family):
+            writers.leave(family, job)
+            work, warnings = family.work(job.pid), tuple[str, ...]()
+            if work.result is None:  # or an earlier supervisor got this far
+                work, warnings = look(family, work)
+                family.save(work)
+            summary = family.snapshots.summary(work.base, work.result or work.base)
+    except (Refused, OSError) as trouble:
+        return _untracked(trouble)
+    finally:
+        remove_folder(family.folder / "baseline")
+    return Update(result={"changes": summary | {"state": "applied"}}, warnings=warnings)
+
+
+def look(family: Family, work: Work) -> tuple[Work, tuple[str, ...]]:
+    """The job's record if it ended now, and warnings. Hold the lock."""
+    baseline, arrivals = Baseline(family.folder / "baseline"), writers.arrivals(family)
+    arrived = {p for it in arrivals for p in family.snapshots.changed(it.before, it.after)}
+    found = baseline.difference(arrived)
+    paths = [p for p in found.before if p in arrived or found.before[p] != found.after[p]]
+    users = (Path(checkout.common_dir, "objects") for checkout in baseline.record.checkouts)
+    store = baseline.snapshots.reading(*users, family.snapshots.git_dir / "objects")
+    base, result = (store.tree_of({p: side[p] for p in paths}) for side in found[:2])
+    mixed: list[str] = []
+    if arrivals:
+        base, result, mixed = _without(store, base, result, arrivals)
+    if paths:
+        store.send(family.snapshots, base, result)
+    limits = f"over {MAX_UNTRACKED_FILE_MB} MB, or past {MAX_UNTRACKED_MB} MB in all"
+    kinds = {
+        f"New repositories, and files that are unreadable, {limits}, are not in changes": (
+            found.left_out
+        ),
+        "Its changes could not be told from what other jobs applied meanwhile in": mixed,
+    }
+    work = replace(
+        work,
+        state="applied",
+        base=base,
+        result=result,
+        files=result,
+        modes=Modes.of(found.modes, work.base_modes.umask),
+        landed=Landed(base, result, work.head),
+    )
+    return work, tuple(f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names)
+
+
+def _without(
+    store: Snapshots, base: str, result: str, arrivals: list[writers.Arrival]
+) -> tuple[str, str, list[str]]:
+    """Add what arrived to `base`. Where the job had changed those lines, take it from `result`."""
+    rest, mixed = [], []
+    for arrival in arrivals:
+        base, conflicts = _merge_files(store, arrival.before, base, arrival.after)
+        rest.append((arrival, conflicts))
+    for arrival, paths in reversed(rest):
+        if paths:
+            result, conflicts = _merge_files(store, arrival.after, result, arrival.before, paths)
+            mixed += conflicts
+    return *store.narrowed(base, result), sorted(set(mixed))
+
+
+def _merge_files(
+    store: Snapshots, base: str, ours: str, theirs: str, only: Iterable[str] | None = None
+) -> tuple[str, list[str]]:
+    """Like a merge, but a file that conflicts stays as it is in `ours`."""
+    merged, conflicts = store.merge(base, ours, theirs)
+    allowed = set(store.changed(base, theirs) if only is None else only)
+    clean = allowed.difference(conflicts)
+    edits = {path: new for path, (_, new) in store.git.versions(ours, merged).items()}
+    kept = store.overlay(ours, {path: edits[path] for path in edits.keys() & clean})
+    return kept, sorted(allowed.intersection(conflicts))
+
+
+def _untracked(trouble: Exception) -> Update:
+    return Update(note={}, warnings=(f"This job has no changes, diff or undo: {trouble}",))

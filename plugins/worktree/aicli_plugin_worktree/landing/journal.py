@@ -1,0 +1,144 @@
+"""Change the user's folder all at once or not at all, even if this process is killed.
+
+What is about to happen is saved first. Whoever takes the folder's lock next finishes it if it had
+reached its end, and takes it back if not.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from aicli_core.api import Refused, Update, replace_file
+from aicli_plugin_worktree.family import Applying, Committing, Family, Outcome, Work, remove_folder
+from aicli_plugin_worktree.in_place.writers import announce
+from aicli_plugin_worktree.landing import files, refs
+from aicli_plugin_worktree.landing.replaced import keep_replaced
+from aicli_plugin_worktree.relations import NAME
+
+
+@contextmanager
+def turn(family: Family) -> Iterator[None]:
+    """Hold the lock of the family's folder, with nothing left half done there."""
+    with family.lock():
+        with suppress(FileNotFoundError):
+            job = family.host.job(int(family.shared_file("writing").read_bytes()))
+            if job and (other := Family.of(job, family.host)) and (work := other.find(job.pid)):
+                settle(other, work)
+            family.shared_file("writing").unlink()
+        yield
+
+
+def land(
+    family: Family,
+    work: Work,
+    before: str,
+    after: str,
+    outcome: Outcome,
+    commit: Callable[[], Committing | None] | None = None,
+) -> None:
+    """Turn the files of the snapshot `before` into those of `after`. Call it in a `turn`.
+
+    `commit` is called once they are written. It makes commits, but leaves the ref for us to move.
+    """
+    root, snapshots = Path(work.root), family.snapshots
+    changed = snapshots.changed(before, after)
+    parents = {parent for path in changed for parent in Path(path).parents}
+    new_folders = [str(path) for path in parents if not os.path.isdir(root / path)]
+    applying = Applying(f".ai-cli-apply-{os.urandom(4).hex()}", before, after, new_folders, outcome)
+    modes = work.modes if work.modes and outcome.state == "applied" else work.base_modes
+    replace_file(family.shared_file("writing"), str(work.pid).encode())
+    work = family.save(work, applying=applying)
+    hooks_may_have_edited = False
+    try:
+        keep_replaced(family, work, before, changed)
+        files.write(snapshots, root, applying, modes)
+        hooks_may_have_edited = commit is not None
+        if commit and (committing := commit()):
+            applying = replace(applying, committing=committing)
+            family.save(work, applying=applying)
+            refs.move(work.root, committing)
+        family.save(work, applying=replace(applying, done=True))
+    finally:
+        settle(family, family.work(work.pid), even_edited=hooks_may_have_edited)
+        family.shared_file("writing").unlink()
+
+
+def settle(family: Family, work: Work, *, even_edited: bool = False) -> None:
+    """Tidy up after `land`, taking it back if it did not reach its end. Safe to repeat."""
+    if (applying := work.applying) is None:
+        return
+    root, committing = Path(work.root), applying.committing
+    is_done = applying.done if applying.outcome else work.state == "applied"
+    if is_done or (committing and refs.has_moved(work.root, committing)):
+        work = _finish(family, work, applying)
+    elif (root / applying.stage / "old").is_dir():
+        _take_back(family, work, applying, even_edited)
+    remove_folder(root / applying.stage)
+    family.save(work, applying=None)
+
+
+def _finish(family: Family, work: Work, applying: Applying) -> Work:
+    root, was_applied = Path(work.root), work.state == "applied"
+    if applying.committing:
+        refs.update_index(work.root, applying.committing)
+    if applying.outcome:
+        work = replace(work, **asdict(applying.outcome))
+    if work.state == "unapplied":
+        _carry_back(family, work)
+    else:
+        _carry_along(family, work)
+        if not (work.landed and (was_applied or work.landed.branch)):
+            files.withdraw_permissions(root, work)
+    changed = family.snapshots.changed(applying.before, applying.after)
+    for path in (path for path, status in changed.items() if status == "D"):
+        files.remove_empty_parents(root, path)
+    if changed:
+        announce(family, work.pid, applying)
+    show_in_result(family, work.pid, {"state": work.state})
+    return work
+
+
+def _take_back(family: Family, work: Work, applying: Applying, even_edited: bool) -> None:
+    root, snapshots = Path(work.root), family.snapshots
+    try:
+        if even_edited:
+            now = snapshots.capture(root, snapshots.changed(applying.before, applying.after))
+            keep_replaced(family, work, now, snapshots.changed(now, applying.after))
+        files.take_back(snapshots, root, applying, even_edited=even_edited)
+    except (OSError, Refused) as error:
+        raise Refused(
+            f"Job {work.pid} is half applied, and that could not be undone: {error}. Fix that, "
+            f"and apply again. Your files as they were are in {root / applying.stage / 'old'}."
+        ) from None
+
+
+def _carry_along(family: Family, work: Work) -> None:
+    """An earlier job that was edited after it passed its result on still has something to apply."""
+    for earlier, passed in family.ancestors(work):
+        if earlier.state != "unapplied" and earlier.carried_by != work.pid:
+            return
+        if earlier.result == passed:
+            family.save(earlier, state="applied", carried_by=work.pid)
+            show_in_result(family, earlier.pid, {"state": "applied"})
+
+
+def _carry_back(family: Family, work: Work) -> None:
+    for earlier in family.members():
+        if earlier.carried_by == work.pid:
+            show_in_result(family, earlier.pid, {"state": "unapplied"})
+            family.save(earlier, state="unapplied", carried_by=None)
+
+
+def show_in_result(
+    family: Family, pid: int, fields: dict[str, Any], hold: bool | None = None
+) -> None:
+    """Add to the `changes` of a job that has ended."""
+    host = family.host
+    with host.transaction():
+        if (job := host.job(pid)) and job.ended:
+            summary = job.result.get("changes", {}) | fields
+            host.update(pid, NAME, Update(result={"changes": summary}, hold=hold))

@@ -1,0 +1,77 @@
+"""The commits that an agent made, and a message for the work that it did not commit."""
+
+import re
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+
+from aicli_core.api import Host, Refused, clip, plain
+from aicli_plugin_worktree.copies.copy import Copy
+from aicli_plugin_worktree.family import Changes, Commit, Family, Work
+from aicli_plugin_worktree.snapshots.git import ABSENT, Git
+
+MAX_COMMITS = 100
+MAX_SUBJECT_CHARS = 72
+MAX_BODY_CHARS = 4000
+
+
+def with_commits(family: Family, work: Work, changes: Changes) -> Work:
+    """Save the agent's commits, so that they outlast its copy. Without them there is just one."""
+    if work.has_tree and work.state == "unapplied" and Path(work.tree).is_dir():
+        with suppress(Refused):
+            return family.save(work, commits=_read_commits(family, work, changes))
+    return work
+
+
+def _read_commits(family: Family, work: Work, changes: Changes) -> tuple[Commit, ...]:
+    git = Copy(family, work).traces.git
+    if (head := git.commit_id("HEAD")) is None or not work.filled:
+        return ()
+    first = work.filled.head
+    for earlier, _ in family.ancestors(work):
+        if earlier.state != "unapplied" or not earlier.filled:
+            break
+        first = git.commit_id(earlier.filled.head) or first
+    if head == first or (first and git.text("rev-list", "-1", first, f"^{head}")):
+        return ()  # it made none, or left the line that it began on
+    options = ("--first-parent", "--no-show-signature", "--format=%H%n%B", "--encoding=UTF-8")
+    entries = git.fields("log", *options, f"-{MAX_COMMITS + 1}", head, *[f"^{first}"] * bool(first))
+    if len(entries) > MAX_COMMITS:
+        return ()
+    wanted, start = family.snapshots.changed(changes.base, changes.result), first or _no_files(git)
+    commits, reached = [], dict[str, str]()
+    for entry in reversed(entries):
+        commit, _, message = entry.partition("\n")
+        edits = git.versions(start, commit).items()
+        new = {path: v for path, (_, v) in edits if path in wanted and not v.startswith("160000")}
+        reached, start = reached | new, commit
+        commits.append(Commit(plain(message), reached))
+    blobs = {v.split()[1] for commit in commits for v in commit.files.values() if v != ABSENT}
+    # Unpacking works out each id anew, so a forged object cannot pass for another.
+    pack = git.run("pack-objects", "--quiet", "--stdout", stdin="".join(f"{b}\n" for b in blobs))
+    family.snapshots.git.run("unpack-objects", "-q", stdin=pack)
+    return tuple(commits)
+
+
+def _no_files(git: Git) -> str:
+    return git.text("hash-object", "-t", "tree", "--stdin")
+
+
+def message_from_answer(host: Host, pid: int) -> str:
+    """The answer's first sentence that says something, then the answer. Failing that, the task."""
+    job = host.job(pid)
+    answer = plain(host.answer(job, 2 * MAX_BODY_CHARS)).strip() if job else ""
+    task = plain(job.request.name or host.prompt(job)[:MAX_BODY_CHARS]) if job else ""
+    sentences = [] if answer.startswith(("{", "[", "```")) else _sentences(answer)
+    telling = (sentence for sentence in sentences if len(sentence) > 10)
+    subject = next(telling, None) or next(iter(_sentences(task)), f"Apply job {pid}")
+    is_all = sentences == [subject] and len(subject) <= MAX_SUBJECT_CHARS
+    if len(subject) > MAX_SUBJECT_CHARS:
+        subject = textwrap.wrap(subject, MAX_SUBJECT_CHARS - 3)[0] + "..."
+    body = clip(answer, MAX_BODY_CHARS) if sentences and not is_all else ""
+    return f"{subject}\n\n{body}".strip() + "\n"
+
+
+def _sentences(text: str) -> list[str]:
+    parts = re.split(r"\n|(?<=[.!?])\s", text.replace("**", "").replace("`", ""))
+    return [sentence for part in parts if (sentence := part.strip("#*->.: \t"))]

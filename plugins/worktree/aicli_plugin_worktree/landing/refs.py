@@ -1,0 +1,41 @@
+"""The only writes to the user's refs and index: the last steps of an apply with commits."""
+
+from pathlib import Path
+
+from aicli_core.api import Refused
+from aicli_plugin_worktree.family import Committing
+from aicli_plugin_worktree.snapshots.git import Git, listing
+
+
+def move(root: str, committing: Committing) -> None:
+    """This fails if something else has moved the ref meanwhile."""
+    git, commit = Git(Path(root)), committing.commit
+    subject = git.text("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+    git.run("update-ref", "-m", f"commit: {subject}", committing.ref, commit, committing.old)
+
+
+def has_moved(root: str, committing: Committing) -> bool:
+    git = Git(Path(root))
+    tip, commit = git.commit_id(committing.ref), git.commit_id(committing.commit)
+    return bool(tip and commit) and not git.text("rev-list", "-1", f"{commit}", f"^{tip}")
+
+
+def update_index(root: str, committing: Committing) -> None:
+    """Entries keep flags such as skip-worktree, which hide the user's private edits."""
+    git = Git(Path(root))
+    if not committing.index or git.commit_id("HEAD") != committing.commit:
+        return  # or the user has gone on since
+    removal = f"0 {'0' * len(committing.commit)}"
+    entries = (f"{version or removal}\t{path}" for path, version in committing.index.items())
+    tags = {entry[2:]: entry[0] for entry in git.fields("ls-files", "-v")}
+    try:
+        git.run("update-index", "-z", "--index-info", stdin=listing(entries))
+        for flag, flagged in (("--skip-worktree", "Ss"), ("--assume-unchanged", "hs")):
+            kept = [p for p, new in committing.index.items() if new and tags.get(p, "H") in flagged]
+            if kept:
+                git.run("update-index", flag, "-z", "--stdin", stdin=listing(kept))
+    except Refused as error:
+        raise Refused(
+            f"The commit {committing.commit[:12]} was made, but your index does not show it yet. "
+            f"Fix this, and apply again: {error}"
+        ) from None

@@ -1,0 +1,61 @@
+"""Take a job's changes back out of the folder."""
+
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+from aicli_core.api import Refused
+from aicli_plugin_worktree.copies.projects import is_project_of, moved_away
+from aicli_plugin_worktree.family import Family, Landed, Outcome, Work
+from aicli_plugin_worktree.in_place.writers import writers
+from aicli_plugin_worktree.landing.apply import landed_of
+from aicli_plugin_worktree.landing.journal import land, show_in_result
+from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
+from aicli_plugin_worktree.snapshots.git import ABSENT, name_some
+from aicli_plugin_worktree.snapshots.repository import Repository
+
+
+def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
+    """Call this in a `turn`. `callers` are the jobs that the call comes from."""
+    pid, repository = work.pid, Repository(Path(work.root))
+    if work.state != "applied" or work.result is None:
+        raise Refused(f"Job {pid} is {work.state}, so the folder has nothing of it to undo.")
+    if not is_project_of(work, repository):
+        raise Refused(moved_away(pid, work.root))
+    if others := [job.pid for job in writers(family) if job.pid not in callers]:
+        raise Refused(f"Job {others[0]} is writing in {work.root}. Wait for it, or kill it.")
+    landed = landed_of(work)
+    if landed.branch:
+        raise Refused(f"Job {pid} was committed to the branch {landed.branch}. Use git for that.")
+    if committed := _committed(family, repository, landed):
+        raise Refused(
+            f"Nothing was undone: what job {pid} did to {name_some(committed, 20)} has been "
+            "committed. Use `git revert`."
+        )
+    try:
+        before, after = merge_with_folder(family, work, landed.after, landed.before)
+        show_in_result(family, pid, {}, hold=True)
+        land(family, work, before, after, Outcome("unapplied", work.base, work.result, None))
+    except Conflict as files:
+        raise Refused(
+            f"Nothing was undone: what job {pid} changed has been changed again in {files}. "
+            f"Undo later jobs first, or edit by hand from `ai-cli diff {pid}`."
+        ) from None
+    except OSError as error:
+        raise Refused(f"Nothing was undone: {error}. Fix that, and undo again.") from None
+    return {"pid": pid, "state": "unapplied", "undone": family.snapshots.summary(after, before)}
+
+
+def _committed(family: Family, repository: Repository, landed: Landed) -> list[str]:
+    """The files in which the checked-out commit has some of the change, as it did not before."""
+    git = repository.git
+    if (head := git.commit_id("HEAD")) is None or head == landed.head:
+        return []
+    snapshots = family.snapshots.reading(repository.git_dir / "objects")
+    edits, now = snapshots.git.versions(landed.before, landed.after), git.tree_versions(head)
+    then = git.tree_versions(old) if (old := git.commit_id(landed.head)) else {}
+    paths = {path for path in edits if now.get(path) != then.get(path)}
+    before, after = (snapshots.tree_of({p: edits[p][side] for p in paths}) for side in (0, 1))
+    committed = snapshots.tree_of({path: now.get(path, ABSENT) for path in paths})
+    merged, conflicts = snapshots.merge(after, committed, before)
+    return sorted({*conflicts, *snapshots.changed(committed, merged)})

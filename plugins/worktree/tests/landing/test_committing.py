@@ -1,0 +1,241 @@
+"""`apply` of several jobs, with `force`, `commit` and `branch`."""
+
+import os
+import subprocess
+
+import pytest
+
+from aicli_core.api import Refused
+from aicli_core.testing import AI_CLI, ai_cli
+from aicli_core.testing.mcp_client import call, mcp_server
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs sh")
+COMMIT = "git('add', '-A'); git('commit', '--no-verify', '-m', {!r})\n".format
+
+
+@pytest.fixture(autouse=True)
+def identity(repo, git):
+    git("config", "user.name", "The User")
+    git("config", "user.email", "user@localhost")
+
+
+@pytest.fixture
+def hook(repo):
+    def hook(name, script):
+        (file := repo / ".git/hooks" / name).write_text(f"#!/bin/sh\n{script}\n")
+        file.chmod(0o755)
+
+    return hook
+
+
+@pytest.fixture
+def state(repo, git, contents):
+    """All that the user can see of the folder: files, index, refs."""
+    return lambda: (
+        {name: data for name, data in contents(repo).items() if not name.startswith(".git/")},
+        git("ls-files", "--stage", "-v"),
+        git("for-each-ref"),
+    )
+
+
+def replace_in(path, old, new):
+    path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
+
+
+def subjects(git, *revisions):
+    return git("log", "--format=%s", *revisions).decode().splitlines()
+
+
+def test_jobs_are_applied_in_order_up_to_the_first_conflict(repo, work):
+    scripts = ("edit('line 5', 'one')", "edit('line 5', 'two')", "write('three')")
+    one, two, three = (work(script)["pid"] for script in scripts)
+    refused = ai_cli("apply", one, two, three).stderr
+    assert f"Job {one} went through" in refused and f"Not tried: job {three}" in refused
+    assert "one" in (repo / "a.txt").read_text() and not (repo / "three").exists()
+    assert [reply["pid"] for reply in ai_cli("apply", three, one).json] == [three, one]
+
+
+def test_a_failed_verify_needs_force_which_takes_nothing_else(repo, run, work, changes):
+    (repo / "mine").write_text("untracked")
+    good = work("write('good')")["pid"]
+    script = "subprocess.run(['git', 'clean', '-fq']); write('bad')"
+    bad = run(script, worktree=True, verify="exit 1")["pid"]
+    with pytest.raises(Refused, match=f"job {bad} failed verify"):
+        changes(action="apply", pids=[good, bad])
+    assert not (repo / "good").exists()
+    changes(bad, "apply", force=True)
+    assert (repo / "bad").exists() and (repo / "mine").exists()
+
+
+def test_another_branch_needs_force(repo, git, work, changes):
+    pid = work("write('new')")["pid"]
+    git("switch", "-c", "other")
+    with pytest.raises(Refused, match="began on main, and you are on other"):
+        changes(pid, "apply")
+    changes(pid, "apply", force=True)
+    assert (repo / "new").exists()
+
+
+def test_commits_keep_the_agents_messages_and_none_of_the_users_edits(busy, git, work, changes):
+    views = (("status", "--porcelain"), ("diff", "-U0"), ("diff", "--cached", "-U0"))
+
+    def mine():
+        lines = (line for view in views for line in git(*view).splitlines())
+        return [line for line in lines if not line.startswith((b"index", b"@@"))]
+
+    before, start = mine(), git("rev-parse", "HEAD").decode().strip()
+    pid = work(
+        "edit('both 8', 'first', 'both'); edit('skipped 8', 'first', 'skipped')\n"
+        + COMMIT("One\n\nWhy.")
+        + "write('new', 'second'); edit('both 16', 'second', 'both')\n"
+        + COMMIT("Two")
+        + "os.remove('a.txt'); say('Done.\\n\\n**Removed** the `a.txt` file. It was unused.')"
+    )["pid"]
+    reply = changes(pid, "apply", commit=True)
+    assert [it["subject"] for it in reply["commits"]] == ["One", "Two", "Removed the a.txt file"]
+    log = git("log", "-p", "--format=%an %cn%n%B", f"{start}..").decode()
+    assert log.count("Test Test") == 3 and "Why." in log and "It was unused" in log
+    assert "mine" not in log and "my work" not in log
+    assert git("show", "--format=", "--name-only", "HEAD~").split() == [b"both", b"new"]
+    assert mine() == before
+    git("fsck", "--strict")
+    assert changes(pid, "apply", commit=True)["commits"] == []
+    with pytest.raises(Refused, match="has been committed"):
+        changes(pid, "undo")
+
+
+@pytest.mark.parametrize("file", ["a.txt", "untracked"])
+def test_it_refuses_where_the_users_edits_cannot_stay_out(repo, work, changes, state, file):
+    replace_in(repo / "a.txt", "line 5\n", "mine\n")
+    (repo / "untracked").write_text("mine\n")
+    pid = work(f"edit('mine', 'job', {file!r}); write('other')")["pid"]
+    before = state()
+    with pytest.raises(Refused, match=f"uncommitted edits in {file}\\."):
+        changes(pid, "apply", commit=True)
+    assert state() == before
+
+
+@pytest.mark.anyio
+async def test_work_done_in_place_can_be_committed_over_mcp(repo, git, work):
+    scripts = (f"write({name!r}); say('Added the file {name}.')" for name in ("one", "two"))
+    pids = [work(script, worktree=False)["pid"] for script in scripts]
+    async with mcp_server() as server:
+        await call(server, "changes", pids=pids, action="apply", commit=True)
+    assert subjects(git) == ["Added the file two", "Added the file one", "First"]
+    assert git("log", "-1", "--format=%an") == b"The User\n" and not git("status", "--porcelain")
+
+
+def test_the_first_commit_of_a_repository(tmp_path, git, work, changes):
+    git("init", new := tmp_path / "new")
+    for name in ("user.name", "user.email"):
+        git("config", name, "me", cwd=new)
+    changes(work("write('x')", work_folder=new, name="Start")["pid"], "apply", commit=True)
+    assert git("log", "--format=%s", "--name-only", cwd=new).split() == [b"Start", b"x"]
+
+
+@posix
+def test_line_endings_and_filters_apply_as_in_git(repo, git, commit, work, changes):
+    git("config", "core.autocrlf", "true")
+    git("config", "filter.rot.clean", "sh rot.sh")
+    (repo / "rot.sh").write_text("tr a-z n-za-m\n")
+    (repo / ".gitattributes").write_text("*.rot filter=rot\n")
+    (repo / "crlf").write_bytes(b"one\r\n")
+    commit()
+    pid = work("edit('one', 'two', 'crlf'); write('x.rot', 'abc')")["pid"]
+    changes(pid, "apply", commit=True)
+    assert git("show", "HEAD:crlf", "HEAD:x.rot") == b"two\nnop"
+    assert not git("status", "--porcelain")
+
+
+@posix
+@pytest.mark.parametrize("how", [{"commit": True}, {"branch": "topic"}])
+def test_hooks_run_on_the_jobs_files_and_may_change_them(
+    repo, git, work, changes, hook, tmp_path, how
+):
+    pid = work("write('new', 'lower'); say('Add a new file')")["pid"]
+    (repo / ".git/info/exclude").write_text("tool\n")
+    (repo / "tool").write_text("x=$(tr a-z A-Z <$1); echo $x >$1; git add $1")
+    hook("pre-commit", "sh tool $(git diff --cached --name-only)")
+    hook("commit-msg", 'printf "\\nTicket: 1\\n" >>"$1"')
+    hook("post-commit", f"git log -1 --format=%s >{tmp_path}/seen")
+    changes(pid, "apply", **how)
+    tip = how.get("branch", "main")
+    assert git("show", f"{tip}:new") == b"LOWER\n" and b"Ticket" in git("log", "-1", tip)
+    assert (tmp_path / "seen").read_text() == "Add a new file\n"
+    assert not git("status", "--porcelain")
+
+
+@posix
+@pytest.mark.parametrize("how", [{"commit": True}, {"branch": "topic"}])
+def test_a_hook_that_fails_leaves_all_as_it_was(repo, work, changes, hook, state, how):
+    pid = work("edit('line 5', 'job')\n" + COMMIT("Good") + "write('bad')\n" + COMMIT("Bad"))["pid"]
+    hook("pre-commit", "git diff --cached --quiet bad || { echo x >>a.txt; echo not so; exit 1; }")
+    before = state()
+    with pytest.raises(Refused, match="pre-commit hook failed: not so"):
+        changes(pid, "apply", **how)
+    assert state() == before
+    hook("pre-commit", "true")
+    assert len(changes(pid, "apply", **how)["commits"]) == 2
+
+
+@posix
+def test_a_hook_cannot_slip_the_users_edits_in(repo, work, changes, hook, state):
+    pid = work("edit('line 5', 'job')")["pid"]
+    replace_in(repo / "a.txt", "line 15", "mine")
+    hook("pre-commit", "git add a.txt")
+    before = state()
+    with pytest.raises(Refused, match=r"staged your own edits in a\.txt"):
+        changes(pid, "apply", commit=True)
+    assert state() == before
+
+
+@posix
+@pytest.mark.parametrize("changed", ["hooks/pre-commit", "scripts/check", "lefthook.yml"])
+def test_a_changed_hook_needs_force(repo, git, commit, work, changes, tmp_path, changed):
+    for name, text in (("hooks/pre-commit", 'sh "$PWD/scripts/check"'), ("scripts/check", "true")):
+        (repo / name).parent.mkdir()
+        (repo / name).write_text(f"#!/bin/sh\n{text}\n")
+        (repo / name).chmod(0o755)
+    commit()
+    git("config", "core.hooksPath", "hooks")
+    pid = work(f"open({changed!r}, 'a').write('touch {tmp_path}/ran\\n')")["pid"]
+    with pytest.raises(Refused, match=f"changed {changed}, which a commit would run"):
+        changes(pid, "apply", commit=True)
+    assert not (tmp_path / "ran").exists()
+    assert changes(pid, "apply", commit=True, force=True)["commits"]
+
+
+@posix
+def test_a_kill_during_a_hook_is_taken_back_by_the_next_job(repo, work, hook, state, changes):
+    pid = work("edit('line 5', 'job'); write('new')")["pid"]
+    hook("pre-commit", "kill -9 $APPLY")
+    before = state()
+    command = ["sh", "-c", 'APPLY=$$ exec "$@"', "sh", *AI_CLI, "apply", str(pid), "--commit"]
+    assert subprocess.run(command).returncode == -9 and (repo / "new").exists()
+    assert work("pass", worktree=False)["changes"]["files"] == []
+    assert state() == before
+
+
+def test_a_branch_gets_the_jobs_and_the_checkout_nothing(busy, git, work, changes, state):
+    pids = [work(f"edit('line {n}\\n', 'job\\n'); say('Change line {n}')")["pid"] for n in (3, 9)]
+    clash = work("edit('line 3\\n', 'other\\n')")["pid"]
+    before = state()
+    assert ai_cli("apply", *pids, "--branch", "topic").json[1]["branch"] == "topic"
+    assert subjects(git, "main..topic") == ["Change line 9", "Change line 3"]
+    assert git("diff", "--name-only", "main", "topic") == b"a.txt\n"
+    with pytest.raises(Refused, match="conflicts with the branch topic"):
+        changes(clash, "apply", branch="topic")
+    with pytest.raises(Refused, match="committed to the branch topic"):
+        changes(pids[0], "undo")
+    for name, why in (("main", "is checked out"), ("-x", "not a valid"), ("a..b", "not a valid")):
+        with pytest.raises(Refused, match=why):
+            changes(clash, "apply", branch=name)
+    assert state()[:2] == before[:2]
+
+
+def test_no_commit_is_made_in_the_middle_of_a_merge(repo, git, work, changes):
+    pid = work("write('new')")["pid"]
+    (repo / ".git/MERGE_HEAD").write_bytes(git("rev-parse", "HEAD"))
+    with pytest.raises(Refused, match="in the middle"):
+        changes(pid, "apply", commit=True)
+    assert not (repo / "new").exists()
