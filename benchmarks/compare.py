@@ -136,6 +136,11 @@ def server_start(subject: Subject) -> Iterator[Sample]:
     yield sample
 
 
+def sandboxed(case: Case, subject: Subject) -> AbstractContextManager[Sample]:
+    subject.configure(defaultAccess=None)
+    return case(subject)
+
+
 def cases(scratch: Path) -> dict[str, Case]:
     small = f"cat {write_stream(scratch / 'small', 'tools', 20_000)}"
     large = {shape: f"cat {write_stream(scratch / shape, shape, LARGE)}" for shape in SHAPES}
@@ -143,6 +148,7 @@ def cases(scratch: Path) -> dict[str, Case]:
         "CLI `ps` (ms)": partial(cli_reading, small, "ps"),
         "CLI `result` (ms)": partial(cli_reading, small, "result"),
         "CLI `run` (ms)": partial(cli_run, small),
+        "CLI `run`, sandboxed (ms)": partial(sandboxed, partial(cli_run, small)),
         "CLI `models` (ms)": partial(cli_reading, small, "models"),
         "CLI `result`, 50 MB log (ms)": partial(cli_reading, large["tools"], "result"),
         "MCP `get_result`, 50 MB log (ms)": partial(mcp_result, large["tools"]),
@@ -157,6 +163,7 @@ def cases(scratch: Path) -> dict[str, Case]:
         "MCP `run` reply (ms)": partial(run_reply, small),
         "Agent's exit to `wait` returning (ms)": partial(exit_to_wait, small),
         "Small job, `run` to `wait` returning (ms)": partial(whole_job, small),
+        "Small job, sandboxed (ms)": partial(sandboxed, partial(whole_job, small)),
         "Server start to tool list (ms)": server_start,
     }
 

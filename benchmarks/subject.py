@@ -107,6 +107,7 @@ class Subject:
             "AI_CLI_BREAKER_MAX_STARTS": "1000000",
             "AI_CLI_BREAKER_DUP_LIMIT": "1000000",
         }
+        self.configure()
 
     def task(self, script: str) -> str:
         """Make the stand-in run this shell script from now on. Returns a prompt."""
@@ -138,6 +139,8 @@ class Subject:
         return int(server.call("run", **job | more)["pid"])
 
     def configure(self, **settings: object) -> None:
+        """Unless they say otherwise, jobs have `full` access, as the Node tools' do."""
+        settings = {"defaultAccess": "full"} | settings
         (self.home / "config").mkdir(exist_ok=True)
         (self.home / "config/config.json").write_text(json.dumps(settings))
 

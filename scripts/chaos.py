@@ -337,7 +337,9 @@ def audit_job(
 def isolate(root: Path, sabotage: str | None) -> None:
     for folder in ("config", "work", "saboteur"):
         (root / folder).mkdir()
-    (root / "config" / "config.json").write_text(json.dumps({"maxConcurrent": MAX_CONCURRENT}))
+    # The agents keep their ledger outside the work folder.
+    settings = {"maxConcurrent": MAX_CONCURRENT, "defaultAccess": "full"}
+    (root / "config" / "config.json").write_text(json.dumps(settings))
     if sabotage:
         (root / "saboteur" / "sitecustomize.py").write_text(SABOTEUR + SABOTAGE[sabotage])
     install_standin(root / "site")

@@ -31,7 +31,13 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: python scripts/dev.py pytest
+      - if: runner.os == 'Linux'
+        name: Install bubblewrap, and let it make user namespaces
+        run: |
+          sudo apt-get update && sudo apt-get install bubblewrap
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      # On macOS this is where the sandbox-exec profile is tested.
+      - run: python scripts/dev.py pytest --require-sandbox
 
   checks:
     runs-on: ubuntu-latest

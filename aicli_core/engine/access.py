@@ -6,7 +6,7 @@ from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import ACCESS_LEVELS, Access, Session
 from aicli_core.model.needs import Sandbox
-from aicli_core.storage.config import Config, Snapshot
+from aicli_core.storage.config import Config
 
 _rank = ACCESS_LEVELS.index
 
@@ -37,11 +37,6 @@ def sandbox_for(
     if sandbox.name is None and not (chosen or agent.sandboxed_shell):
         raise Refused(advice_without(sandbox))
     return sandbox.name
-
-
-def is_chosen(snapshot: Snapshot) -> bool:
-    """Whether the user has settled what a job gets that names no access."""
-    return bool(snapshot.settings.get("defaultAccess")) or snapshot.config.max_access != "full"
 
 
 def advice_without(sandbox: Sandbox) -> str:

@@ -16,6 +16,7 @@ from aicli_core.storage.installation import Folder
 
 if TYPE_CHECKING:
     from aicli_core.model.agents import Agent, QuotaReport, Variables
+    from aicli_core.model.needs import Sandbox
     from aicli_core.model.updates import Update
     from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
@@ -66,6 +67,9 @@ class LocalHost(Host):
         from aicli_core.engine.routing import route_substitute  # with the plugins, not before
 
         return route_substitute(self._engine, model, request)
+
+    def sandbox(self) -> Sandbox:
+        return self._engine.hooks.find_sandbox()
 
     def variables(self, agent: str) -> Variables:
         return self._engine.hooks.describe_variables(agent)

@@ -107,7 +107,7 @@ def _request(
         engine, config, (given.model or "").strip(), given.effort, session
     )
     level = access.level_of(config, given.access, session, inside)
-    chosen = bool(given.access or session or access.is_chosen(snapshot))
+    chosen = bool(given.access or session or snapshot.settles_access)
     sandbox = access.sandbox_for(
         engine, engine.agents[target.agent], level, chosen=chosen, required=bool(engine.guest)
     )

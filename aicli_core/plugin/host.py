@@ -19,6 +19,7 @@ from aicli_core.storage.job_files import JobFiles
 
 if TYPE_CHECKING:
     from aicli_core.model.agents import Agent, QuotaReport, Variables
+    from aicli_core.model.needs import Sandbox
     from aicli_core.model.updates import Update
     from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
@@ -134,6 +135,10 @@ class Host(ABC):
 
         The request's effort is kept if the model takes it.
         """
+
+    @abstractmethod
+    def sandbox(self) -> Sandbox:
+        """The sandbox that a job below `full` access would get. If none works, it has no name."""
 
     @abstractmethod
     def variables(self, agent: str) -> Variables:

@@ -67,7 +67,7 @@ def _sandbox(engine: Engine, snapshot: Snapshot) -> SandboxReport:
     report: SandboxReport = {"name": sandbox.name}
     if sandbox.gaps:
         report["gaps"] = list(sandbox.gaps)
-    if sandbox.name is None and not access.is_chosen(snapshot):
+    if sandbox.name is None and not snapshot.settles_access:
         report["problems"] = [access.advice_without(sandbox)]
     elif sandbox.advice:
         report["advice"] = sandbox.advice

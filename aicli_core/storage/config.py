@@ -76,6 +76,11 @@ class Snapshot(Struct, frozen=True):
     ignored: tuple[str, ...] = ()  # a sentence for each part of the file that has no effect
     settings: dict[str, Any] = {}  # the file as it was written
 
+    @property
+    def settles_access(self) -> bool:
+        """Whether the user has chosen what a job gets that names no access."""
+        return bool(self.settings.get("defaultAccess")) or self.config.max_access != "full"
+
     def value_of(self, setting: Setting[T]) -> T:
         """A plugin's setting. Raises Refused if it, or the file, cannot be understood."""
         self.usable()

@@ -109,7 +109,7 @@ def test_an_edit_applies_at_once_and_keeps_the_rest(path, client, run):
         '{"mine": ["é"], "aliasModel": {"odd": 5, "FAST": "standin-large"}}', "utf-8-sig"
     )
     client.set_config(alias_model={"fast": "standin-small"}, alias_reasoning_effort={"fast": "LOW"})
-    assert answer(run(TOLD, model="fast")) == "standin-small low full"
+    assert answer(run(TOLD, model="fast", access="full")) == "standin-small low full"
     assert saved(path) == {
         "mine": ["é"],
         "aliasModel": {"odd": 5, "fast": "standin-small"},

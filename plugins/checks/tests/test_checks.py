@@ -47,7 +47,7 @@ def test_a_failed_agent_is_not_checked(run, folder):
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ({"verify": "true", "access": "workspace"}, "needs access 'full'"),
+        ({"verify": "true", "access": "read-only"}, "verify needs access"),
         ({"verify": "  "}, "blank"),
         ({"output_schema": {"type": "thing"}}, r"Fix \$\.type"),
         ({"output_schema": {"pattern": "("}}, r"Fix \$\.pattern"),

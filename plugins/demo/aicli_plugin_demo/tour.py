@@ -41,6 +41,10 @@ def run_demo(keep: bool) -> dict[str, Any]:
 def _tour(client: Client, model: ScriptedModel, folder: Path) -> dict[str, Any]:
     click.echo("The model here is scripted: its replies are fixed, and served from this machine.")
     click.echo("The jobs, tool calls and edits are real. Your config and jobs are not touched.")
+    if sandbox := client.host.sandbox().name:
+        click.echo(f"Each job runs in a sandbox ({sandbox}), as it does by default.")
+    else:
+        click.echo("No sandbox works here (see `ai-cli doctor`), so these jobs get full access.")
     if worktrees := _git_works():
         project = Project(folder, one_file=True)
         project.commit()
@@ -89,6 +93,7 @@ def _start_jobs(
             work_folder=project.folder,
             model="demo-scripted",
             name=bug.name,
+            access="workspace" if client.host.sandbox().name else "full",
             timeout=120,
             **options,
         )

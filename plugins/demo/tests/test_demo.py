@@ -35,6 +35,12 @@ def test_three_jobs_fix_one_file_whatever_the_users_settings(scratch, home, conf
     assert not any((home / name).exists() for name in ("my.git", "state/jobs"))
 
 
+def test_it_runs_with_no_sandbox_too(scratch, monkeypatch):
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "sandbox")
+    done = ai_cli("demo")
+    assert "No sandbox works here" in done.stdout and "3 of 3 tests pass" in done.stdout
+
+
 @pytest.mark.parametrize("plugin", ["direct-api", "worktree"])
 def test_a_missing_plugin_is_named(scratch, monkeypatch, plugin):
     monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", plugin)

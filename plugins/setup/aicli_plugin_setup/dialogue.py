@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from aicli_core.api import Host, Refused, emit, plain
+from aicli_plugin_setup.access import settle_access
 from aicli_plugin_setup.clients import CLIENTS
 from aicli_plugin_setup.plan import Plan, edits, make_plan
 from aicli_plugin_setup.server import NAME, Server
@@ -33,6 +34,8 @@ def set_up(clients: tuple[str, ...], yes: bool, remove: bool, as_json: bool) -> 
             plan.carry_out()
             if plan.new and plan.client.note:
                 report[plan.client.name]["note"] = plan.client.note
+    if not remove:
+        settle_access(Host(), may_ask=not yes)
     emit({"clients": report}, as_json, lambda reply: _summarise(report))
     if any("error" in row for row in report.values()):
         raise click.exceptions.Exit(1)
