@@ -12,6 +12,7 @@ from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import ToolEnded, Usage, tool_summary
 from aicli_core.model.jobs import Job, Session, Target
+from aicli_core.model.redaction import Secrets
 from aicli_core.model.text import clip, one_line
 from aicli_core.model.updates import Quote, Retry
 from aicli_core.storage import joblog
@@ -52,6 +53,7 @@ def plan_turn(
     prompt = joblog.read_prompt(engine.files(job.pid)) if retry.prompt is None else retry.prompt
     if not prompt:
         raise Refused(f"The prompt is gone from {engine.files(job.pid).folder}. Run the job again.")
+    remembered = Secrets(fingerprints=job.secrets).redact(prompt)
     last = job.attempts[-1] if job.attempts else None
     quotes = list(dict.fromkeys([*job_quotes, *retry.quotes]))
     warning = None
@@ -87,7 +89,7 @@ def plan_turn(
         target,
         prompt,
         told + quote(quotes, min(room - len(told), MAX_QUOTED_CHARS)),
-        (*history, f"{_USER}{clip(prompt, _MAX_PROMPT_CHARS)}"),
+        (*history, f"{_USER}{clip(remembered, _MAX_PROMPT_CHARS)}"),
         resume=source if resumes else None,
         fork=resumes and (fork or agent.forks == "always"),
         handoff_from=None if resumes else source,

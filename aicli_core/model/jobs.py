@@ -5,8 +5,9 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from aicli_core.model.errors import Failure
-from aicli_core.model.events import Outcome, ToolStarted, Usage, Waiting
+from aicli_core.model.events import Message, Outcome, ToolStarted, Usage, Waiting
 from aicli_core.model.needs import Needs
+from aicli_core.model.redaction import Fingerprint
 
 Status = Literal["queued", "running", "completed", "failed"]
 Access = Literal["read-only", "workspace", "full"]
@@ -58,6 +59,13 @@ class ProcessId(Record, frozen=True):
     started: str
 
 
+class HeldText(Record, frozen=True):
+    """The end of a streamed message, which waits as the next piece might make a secret of it."""
+
+    piece: Message
+    shown: int = 0  # how many of its characters have been recorded all the same
+
+
 class Checkpoint(Record, frozen=True):
     """How far an attempt's output has been parsed, so that a successor can go on from there."""
 
@@ -67,6 +75,7 @@ class Checkpoint(Record, frozen=True):
     in_message: bool = False
     stderr_offset: int = 0
     waiting: Waiting | None = None
+    held: HeldText | None = None
 
 
 class Attempt(Record, frozen=True):
@@ -128,6 +137,7 @@ class Job(Record, frozen=True):
     max_log_bytes: int = 0
     slept: float = 0  # seconds for which it was suspended, which its deadline does not count
     takeovers: int = 0  # how many successors have replaced a dead supervisor
+    secrets: tuple[Fingerprint, ...] = ()  # for processes that have not the job's environment
 
     # Its plugins, and what their Updates have set.
     plugins: dict[str, str] = {}  # name to module

@@ -1,6 +1,8 @@
-"""Which environment variables hold secrets."""
+"""Which environment variables hold secrets, and which parts of their values are to be redacted."""
 
+import os
 import re
+from collections.abc import Container, Iterator, Mapping
 
 # These match a name's words, in capitals and joined by "_". Some words also end longer ones, as
 # in PGPASSWORD.
@@ -13,10 +15,10 @@ _SECRET_WORD = (
     r")\d*(?:_|$)"
 )
 _SETTING = (  # about a secret, or about another kind of key or token
-    r"(?:^|_)(?:PUBLIC|PUBLISHABLE|CACHE|SORT)_KEY$"
+    r"(?:^|_)(?:PUBLIC|PUBLISHABLE|CACHE|SORT|PROJECT)_KEY$"
     r"|_(?:LIMIT|BUDGET|COUNT|SIZE|LENGTH|TTL|TIMEOUT|EXPIRY|EXPIRATION|MS|SECONDS|TYPE|MODE"
     r"|NAME|USER|USERNAME|URL|URI|ENDPOINT|HOST|PORT|REGION|HELPER|PROVIDER|BACKEND|STORE"
-    r"|COMMAND|BINDINGS|DESCRIPTOR)$"
+    r"|COMMAND|BINDINGS|DESCRIPTOR|MODEL|VERSION|TITLE)$"
     r"|^STARSHIP_SESSION_KEY$|^TIKTOKEN_"
 )
 _NEEDED_TO_INSTALL = r"PROXY|(?:^|_)(?:INDEX|REGISTRY|MIRROR|CHANNELS?|FIND_LINKS)(?:_|$)"
@@ -38,6 +40,29 @@ def is_secret(name: str, value: str) -> bool:
     if re.search(_SECRET_WORD, words) and not re.search(_SETTING, words):
         return True
     return bool(re.search(_URL_PASSWORD, value)) and not re.search(_NEEDED_TO_INSTALL, words)
+
+
+def secret_values(variables: Mapping[str, str | None], keys: Container[str] = ()) -> Iterator[str]:
+    """What is to be redacted of these variables. `keys` names more that may hold a key.
+
+    A proxy's password is included, though it has to be passed on. The path of a key file is not.
+    """
+    for name, given in variables.items():
+        value = os.fsencode(given or "").decode(errors="replace").strip()  # as output is read
+        yield from re.findall(_URL_PASSWORD, value)
+        if is_secret(name, value):
+            if not _is_path(value):
+                yield value
+                # As in "Bearer KEY", or the lines of a PEM file, which a tool may show numbered.
+                yield from (word for word in value.split() if re.fullmatch(r"[\w+/=.~-]+", word))
+        elif name in keys and not re.search(_SETTING, _words(name)) and not _is_path(value):
+            yield from (word for word in value.split() if "://" not in word)
+
+
+def _is_path(value: str) -> bool:
+    """A key in base64 may have slashes too, but no extension."""
+    looks_like_one = re.fullmatch(r"(?!.*://).*[/\\][\w.-]*\.\w{2,5}", value)
+    return bool(looks_like_one) or os.path.exists(os.path.expanduser(value))
 
 
 def _words(name: str) -> str:

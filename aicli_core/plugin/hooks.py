@@ -41,7 +41,14 @@ T = TypeVar("T")
 LineParser = Callable[[str, dict[str, Any]], Iterable[object] | None]
 
 _RECORDS = ("job", "attempt", "launch")
-_SUPERVISORS_HOOKS = ("build_command", "parse_output", "parse_stderr", "parse_exit", *JOB_HOOKS)
+_SUPERVISORS_HOOKS = (
+    "describe_variables",
+    "build_command",
+    "parse_output",
+    "parse_stderr",
+    "parse_exit",
+    *JOB_HOOKS,
+)
 
 
 class Hooks:

@@ -10,12 +10,12 @@ from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import ToolEnded, ToolStarted
 from aicli_core.model.jobs import Job
+from aicli_core.model.redaction import Secrets
 from aicli_core.model.replies import Error, Result, Row, tokens_of
 from aicli_core.model.text import iso_time
 from aicli_core.service import shortening
 from aicli_core.storage import joblog
 from aicli_core.storage.job_files import JobFiles
-from aicli_core.system.files import read_tail
 
 _STDOUT_BYTES = 2000
 _STDERR_BYTES = 4000
@@ -118,8 +118,9 @@ def _result(
     elif job.status == "queued":
         result["lastActivity"] = f"waiting for {queue.causes_of_wait(engine, job)}"
     elif job.ended and attempt and not attempt.answer_chars:
-        result["stdout"] = read_tail(files.stdout, _STDOUT_BYTES, attempt.stdout_start)
-        result["stderr"] = read_tail(files.stderr, _STDERR_BYTES, attempt.stderr_start)
+        secrets, tail = Secrets(fingerprints=job.secrets), joblog.redacted_tail
+        result["stdout"] = tail(files.stdout, _STDOUT_BYTES, attempt.stdout_start, secrets)
+        result["stderr"] = tail(files.stderr, _STDERR_BYTES, attempt.stderr_start, secrets)
     if verbose:
         result["startTime"] = iso_time(job.created)
         result["workFolder"] = job.request.folder

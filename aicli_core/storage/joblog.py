@@ -8,7 +8,9 @@ import msgspec
 
 from aicli_core.model.events import Event, ToolEnded, ToolStarted
 from aicli_core.model.jobs import Job
+from aicli_core.model.redaction import Secrets
 from aicli_core.storage.job_files import JobFiles
+from aicli_core.system.files import read_tail
 
 _SKIP_CHARS = 1 << 20
 _MAX_BOOKMARKS = 256
@@ -69,3 +71,12 @@ def read_prompt(files: JobFiles) -> str:
         return files.prompt.read_bytes().decode(errors="replace")
     except OSError:
         return ""
+
+
+def redacted_tail(log: Path, limit: int, start: int, secrets: Secrets) -> str:
+    """The last `limit` bytes of a raw log after `start`, even if they begin within a secret."""
+    tail = read_tail(log, limit, start)
+    if not (secrets and tail):
+        return tail
+    wider = read_tail(log, limit + 4 * secrets.longest, start)
+    return secrets.redact(wider, start=max(len(wider) - len(tail), 0))

@@ -12,6 +12,7 @@ from aicli_core.model.errors import Failure
 from aicli_core.model.events import Waiting
 from aicli_core.model.jobs import Attempt, Checkpoint
 from aicli_core.model.needs import Needs
+from aicli_core.storage.joblog import redacted_tail
 from aicli_core.supervisor.clock import pauses
 from aicli_core.supervisor.process import Child, Process
 from aicli_core.supervisor.record import JobRecord
@@ -19,8 +20,8 @@ from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import Stopped, Stopper
 from aicli_core.supervisor.verdict import LOG_DAMAGED, STDERR_BYTES, judge
-from aicli_core.system.binaries import program_of
-from aicli_core.system.files import read_tail, size_of, write_private
+from aicli_core.system.binaries import environment_with, program_of
+from aicli_core.system.files import size_of, write_private
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
@@ -29,12 +30,14 @@ SAVE_INTERVAL_SEC = 0.1
 def start_attempt(runner: Runner, turn: Turn) -> Child:
     record, files, target = runner.record, runner.record.files, turn.target
     runner.require_workdir()
+    variables = runner.stopper.call(record.engine.hooks.describe_variables, target.agent)
+    record.note_secrets(environment_with(runner.env), variables.configured)
     build_command = record.engine.hooks.build_command
     launch = _launch(record, turn)
     command = runner.stopper.call(build_command, target.agent, launch)
     needs = command.needs + Needs(writable=(str(launch.job_dir),))
     command = runner.wrap(msgspec.structs.replace(command, needs=needs))
-    write_private(files.history, msgspec.json.encode(turn.history))
+    write_private(files.history, msgspec.json.encode(record.secrets.redact_data(turn.history)))
     stdout_start = size_of(files.stdout)
     attempt = Attempt(
         target,
@@ -88,7 +91,9 @@ def _launch(record: JobRecord, turn: Turn) -> Launch:
 
 def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
     """Leaves the verdict in the job's last attempt. Raises Stopped if the job was stopped."""
-    with closing(Recorder(record.files, record.job, record.engine.hooks)) as recorder:
+    with closing(
+        Recorder(record.files, record.job, record.engine.hooks, record.secrets)
+    ) as recorder:
         stopped = _follow(record, stopper, agent, recorder)
         lingered = not stopped and not agent.has_ended()
         awaited = recorder.waiting if lingered else None
@@ -104,7 +109,8 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
             stopper.stop_processes(agent)  # it had no chance to end its shell commands
         if recorder.log_was_cut:
             stopped = stopped or LOG_DAMAGED
-        stderr = read_tail(record.files.stderr, STDERR_BYTES, recorder.attempt.stderr_start)
+        start = recorder.attempt.stderr_start
+        stderr = redacted_tail(record.files.stderr, STDERR_BYTES, start, record.secrets)
         if not (stopped or lingered or agent.exit_code is None):
             with _parsing(record, stopper):
                 recorder.read_exit(agent.exit_code, stderr)

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from aicli_core.engine import leases, queue
 from aicli_core.model import transitions
 from aicli_core.model.errors import Failure, describe
-from aicli_core.model.updates import apply_update
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import Stopped, Stopper
 
@@ -25,12 +24,12 @@ def count_takeover(record: JobRecord) -> None:
 
 def finish(record: JobRecord, stopper: Stopper, error: Failure | None) -> None:
     engine = record.engine
-    record.job = transitions.finish(record.job, error)
+    record.job = transitions.finish(record.job, record.secrets.redact_data(error))
     for plugin in record.plugins_with("finish_job"):
         try:
             with suppress(Stopped):  # the hook hung, but the outcome stands
                 update = stopper.call(engine.hooks.finish_job, plugin, record.job)
-                record.job = apply_update(record.job, plugin, update)
+                record.apply(plugin, update)
         except Exception as trouble:
             record.warn(describe(trouble))
     record.log(f"Failed with {error.kind}: {error.message}" if error else "Completed.")

@@ -1,9 +1,11 @@
 """A supervisor's work: prepare its job, make attempts until one is accepted, and finish."""
 
+import io
+import os
 import signal
 import sys
 from collections.abc import Container
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure, Refused, describe
 from aicli_core.model.jobs import DamagedJob
 from aicli_core.model.transitions import Phase, phase_of
-from aicli_core.model.updates import Check, Quote, Retry, apply_update
+from aicli_core.model.updates import Check, Quote, Retry
 from aicli_core.supervisor import startup
 from aicli_core.supervisor.attempt import start_attempt, watch_attempt
 from aicli_core.supervisor.check import run_check
@@ -67,6 +69,7 @@ class Supervisor:
     def _run(self) -> Failure | None:
         if isinstance(self._record.job, DamagedJob):
             return DAMAGED
+        self._record.note_secrets(os.environ)
         startup.require_plugins(self._record)
         process_tree.adopt_orphans()
         if self._record.job.request.sandbox:
@@ -120,7 +123,7 @@ class Supervisor:
         movers = []
         for plugin in record.plugins_with("prepare_job"):
             update = self._stopper.call(self._engine.hooks.prepare_job, plugin, record.job)
-            record.job = apply_update(record.job, plugin, update)
+            record.apply(plugin, update)
             quotes += update.quotes
             self._runner.env |= update.env
             if update.workdir:
@@ -157,7 +160,7 @@ class Supervisor:
         for plugin in record.plugins_with("review_attempt"):
             review_attempt = self._engine.hooks.review_attempt
             update = self._stopper.call(review_attempt, plugin, record.job, attempt)
-            record.job = apply_update(record.job, plugin, update)
+            record.apply(plugin, update)
             verdicts[plugin] = update.verdict
         for plugin, verdict in verdicts.items():
             if isinstance(verdict, Failure):
@@ -190,8 +193,10 @@ class Supervisor:
             self._stopper.stop_everything(Orphan(attempts[-1].process))
         if isinstance(trouble, Refused):
             return Failure("agent", str(trouble))
-        with suppress(OSError):
+        with redirect_stderr(io.StringIO()) as traceback:
             sys.excepthook(type(trouble), trouble, trouble.__traceback__)
+        with suppress(OSError):
+            print(self._record.secrets.redact(traceback.getvalue()), file=sys.stderr, flush=True)
         return Failure(
             "lost",
             f"The job could not be recorded, and was stopped: {describe(trouble)}. "

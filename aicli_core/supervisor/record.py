@@ -2,15 +2,17 @@
 
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from aicli_core.engine.context import Engine
 from aicli_core.model.jobs import Job
+from aicli_core.model.redaction import Secrets
+from aicli_core.model.secrets import secret_values
 from aicli_core.model.text import iso_time, one_line, plain
-from aicli_core.model.updates import add_warnings
+from aicli_core.model.updates import Update, add_warnings, apply_update
 from aicli_core.system.files import open_private
 
 
@@ -21,16 +23,29 @@ class JobRecord:
         self.engine = engine
         self.job = job
         self.files = engine.files(job.pid)
+        self.secrets = Secrets(fingerprints=job.secrets)
+
+    def note_secrets(self, variables: Mapping[str, str | None], keys: Container[str] = ()) -> None:
+        """Redact these variables' secrets from now on. `keys` names more that may hold one."""
+        self.secrets.add(secret_values(variables, keys))
+        self.job = replace(self.job, secrets=self.secrets.fingerprints)
+
+    def apply(self, plugin: str, update: Update) -> None:
+        self.note_secrets(update.env)
+        redact = self.secrets.redact_data
+        shown = {name: redact(getattr(update, name)) for name in ("warnings", "result", "output")}
+        self.job = apply_update(self.job, plugin, replace(update, **shown))
 
     def log(self, text: str) -> None:
         """Add a line to supervisor.log, for whoever wonders what happened and why."""
-        line = f"{iso_time(time.time())} {one_line(plain(text), 1000)}\n"
+        line = f"{iso_time(time.time())} {one_line(self.secrets.redact(plain(text)), 1000)}\n"
         with suppress(OSError), open_private(self.files.supervisor_log, "ab") as log:
             log.write(line.encode(errors="replace"))
 
     def warn(self, text: str) -> None:
         self.log(text)
-        self.job = replace(self.job, warnings=add_warnings(self.job.warnings, [text]))
+        warnings = add_warnings(self.job.warnings, [self.secrets.redact(text)])
+        self.job = replace(self.job, warnings=warnings)
 
     def plugins_with(self, hook: str) -> list[str]:
         """Of the job's own plugins. Others may be loaded too, to route a model name."""

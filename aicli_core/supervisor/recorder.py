@@ -24,6 +24,7 @@ from aicli_core.model.events import (
 )
 from aicli_core.model.jobs import Checkpoint, Job
 from aicli_core.model.json_lines import to_json, to_json_lines
+from aicli_core.model.redaction import Secrets
 from aicli_core.model.text import clip, one_line, plain
 from aicli_core.model.updates import add_warnings
 from aicli_core.plugin import answers
@@ -31,6 +32,7 @@ from aicli_core.plugin.hooks import Hooks, LineParser
 from aicli_core.storage import joblog
 from aicli_core.storage.job_files import JobFiles
 from aicli_core.supervisor.lines import MAX_LINE_BYTES, LineReader
+from aicli_core.supervisor.redactor import Redactor
 from aicli_core.system.files import open_private, replace_file, size_of
 
 MAX_TOOL_CHARS = 2000  # of a call's output, and of each text in its input; the raw log has all
@@ -42,7 +44,7 @@ BATCH_BYTES = 1024**2
 class Recorder:
     """Goes on from wherever the job's last attempt says that parsing stopped."""
 
-    def __init__(self, files: JobFiles, job: Job, hooks: Hooks) -> None:
+    def __init__(self, files: JobFiles, job: Job, hooks: Hooks, secrets: Secrets) -> None:
         attempt = job.attempts[-1]
         self.attempt = attempt
         self.state = dict(attempt.checkpoint.state)
@@ -50,6 +52,8 @@ class Recorder:
         self.waiting = attempt.checkpoint.waiting
         self._files = files
         self._hooks = hooks
+        self._secrets = secrets
+        self._redactor = Redactor(secrets, attempt.checkpoint.held)
         agent = attempt.target.agent
         self._parse = hooks.line_parser(agent, "parse_output")
         self._parse_stderr = hooks.line_parser(agent, "parse_stderr")
@@ -115,6 +119,7 @@ class Recorder:
             pass
         self._parse_lines(self._parse, self._lines.rest())
         self._parse_lines(self._parse_stderr, map(plain, self._stderr_lines.rest()))
+        self._record(self._redactor.rest())
 
     def _read(self, stdout_size: int, stderr_size: int) -> bool:
         before = self.position
@@ -126,17 +131,25 @@ class Recorder:
         if parse is None:
             return
         self._now = time.time()
-        state, handlers = self.state, _HANDLERS
-        for line in lines:
+        state = self.state
+        events: list[object] = []
+        for line in self._redactor.lines(lines):
             try:
-                for event in parse(line, state) or ():
-                    try:
-                        handlers.get(type(event), Recorder._on_other)(self, event)
-                    except answers.BadAnswer as error:
-                        self._reject(event, error)
+                events += parse(line, state) or ()
             except Interruption:
                 raise
             except BaseException as error:
+                self._note_parser_error(error)
+        self._record(self._redactor.events(events))
+
+    def _record(self, events: Iterable[object]) -> None:
+        handlers = _HANDLERS
+        for event in events:
+            try:
+                handlers.get(type(event), Recorder._on_other)(self, event)
+            except answers.BadAnswer as error:
+                self._reject(event, error)
+            except Exception as error:
                 self._note_parser_error(error)
         self._write()
 
@@ -156,12 +169,13 @@ class Recorder:
         self._parse_lines(
             lambda stderr, state: self._hooks.parse_exit(agent, exit_code, stderr, state), [stderr]
         )
+        self._record(self._redactor.rest())
 
     def _note_parser_error(self, error: BaseException) -> None:
         plugin = self._hooks.plugins.owner(self.attempt.target.agent)
         start = f"Plugin {plugin} could not read some output, which is kept in the raw log"
         if not any(warning.startswith(start) for warning in self._warnings):
-            self._on_notice(Notice(f"{start}: {describe(error)}"))
+            self._on_notice(Notice(self._secrets.redact(f"{start}: {describe(error)}")))
 
     def _write(self) -> None:
         if usage := self._checked_usage():
@@ -211,6 +225,7 @@ class Recorder:
                 self._in_message,
                 self._stderr_lines.offset,
                 self.waiting,
+                self._redactor.held,
             ),
             answer_start=self._answer_start,
             answer_chars=self._answer_chars,

@@ -35,10 +35,12 @@ class Runner:
         cwd, needs = command.cwd or record.job.workdir, record.job.needs + command.needs
         command = replace(command, env=env, cwd=cwd, needs=needs)
         plugins = [terminal_wrapper.NAME, *record.plugins_with("wrap_command")]
+        record.note_secrets(env)
         for stage in Stage:
             for plugin in plugins:
                 wrap_command = record.engine.hooks.wrap_command
                 command = self.stopper.call(wrap_command, plugin, command, stage, record.job)
+                record.note_secrets(command.env)  # now, as a later plugin may withhold them
         if record.job.request.sandbox and not command.sandboxed:
             raise Refused("The job was to run in a sandbox, and no plugin has put it in one.")
         return command

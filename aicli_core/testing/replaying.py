@@ -19,6 +19,7 @@ from aicli_core.model.errors import Failure, Refused
 from aicli_core.model.events import Event, ToolEnded, ToolStarted, Usage
 from aicli_core.model.jobs import Attempt, Checkpoint, Job, Request, Target
 from aicli_core.model.json_lines import to_json
+from aicli_core.model.redaction import Secrets
 from aicli_core.model.text import plain
 from aicli_core.plugin.host import Host
 from aicli_core.service.peek import visible_events
@@ -79,7 +80,7 @@ def replay(
         for start, end in pairwise(edges):
             with files.stdout.open("ab") as log:
                 log.write(data[start:end])
-            with closing(_StrictRecorder(files, job, engine.hooks)) as recorder:
+            with closing(_StrictRecorder(files, job, engine.hooks, Secrets())) as recorder:
                 while recorder.read():
                     pass
                 if end == len(data):

@@ -12,6 +12,7 @@ import pytest
 from aicli_core.api import Client, Refused
 from aicli_core.engine import prompts
 from aicli_core.engine.host import engine_of
+from aicli_core.model.redaction import Secrets
 from aicli_core.service import cleanup
 from aicli_core.storage import database
 from aicli_core.supervisor.recorder import Recorder
@@ -166,7 +167,7 @@ def test_a_successor_trims_a_long_answer_in_little_memory(run, client):
     with files.answer.open("ab") as file:
         file.write(b"written, and never saved")
     tracemalloc.start()
-    Recorder(files, job, engine_of(client.host).hooks).close()
+    Recorder(files, job, engine_of(client.host).hooks, Secrets()).close()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert files.answer.stat().st_size == size and peak < size / 2
