@@ -39,7 +39,7 @@ from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.needs import Guard, Needs, Sandbox
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
-from aicli_core.model.redaction import REDACTED, Secrets
+from aicli_core.model.redaction import REDACTED, Fingerprint, Secrets
 from aicli_core.model.replies import Result, Row, tokens_of
 from aicli_core.model.secrets import is_secret
 from aicli_core.model.text import clip, fits_in_argument, iso_time, one_line, plain
@@ -104,6 +104,7 @@ __all__ = [
     "ErrorKind",
     "Event",
     "Failure",
+    "Fingerprint",
     "Guard",
     "Health",
     "Host",

@@ -57,7 +57,7 @@ class Engine(Installation):
         from aicli_core.plugin.hooks import Hooks
         from aicli_core.plugin.manager import PluginManager, disabled_names
 
-        hooks = self._hooks or Hooks(PluginManager(), self.store, self._host_for)
+        hooks = self._hooks or Hooks(PluginManager(self._host_for), self.store, self._host_for)
         if modules is None:
             disabled = disabled_names()
             hooks.plugins.load(p for p in discover(self.state_dir) if p.name not in disabled)

@@ -15,6 +15,7 @@ from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.plugin import answers, specs
 from aicli_core.plugin.discovery import Installed
+from aicli_core.plugin.host import Host
 
 JOB_HOOKS = ("prepare_job", "brief_agent", "wrap_command", "review_attempt", "finish_job")
 
@@ -26,7 +27,8 @@ def disabled_names() -> set[str]:
 class PluginManager:
     """Knows which plugins are loaded and what they implement. `Hooks` makes the calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, host_for: Callable[[str], Host]) -> None:
+        self._host_for = host_for
         self.loaded: dict[str, Installed] = {}  # by name, in the order of precedence
         self.errors: dict[str, str] = {}  # why a plugin is disabled
         self.refusals: dict[str, str] = {}  # why a loaded one's tools or commands are left out
@@ -53,7 +55,7 @@ class PluginManager:
         for hook in self.hooks_of(plugin.name):
             _check_is_plain(hook, self._implementations(hook)[plugin.name])
         if describe_agent := self.caller(plugin.name, "describe_agent"):
-            agent = answers.agent(describe_agent())
+            agent = answers.agent(describe_agent(host=self._host_for(plugin.name)))
             if agent.id in self._owners:
                 raise Refused(f"Plugin {self._owners[agent.id]} already adds agent {agent.id}.")
             self.agents[agent.id], self._owners[agent.id] = agent, plugin.name

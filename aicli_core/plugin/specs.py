@@ -46,11 +46,11 @@ hookimpl = pluggy.HookimplMarker("aicli")
 
 
 @hookspec
-def describe_agent() -> Agent:
+def describe_agent(host: Host) -> Agent:
     """Say which agent this plugin adds, and what it can do.
 
     It is called whenever plugins are loaded, so it must be quick. If it fails, or the agent's id
-    is taken, the plugin is disabled.
+    is taken, the plugin is disabled. Use `host` only for its folders, as others are yet to load.
     """
 
 

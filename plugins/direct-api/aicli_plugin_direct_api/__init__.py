@@ -4,6 +4,7 @@ These hooks start the agent, `__main__`, as a subprocess. It prints the core's o
 """
 
 from aicli_core.api import Agent, Claim, Host, Rank, Refused, hookimpl, lazy_hook
+from aicli_plugin_direct_api.paths import private_paths, providers_path
 
 AGENT_ID = "direct-api"
 SHORTHANDS = {"or": "openrouter", "ds": "dashscope"}
@@ -18,10 +19,11 @@ check_agent = lazy_hook("aicli_plugin_direct_api.health.check_agent")
 
 
 @hookimpl
-def describe_agent() -> Agent:
+def describe_agent(host: Host) -> Agent:
     return Agent(
         id=AGENT_ID,
         access=("read-only", "workspace", "full"),
+        private=tuple(map(str, private_paths(host))),
         efforts=EFFORTS,
         forks="on_request",
         system_prompt=True,
@@ -38,7 +40,7 @@ def describe_agent() -> Agent:
 def match_model(name: str, host: Host) -> Claim | None:
     if "-" not in name or name == AGENT_ID:
         return None
-    from aicli_plugin_direct_api.providers import Providers, providers_path
+    from aicli_plugin_direct_api.providers import Providers
 
     try:
         providers = Providers.read(providers_path(host))

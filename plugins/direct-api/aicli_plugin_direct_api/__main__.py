@@ -2,26 +2,23 @@
 
 import sys
 import traceback
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from aicli_core.api import Failure, Outcome, Refused, clip
+from aicli_core.api import Failure, Outcome, Refused, Secrets, clip
+from aicli_plugin_direct_api.handover import take_over
 from aicli_plugin_direct_api.loop import Loop
 from aicli_plugin_direct_api.output import Output
-from aicli_plugin_direct_api.providers import Providers
-from aicli_plugin_direct_api.redaction import Secrets
 from aicli_plugin_direct_api.task import Failed, Task
 
 
 def main() -> int:
     task = msgspec.json.decode(sys.stdin.buffer.read(), type=Task)
-    output = Output()
+    handed = take_over()
+    output = Output(Secrets(handed.keys, handed.fingerprints))
     try:
-        providers = Providers.read(Path(task.providers_file))
-        output.secrets = Secrets.of(providers)
-        last_message = Loop(task, *providers.resolve(task.model), output).run()
+        last_message = Loop(task, handed.provider, handed.model, output).run()
     except Failed as error:
         failure = error.failure
     except Refused as error:

@@ -5,21 +5,26 @@ from typing import Any
 import msgspec
 
 from aicli_core.api import Command, Event, Host, Launch, json_line_reader, python_command
-from aicli_plugin_direct_api.providers import providers_path
+from aicli_plugin_direct_api import sessions
+from aicli_plugin_direct_api.handover import hand_over
+from aicli_plugin_direct_api.paths import providers_path
+from aicli_plugin_direct_api.providers import Providers
 from aicli_plugin_direct_api.task import Task
 
 _read_event = json_line_reader(Event)
 
 
 def build_command(launch: Launch, host: Host) -> Command:
+    providers = Providers.read(providers_path(host))
+    env = hand_over(providers, launch.model or "", sandboxed=launch.sandboxed)
+    files, needs = sessions.prepare(launch, host)
     task = Task(
-        providers_file=str(providers_path(host)),
-        sessions_dir=str(host.state_dir / "api-sessions"),
-        model=launch.model or "",
+        files=files,
         workdir=launch.workdir,
         prompt=launch.prompt,
         quoted_chars=launch.quoted_chars,
         access=launch.access,
+        sandboxed=launch.sandboxed,
         effort=launch.effort,
         system_prompt=launch.system_prompt,
         answer_is_data=launch.output_schema is not None,
@@ -28,7 +33,8 @@ def build_command(launch: Launch, host: Host) -> Command:
     )
     # Started outside the work folder, so that no module there can be imported.
     stdin = msgspec.json.encode(task).decode()
-    return Command(python_command("aicli_plugin_direct_api"), stdin, cwd=str(launch.job_dir))
+    argv = python_command("aicli_plugin_direct_api")
+    return Command(argv, stdin, env, cwd=str(launch.job_dir), needs=needs)
 
 
 def parse_output(line: str, state: dict[str, Any]) -> list[Event]:

@@ -1,10 +1,7 @@
 """A session's messages, and the file that keeps them."""
 
-import os
-import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,13 +18,11 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from aicli_core.api import iso_time, replace_file
-from aicli_plugin_direct_api import migration, trimming
-from aicli_plugin_direct_api.redaction import Secrets
+from aicli_core.api import Secrets, iso_time, replace_file
+from aicli_plugin_direct_api import migration, sessions, trimming
 from aicli_plugin_direct_api.task import Failed, Task
 
 _VERSION = 2
-_KEPT_SEC = 30 * 86400  # as long as the core keeps a session's record
 _INTERRUPTED = "The job was stopped before this call returned. It may have run in part."
 
 
@@ -47,12 +42,9 @@ class Conversation:
     """The file keeps every message. `context` is what the model is sent, which may be less."""
 
     def __init__(self, task: Task, provider: str, model: str, secrets: Secrets) -> None:
-        folder = Path(task.sessions_dir)
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         saved, messages = _load(task, task.session_id) if task.session_id else (None, [])
         continued = None if task.fork else task.session_id
-        self.id = continued or f"ses_{os.urandom(12).hex()}"
-        self.path = folder / f"{self.id}.json"
+        self._files = task.files
         self.began = saved.began if saved else time.time()
         self.seen_files = saved.seen_files if saved else {}
         self.context = list(messages)
@@ -60,7 +52,6 @@ class Conversation:
         self._provider, self._model, self._secrets = provider, model, secrets
         self._created = (continued and saved and saved.created_at) or iso_time(time.time())
         self._close_interrupted_turn()
-        _remove_unused(folder)
 
     @property
     def calls_made(self) -> int:
@@ -120,7 +111,7 @@ class Conversation:
     def _save(self) -> None:
         document = _Saved(
             version=_VERSION,
-            id=self.id,
+            id=self._files.id,
             provider=self._provider,
             model=self._model,
             created_at=self._created,
@@ -130,7 +121,7 @@ class Conversation:
             messages=Raw(ModelMessagesTypeAdapter.dump_json(self._messages)),
         )
         text = self._secrets.redact(msgspec.json.encode(document).decode())
-        replace_file(self.path, text.encode())
+        replace_file(Path(self._files.target), text.encode())
 
     def _close_interrupted_turn(self) -> None:
         """Servers reject a call with no result, and some reject turns that do not alternate."""
@@ -148,32 +139,20 @@ class Conversation:
 
 def _load(task: Task, session_id: str) -> tuple[_Saved, list[ModelMessage]]:
     inherited = Path(task.workdir, ".tmp/api_sessions")  # where the Node fork keeps them
-    paths = (
-        Path(task.sessions_dir, f"{session_id}.json"),
-        inherited / f"{session_id}.json",
-        inherited / f"ses_{session_id}.json",
-    )
-    valid = re.fullmatch(r"[A-Za-z0-9._-]{1,200}", session_id)
-    path = next((path for path in paths if valid and path.is_file()), None)
+    # There is no source if the id is not fit for a file's name.
+    ours = Path(task.files.source) if task.files.source else None
+    names = (f"{session_id}.json", f"ses_{session_id}.json")
+    paths = [ours, *(inherited / name for name in names)] if ours else []
+    path = next(filter(Path.is_file, paths), None)
     fix = "Leave session_id out to start a new one."
     if path is None:
         raise Failed("session_not_found", f"direct-api has no session {session_id!r}. {fix}")
-    if path == paths[0]:
-        path.touch()  # a fork uses a session without writing to it
     try:
-        saved = msgspec.json.decode(path.read_text("utf-8-sig"), type=_Saved)
+        saved = msgspec.json.decode(sessions.read(path), type=_Saved)
         # A file in the work folder is anyone's, and newer messages can name URLs to fetch.
-        if saved.version == _VERSION and path == paths[0]:
+        if saved.version == _VERSION and path == ours:
             return saved, ModelMessagesTypeAdapter.validate_json(bytes(saved.messages))
         chat = msgspec.json.decode(saved.messages)
         return saved, list(migration.from_chat(chat, saved.provider, saved.model))
-    except (ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise Failed("session_not_found", f"{path} is damaged: {error}. {fix}") from None
-
-
-def _remove_unused(folder: Path) -> None:
-    oldest = time.time() - _KEPT_SEC
-    for entry in os.scandir(folder):
-        with suppress(OSError):
-            if entry.stat().st_mtime < oldest and not entry.name.endswith(".lock"):
-                os.unlink(entry)

@@ -1,10 +1,10 @@
 """The state of each provider, for `doctor` and `models --refresh`."""
 
-from aicli_core.api import Health, Host, Refused
+from aicli_core.api import Health, Host, Refused, Secrets
 from aicli_plugin_direct_api.model_list import live_models
+from aicli_plugin_direct_api.paths import providers_path
 from aicli_plugin_direct_api.provider import unknown_settings
-from aicli_plugin_direct_api.providers import Providers, providers_path
-from aicli_plugin_direct_api.redaction import Secrets
+from aicli_plugin_direct_api.providers import Providers
 
 
 def check_agent(list_models: bool, host: Host) -> Health:
@@ -27,7 +27,7 @@ def check_agent(list_models: bool, host: Host) -> Health:
     return Health(
         billing="api_key" if usable else None,
         models=models or None,  # so that the last list is kept
-        problems=tuple(map(Secrets.of(providers).redact, problems)),
+        problems=tuple(map(Secrets(providers.all_keys()).redact, problems)),
         details={
             "providersConfig": str(providers.path),
             "providers": [provider.name for provider in usable],

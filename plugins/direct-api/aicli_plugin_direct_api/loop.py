@@ -45,8 +45,10 @@ class Loop:
         self._conversation = Conversation(task, provider.name, model, output.secrets)
         root = Path(task.workdir).resolve()
         seen = SeenFiles(root, self._conversation.seen_files, self._conversation.began)
-        lock_file = Path(task.sessions_dir, "writes.lock")
-        self._workspace = Workspace(root, task.access, output.secrets, lock_file, seen)
+        lock_file = Path(task.files.write_lock)
+        self._workspace = Workspace(
+            root, task.access, output.secrets, lock_file, seen, task.sandboxed
+        )
         self._toolbox = Toolbox(self._workspace, enabled=prompts.wants_tools(task))
         self._system = prompts.system_prompt(task, self._workspace)
         self._endpoint = Endpoint(
@@ -58,8 +60,8 @@ class Loop:
         """Returns the model's last message."""
         with closing(self._workspace), closing(self._endpoint):
             self._conversation.add(ModelRequest([prompts.user_prompt(self._task)]))
-            self._output.emit(SessionStarted(self._conversation.id))
-            self._output.emit(Details({"sessionPath": str(self._conversation.path)}))
+            self._output.emit(SessionStarted(self._task.files.id))
+            self._output.emit(Details({"sessionPath": self._task.files.path}))
             for step in range(self._provider.max_tool_loops):
                 response, text, finish_reason = self._ask()
                 if not response.tool_calls:

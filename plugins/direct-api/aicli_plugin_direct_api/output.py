@@ -5,16 +5,15 @@ from typing import Any
 
 import msgspec
 
-from aicli_core.api import Event, Message
+from aicli_core.api import Event, Message, Secrets
 from aicli_plugin_direct_api import xml_calls
-from aicli_plugin_direct_api.redaction import Secrets
 
 _MAX_WAITING_CHARS = 4096
 
 
 class Output:
-    def __init__(self) -> None:
-        self.secrets = Secrets()
+    def __init__(self, secrets: Secrets) -> None:
+        self.secrets = secrets
 
     def emit(self, event: Event | dict[str, Any]) -> None:
         """A dict is a line for the raw log alone."""
@@ -37,9 +36,7 @@ class LiveText:
             return
         text = self._waiting + piece
         markup_at, self._paused = xml_calls.possible_start(text)
-        ready = text[:markup_at]
-        if self._paused or self._output.secrets.unsafe_tail(text):
-            ready = ""
+        ready = "" if self._paused else text[: self._output.secrets.safe_length(text[:markup_at])]
         # Blank space is held back too, so that a blank reply gives no message.
         if ready.strip():
             self._show(ready)

@@ -29,6 +29,10 @@ _ACCESS = {
     "workspace": "You can change files in the folder, but not run commands.",
     "full": "Check your work by running it.",
 }
+_ACCESS_IN_SANDBOX = {
+    "read-only": "You can read, search and look at git's history, but not change files.",
+    "workspace": "Check your work by running it. You can change files only in the folder.",
+}
 
 
 def wants_tools(task: Task) -> bool:
@@ -52,7 +56,7 @@ def system_prompt(task: Task, workspace: Workspace) -> str:
     if wants_tools(task):
         system = platform.system().replace("Windows", "Windows, where the shell is cmd.exe")
         role = _ROLE.format(folder=workspace.root, system=system)
-        parts.append(f"{role} {_ACCESS[task.access]}")
+        parts.append(f"{role} {(_ACCESS_IN_SANDBOX if task.sandboxed else _ACCESS)[task.access]}")
     parts += [_project_instructions(workspace), task.system_prompt or ""]
     return "\n\n".join(filter(None, parts))
 

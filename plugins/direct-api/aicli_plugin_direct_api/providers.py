@@ -1,6 +1,5 @@
 """`providers.json`: which providers there are, and which one a model name means."""
 
-import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,13 +7,10 @@ import msgspec
 
 from aicli_core.api import Host, Job, Refused, read_json_object, replace_file
 from aicli_plugin_direct_api import SHORTHANDS
-from aicli_plugin_direct_api.provider import Provider, parse_provider
+from aicli_plugin_direct_api.paths import opencode_logins_path, providers_path
+from aicli_plugin_direct_api.provider import Provider, keys_of, parse_provider
 
 _EXAMPLE = '{"providers": {"NAME": {"base_url": "https://HOST/v1", "api_key_env": "VARIABLE"}}}'
-
-
-def providers_path(host: Host) -> Path:
-    return _path_in("AI_CLI_PROVIDERS_PATH") or host.config_file("providers.json")
 
 
 class Providers:
@@ -44,6 +40,9 @@ class Providers:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             document = msgspec.json.encode({"providers": self.entries})
             replace_file(self.path, msgspec.json.format(document) + b"\n")
+
+    def all_keys(self) -> list[str]:
+        return [key for entry in self.entries.values() for key in keys_of(entry)]
 
     def split(self, name: str) -> tuple[str, str] | None:
         """The provider's name and its model: a shorthand first, then the longest name."""
@@ -95,11 +94,8 @@ def describe_models(host: Host) -> dict[str, object]:
 
 def _opencode_entries() -> dict[str, Any]:
     """OpenCode's logins that are complete enough to use. A bad file is ignored."""
-    data = _path_in("XDG_DATA_HOME") or Path.home() / ".local/share"
     try:
-        logins = read_json_object(
-            _path_in("AI_CLI_OPENCODE_AUTH_PATH") or data / "opencode/auth.json"
-        )
+        logins = read_json_object(opencode_logins_path())
     except (OSError, Refused):
         return {}
     entries = {}
@@ -110,8 +106,3 @@ def _opencode_entries() -> dict[str, Any]:
             continue
         entries[name] = {"base_url": provider.base_url, "api_key": provider.key}
     return entries
-
-
-def _path_in(variable: str) -> Path | None:
-    value = os.environ.get(variable)
-    return Path(value).expanduser().absolute() if value else None

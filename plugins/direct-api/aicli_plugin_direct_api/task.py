@@ -9,16 +9,23 @@ from aicli_core.api import Access, ErrorKind, Failure
 Json = dict[str, Any]
 
 
-class Task(Struct, frozen=True, kw_only=True):
-    """Sent on stdin, which is kept with the job: so it says where keys are, and holds none."""
+class SessionFiles(Struct, frozen=True, kw_only=True):
+    id: str
+    path: str  # what the result names: `target`, or a link to it
+    target: str
+    source: str | None  # of the session that is continued or forked
+    write_lock: str  # jobs change files in turn, under this
 
-    providers_file: str
-    sessions_dir: str
-    model: str
+
+class Task(Struct, frozen=True, kw_only=True):
+    """Sent on stdin, which is kept with the job: so it holds no key."""
+
+    files: SessionFiles
     workdir: str
     prompt: str
     quoted_chars: int = 0
     access: Access = "full"
+    sandboxed: bool = False
     effort: str | None = None
     system_prompt: str | None = None
     answer_is_data: bool = False  # so the answer is the last message alone

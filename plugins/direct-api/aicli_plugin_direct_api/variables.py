@@ -3,8 +3,9 @@
 import re
 
 from aicli_core.api import Host, Refused, Variables
+from aicli_plugin_direct_api.paths import providers_path
 from aicli_plugin_direct_api.provider import key_variables_of
-from aicli_plugin_direct_api.providers import Providers, providers_path
+from aicli_plugin_direct_api.providers import Providers
 
 
 def describe_variables(host: Host) -> Variables:

@@ -9,8 +9,6 @@ end with one, and each must begin a line or a sentence, outside code blocks and 
 import re
 from collections.abc import Callable
 
-from aicli_plugin_direct_api.redaction import overlap
-
 _OPENERS = ("<tool_call>", "<function=")
 _START = re.compile(r"(?m)(?:^ {0,3}|(?<=[.!?。]) ?)(?=<tool_call>|<function=)")
 _FENCE = re.compile(r"(?m)^[ \t]*(`{3,}|~{3,})")
@@ -58,7 +56,15 @@ def possible_start(text: str) -> tuple[int, bool]:
     """Where markup could begin in a stream so far, and whether it is sure that some has."""
     if found := [at for opener in _OPENERS if (at := text.find(opener)) >= 0]:
         return min(found), True
-    return len(text) - max(overlap(text, opener) for opener in _OPENERS), False
+    return len(text) - max(_overlap(text, opener) for opener in _OPENERS), False
+
+
+def _overlap(text: str, word: str) -> int:
+    """The length of the longest start of `word` that `text` ends with."""
+    at = text.find(word[0], max(0, len(text) - len(word)))
+    while at >= 0 and not word.startswith(text[at:]):
+        at = text.find(word[0], at + 1)
+    return len(text) - at if at >= 0 else 0
 
 
 def _arguments(call: str) -> dict[str, str]:

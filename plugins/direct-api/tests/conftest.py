@@ -5,12 +5,12 @@ import json
 import math
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 
+from aicli_core.api import Host, Launch
 from aicli_plugin_demo.scripted import ScriptedModel
 from aicli_plugin_direct_api.__main__ import main
-from aicli_plugin_direct_api.task import Task
+from aicli_plugin_direct_api.command import build_command
 
 
 @pytest.fixture
@@ -51,15 +51,24 @@ def ask(client, folder, providers):
 
 
 @pytest.fixture
+def sessions(home):
+    (folder := home / "state" / "api-sessions").mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@pytest.fixture
 def agent(providers, home, folder, monkeypatch, capsys):
     """Run the agent in this process, which is quicker than a job."""
-    path = providers()
+    providers()
 
     def run(prompt="go", model="lab-m", **fields):
-        places = {"providers_file": str(path), "sessions_dir": str(home), "workdir": str(folder)}
-        task = msgspec.json.encode(Task(prompt=prompt, model=model, **places, **fields))
-        monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(task)))
-        main()
+        places = {"program": (), "workdir": str(folder), "job_dir": home}
+        command = build_command(Launch(prompt=prompt, model=model, **places, **fields), Host())
+        with monkeypatch.context() as patch:
+            patch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(command.stdin.encode())))
+            for name, value in command.env.items():
+                patch.delenv(name) if value is None else patch.setenv(name, value)
+            main()
         lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
         def of(kind):

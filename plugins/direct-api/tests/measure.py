@@ -13,9 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from aicli_core.api import Client, Host
+from aicli_core.api import Client, Host, Secrets
 from aicli_plugin_demo.scripted import ScriptedModel, call, say
-from aicli_plugin_direct_api.redaction import Secrets
 from aicli_plugin_direct_api.tools import Toolbox
 from aicli_plugin_direct_api.tools.workspace import Workspace
 

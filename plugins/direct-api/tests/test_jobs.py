@@ -117,7 +117,10 @@ def test_another_agents_session_is_handed_off(ask, run, model):
 
 
 @pytest.mark.parametrize(("access", "writes"), [("read-only", False), ("workspace", True)])
-def test_access_holds_on_a_first_turn_and_a_resume(ask, model, folder, access, writes):
+def test_with_no_sandbox_access_holds_on_a_first_turn_and_a_resume(
+    ask, model, folder, monkeypatch, access, writes
+):
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "sandbox")
     attempts = write("in", "x") + write("../out", "x") + shell("echo x > by-shell")
     model.on("", attempts + write(".git/hooks/pre-commit", "x"), say("done"))
 
@@ -129,7 +132,7 @@ def test_access_holds_on_a_first_turn_and_a_resume(ask, model, folder, access, w
     for result in (first, second):
         assert any("Denied bash" in warning for warning in result["warnings"])
     for request in model.requests:
-        assert "bash" not in request.tools
+        assert {"bash", "git"}.isdisjoint(request.tools)
         assert ("edit_file" in request.tools) == writes
 
 
@@ -248,10 +251,10 @@ def test_the_agents_own_environment_and_providers_file_are_redacted(
 ):
     monkeypatch.setenv("LAB_TOKEN", other := "sk-from-a-variable-0123456789")
     path = providers({"second": {"base_url": model.url, "api_key_env": "LAB_TOKEN"}})
-    model.on("", shell(f"grep -z ^LAB_TOKEN /proc/$PPID/environ; cat '{path}'"), say("ok"))
+    model.on("", shell(f"grep -az ^AI_CLI_DIRECT /proc/$PPID/environ; cat '{path}'"), say("ok"))
     ask()
     [shown] = model.requests[1].results
-    assert "LAB_TOKEN=[redacted]" in shown and '"api_key": "[redacted]"' in shown
+    assert '["[redacted]", "[redacted]"]' in shown and '"api_key": "[redacted]"' in shown
     assert key not in shown and other not in shown
 
 

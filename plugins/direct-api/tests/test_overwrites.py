@@ -49,8 +49,8 @@ def test_an_edit_between_jobs_is_kept(agent, model, folder, tick, look, fork):
     assert "have not seen" in model.requests[-1].results[-1]
 
 
-def test_a_session_of_the_last_release_must_read_before_it_writes(agent, model, folder, home):
-    shutil.copy(Path(__file__).with_name("sessions") / "finished.json", home / "old.json")
+def test_a_session_of_the_last_release_must_read_before_it_writes(agent, model, folder, sessions):
+    shutil.copy(Path(__file__).with_name("sessions") / "finished.json", sessions / "old.json")
     (folder / "f").write_text("the user's")
     model.on("blind", write("f", "new"), say("ok"))
     model.on("careful", READ, write("f", "new"), say("ok"))

@@ -7,13 +7,12 @@ import re
 import httpx2
 import pytest
 
-from aicli_core.api import Host, Refused, Request, Target
+from aicli_core.api import Host, Refused, Request, Secrets, Target
 from aicli_plugin_demo.scripted import raw_json
 from aicli_plugin_direct_api.health import check_agent
 from aicli_plugin_direct_api.network import proxy_for
 from aicli_plugin_direct_api.provider import parse_provider
 from aicli_plugin_direct_api.providers import Providers
-from aicli_plugin_direct_api.redaction import Secrets
 
 URL = "https://api.example/v1"
 
@@ -156,7 +155,7 @@ def test_a_failed_refresh_says_why_and_keeps_the_list(client, providers, model, 
 
 def test_a_key_inside_a_base_url_is_a_secret_too(providers, key):
     url = f"https://me:{key}-1@api.example/v1?api-version=2024-02-15-preview&api-key={key}-2"
-    secrets = Secrets.of(Providers.read(providers(base_url=url, api_key="none")))
+    secrets = Secrets(Providers.read(providers(base_url=url, api_key="none")).all_keys())
     assert secrets.redact(url) == re.sub(f"{key}-.", "[redacted]", url)
 
 

@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
+from aicli_core.api import Secrets
 from aicli_core.testing import eventually, is_alive
-from aicli_plugin_direct_api.redaction import Secrets
 from aicli_plugin_direct_api.tools import Toolbox
 from aicli_plugin_direct_api.tools.seen import SeenFiles
 from aicli_plugin_direct_api.tools.workspace import Workspace

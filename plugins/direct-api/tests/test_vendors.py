@@ -81,16 +81,16 @@ def test_a_session_moves_between_any_two(ask, vendors, model, folder, first, sec
         ("killed", ["Sleep", "first\\n", "sleep 60", "stopped before this call returned"]),
     ],
 )
-def test_an_old_session_resumes_anywhere(ask, model, home, name, saved, kept):
-    shutil.copy(OLD_SESSIONS / f"{saved}.json", home / "old.json")
+def test_an_old_session_resumes_anywhere(ask, model, sessions, name, saved, kept):
+    shutil.copy(OLD_SESSIONS / f"{saved}.json", sessions / "old.json")
     for _ in ("from the old file", "from the new one"):
         assert ask(name, session_id="old").error is None
         assert [text for text in kept if text not in json.dumps(model.requests[-1].body)] == []
 
 
-def test_an_old_session_gives_its_provider_its_own_reasoning_back(ask, vendors, model, home):
-    shutil.copy(OLD_SESSIONS / "finished.json", home / "old.json")
-    old = json.loads((home / "old.json").read_text("utf-8"))["messages"]
+def test_an_old_session_gives_its_provider_its_own_reasoning_back(ask, vendors, model, sessions):
+    shutil.copy(OLD_SESSIONS / "finished.json", sessions / "old.json")
+    old = json.loads((sessions / "old.json").read_text("utf-8"))["messages"]
     vendors["chat"].check = lambda body, headers: None
     ask("chat", alias="lab", settings={"replay_reasoning": True}, session_id="old")
 

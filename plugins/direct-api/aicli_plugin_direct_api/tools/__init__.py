@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from pydantic_ai.tools import ToolDefinition
 
 from aicli_plugin_direct_api.tools.files import EditFile, ListDir, ReadFile, WriteFile
+from aicli_plugin_direct_api.tools.git import Git
 from aicli_plugin_direct_api.tools.search import Glob, Grep
 from aicli_plugin_direct_api.tools.shell import Bash
 from aicli_plugin_direct_api.tools.workspace import (
@@ -26,6 +27,7 @@ TOOLS: dict[str, type[Tool]] = {
     "glob": Glob,
     "list_dir": ListDir,
     "bash": Bash,
+    "git": Git,
 }
 
 
@@ -35,7 +37,7 @@ class Toolbox:
         self._offered = {
             name: tool
             for name, tool in TOOLS.items()
-            if enabled and workspace.access in tool.levels
+            if enabled and tool.is_offered(workspace.access, workspace.sandboxed)
         }
         self.schemas = [_schema(name, tool) for name, tool in self._offered.items()]
 
@@ -53,6 +55,8 @@ class Toolbox:
         if name not in self._offered:
             if name not in TOOLS:
                 raise ToolError(f"There is no tool {name!r}. Use: {', '.join(self._offered)}.")
+            if name == "git" and "bash" in self._offered:
+                raise ToolError("There is no tool 'git'. Run git with bash.")
             reason = f"its access is {self._workspace.access}" if self._offered else "[no-tools]"
             raise Denied(f"This job cannot use {name} ({reason}).")
         if arguments is None:

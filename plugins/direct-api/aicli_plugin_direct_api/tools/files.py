@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from aicli_plugin_direct_api.redaction import MARKER
+from aicli_core.api import REDACTED, Access
 from aicli_plugin_direct_api.tools.workspace import (
     Result,
     Tool,
@@ -39,24 +39,28 @@ class ReadFile(Tool, frozen=True):
         return Result(page if count else "(empty file)")
 
 
-class WriteFile(Tool, frozen=True):
+class _Writer(Tool, frozen=True):
+    @staticmethod
+    def is_offered(access: Access, sandboxed: bool) -> bool:
+        return access != "read-only"
+
+
+class WriteFile(_Writer, frozen=True):
     """Create or overwrite a file, making its folders."""
 
-    levels = ("workspace", "full")
     path: str
     content: str
 
     def run(self, workspace: Workspace) -> Result:
-        with workspace.lock:
+        with workspace.lock():
             workspace.check_unchanged(self.path)
             workspace.write(self.path, self.content)
         return Result(f"Wrote {self.path}.")
 
 
-class EditFile(Tool, frozen=True):
+class EditFile(_Writer, frozen=True):
     """Replace exact text in a file. `old_string` must occur once, unless `replace_all`."""
 
-    levels = ("workspace", "full")
     path: str
     old_string: str
     new_string: str
@@ -65,7 +69,7 @@ class EditFile(Tool, frozen=True):
     def run(self, workspace: Workspace) -> Result:
         if not self.old_string.removesuffix("\r"):
             raise ToolError("old_string is empty. To make a file, use write_file.")
-        with workspace.lock:
+        with workspace.lock():
             edited, count = self._apply(workspace.read(self.path))
             workspace.write(self.path, edited)
         return Result(f"Edited {self.path}" + (f" in {count} places." if count > 1 else "."))
@@ -78,7 +82,9 @@ class EditFile(Tool, frozen=True):
         )
         if not count:
             hint = (
-                f" {MARKER} stands for a key: edit around it." if MARKER in self.old_string else ""
+                f" {REDACTED} stands for a key: edit around it."
+                if REDACTED in self.old_string
+                else ""
             )
             raise ToolError(f"old_string is not in {self.path}. Copy it exactly.{hint}")
         if count > 1 and not self.replace_all:

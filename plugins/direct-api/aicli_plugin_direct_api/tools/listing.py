@@ -20,12 +20,16 @@ def list_files(folder: Path, root: Path) -> list[str]:
     return sorted(_ask_git(folder, root) or _walk(folder, "", _outer_rules(folder, root)))
 
 
+def git_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
+
+
 def _ask_git(folder: Path, root: Path) -> set[str]:
     """Much quicker than matching the rules here. Empty outside a repository."""
     git = find_program("git")
     if git is None:
         return set()
-    env = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
+    env = git_environment()
 
     def ask(*options: str) -> list[str]:
         # A repository's fsmonitor setting is a command, which a read-only job must not run.

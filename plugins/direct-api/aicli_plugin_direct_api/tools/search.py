@@ -61,7 +61,7 @@ class Grep(Tool, frozen=True):
             text = _searchable_text(root + name)
             if text and expression.search(text) and _is_inside(workspace, name):
                 # Searched again without keys, so that a pattern cannot spell one out.
-                lines = workspace.secrets.redact_for_model(text).removesuffix("\n").split("\n")
+                lines = workspace.without_keys(text).removesuffix("\n").split("\n")
                 for number, line in enumerate(lines, 1):
                     if match := expression.search(line):
                         yield f"{name}:{number}:{_excerpt(line, match.start())}"

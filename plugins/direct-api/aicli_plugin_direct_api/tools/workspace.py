@@ -2,15 +2,13 @@
 
 import os
 import stat
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
-from filelock import FileLock
 from msgspec import Struct
 
-from aicli_core.api import Access, replace_file
-from aicli_plugin_direct_api.redaction import MARKER, Secrets
+from aicli_core.api import REDACTED, Access, Secrets, locked, replace_file
 from aicli_plugin_direct_api.tools.seen import SeenFiles
 
 MAX_RESULT_CHARS = 10_000
@@ -36,14 +34,25 @@ class Workspace:
     """`root` is a real path. Jobs that share `lock_file` change files in turn, under `lock`."""
 
     def __init__(
-        self, root: Path, access: Access, secrets: Secrets, lock_file: Path, seen: SeenFiles
+        self,
+        root: Path,
+        access: Access,
+        secrets: Secrets,
+        lock_file: Path,
+        seen: SeenFiles,
+        sandboxed: bool = False,
     ) -> None:
         self.root = root
         self.access = access
+        self.sandboxed = sandboxed
         self.secrets = secrets
         self.cleanups = ExitStack()
-        self.lock = FileLock(lock_file, timeout=60, poll_interval=0.005)
         self.seen = seen
+        self._lock_file = lock_file
+        self._redacted_lines: set[str] = set()
+
+    def lock(self) -> AbstractContextManager[None]:
+        return locked(self._lock_file, timeout=60)
 
     def close(self) -> None:
         self.cleanups.close()
@@ -63,7 +72,14 @@ class Workspace:
         return data.decode(errors="surrogateescape")
 
     def for_model(self, text: str) -> str:
-        return self.secrets.redact_for_model(printable(text.removeprefix("\ufeff")))
+        return self.without_keys(printable(text.removeprefix("\ufeff")))
+
+    def without_keys(self, text: str) -> str:
+        """Redact, and remember the changed lines in case the model tries to write them back."""
+        redacted = self.secrets.redact_cut(text)
+        if redacted != text:
+            self._redacted_lines |= _marked_lines(redacted) - _marked_lines(text)
+        return redacted
 
     def check_unchanged(self, given: str) -> None:
         path = self.locate(given)
@@ -74,9 +90,12 @@ class Workspace:
             )
 
     def check_keeps_keys(self, before: str, after: str) -> None:
-        if self.secrets.would_lose_key(before, after):
+        if after.count(REDACTED) <= before.count(REDACTED):
+            return
+        copied = (_marked_lines(after) - _marked_lines(before)) & self._redacted_lines
+        if copied or self.secrets.count(after) < self.secrets.count(before):
             raise Denied(
-                f"This would write {MARKER} in place of a secret key. "
+                f"This would write {REDACTED} in place of a secret key. "
                 "Use edit_file on the text around the key."
             )
 
@@ -105,7 +124,9 @@ class Workspace:
 class Tool(Struct, frozen=True):
     """A subclass's fields are the tool's arguments, and its docstring is shown to the model."""
 
-    levels: ClassVar[tuple[Access, ...]] = ("read-only", "workspace", "full")
+    @staticmethod
+    def is_offered(access: Access, sandboxed: bool) -> bool:
+        return True
 
     def run(self, workspace: Workspace) -> Result:
         raise NotImplementedError
@@ -133,6 +154,10 @@ def fit_lines(lines: list[str], advice: str, first: int = 0) -> str:
         return "\n".join(lines)
     shown = "\n".join(lines[:count]) if count else lines[0][:MAX_RESULT_CHARS]
     return f"{shown}\n{advice.format(next=first + max(count, 1))} [truncated]"
+
+
+def _marked_lines(text: str) -> set[str]:
+    return {line.strip() for line in text.splitlines() if REDACTED in line}
 
 
 def _read_regular(path: Path) -> bytes:
