@@ -32,6 +32,8 @@ def finish(record: JobRecord, stopper: Stopper, error: Failure | None) -> None:
                 record.apply(plugin, update)
         except Exception as trouble:
             record.warn(describe(trouble))
+    with suppress(OSError):  # programs that copy folders trip over a socket
+        record.files.socket.unlink()
     record.log(f"Failed with {error.kind}: {error.message}" if error else "Completed.")
     record.insist_on_saving(lambda: queue.admit(engine))
     with suppress(OSError):

@@ -14,7 +14,8 @@ MAX_HINTS = 4
 _TAIL_BYTES = 256 * 1024
 _DENIED = re.compile(r"(?i)read-only file ?system|permission denied|not permitted|EROFS|EACCES")
 _MISSING = re.compile(r"(?i)no such file|\bENOENT\b|cannot connect|not found")
-_PATH = re.compile(r"(?<![\w.:/~-])(?:unix://)?(~?/[^\s'\"`:;,()<>\[\]\u2018\u2019]*[\w/])")
+_QUOTED_PATH = re.compile(r"""['"`\u2018](~?/[^'"`\u2019]+)['"`\u2019]""")
+_PATH = re.compile(r"""(?<![\w.:/~-])(?:unix://)?(~?/[^\s'"`:;,()<>\[\]]*[\w/])""")
 _GIT = re.compile(r"(^|[\s'\"/])\.git/")
 
 
@@ -56,7 +57,7 @@ def _about_paths(job: Job, host: Host, policy: Policy, line: str) -> Iterator[st
         )
         return
     # A shell or a tool starts the line with its own path.
-    for named in _PATH.findall(re.sub(r"^\S+: (?=.*: )", "", line)):
+    for named in _QUOTED_PATH.findall(line) or _PATH.findall(re.sub(r"^\S+: (?=.*: )", "", line)):
         path = os.path.realpath(os.path.expanduser(named))
         rule, cover = policy.real_rule_for(path), policy.ruling_path(path)
         if is_within(path, str(host.state_dir.resolve())):
@@ -73,9 +74,12 @@ def _about_paths(job: Job, host: Host, policy: Policy, line: str) -> Iterator[st
             if cover != os.sep and policy.real_rule_for(os.path.dirname(cover)) == "write":
                 yield f"The sandbox keeps {cover} read-only. Only access 'full' can change it."
             elif os.access(folder, os.W_OK):
-                wanted = folder if folder not in (str(Path.home()), os.sep, TEMP) else path
-                fix = _command("writable", [*settings.writable, wanted])
-                yield f"The sandbox blocked a write to {path}. To allow it: {fix}"
+                # All of the home folder would be too much, so there only the next step counts.
+                is_wide = folder in (str(Path.home().resolve()), os.sep) and folder != path
+                wanted = Path(folder, *Path(path).relative_to(folder).parts[:is_wide])
+                first = "" if wanted.exists() else f", once {wanted} exists"
+                fix = _command("writable", [*settings.writable, str(wanted)])
+                yield f"The sandbox blocked a write to {path}. To allow it{first}: {fix}"
 
 
 def _nearest_folder(path: str) -> str:
