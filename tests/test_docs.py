@@ -27,7 +27,16 @@ MARKDOWN = sorted(
 # The other pages' examples need other agents, and are tested beside those.
 PAGES = ["README.md"] + [
     f"docs/{name}.md"
-    for name in ("mcp", "cli", "python", "architecture", "security", "migrating", "development")
+    for name in (
+        "mcp",
+        "cli",
+        "python",
+        "architecture",
+        "security",
+        "migrating",
+        "development",
+        "changes",
+    )
 ]
 RECORDING = ROOT / "plugins/claude/tests/streams/answer.stdout"
 RECORDED_CLAUDE = f"""#!{sys.executable}

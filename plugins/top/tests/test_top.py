@@ -132,7 +132,7 @@ async def test_any_plugins_views_and_actions_get_their_keys(install, client, run
     install(NOTES)
     pid = run("pass")["pid"]
     async with (app := Top(client)).run_test(notifications=True, size=(100, 24)) as pilot:
-        await see(app, "d Diff  a Apply  x Discard  o Notes  f Flag  k Kill  q Quit")
+        await see(app, "d Diff  a Apply  u Undo  x Discard  o Notes  f Flag  k Kill  q Quit")
         await see(app, "transcript")
         await pilot.press("d", "o")
         await see(app, "no notes")

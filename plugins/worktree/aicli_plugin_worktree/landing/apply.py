@@ -16,6 +16,7 @@ from aicli_plugin_worktree.landing.hooks import hooks_among
 from aicli_plugin_worktree.landing.journal import land, show_in_result
 from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
 from aicli_plugin_worktree.landing.messages import message_from_answer, with_commits
+from aicli_plugin_worktree.landing.replaced import latest_replaced
 from aicli_plugin_worktree.landing.warnings import doubt_about, warnings_about
 from aicli_plugin_worktree.snapshots.git import name_some
 from aicli_plugin_worktree.snapshots.repository import Repository
@@ -92,8 +93,9 @@ def _about_doubt(work: Work, doubt: str) -> str:
         f"wrong in {work.tree}. `ai-cli apply {work.pid} --force` (over MCP, `force`) then takes "
         "the files as they are there"
     )
-    also = f", with what was held back in {name_some(work.held_back, 20)}" if work.held_back else ""
-    return f"{message}{also}."
+    files = name_some(work.held_back, 20)
+    also = f". So it also removes the work of yours that git removed there, in {files}"
+    return f"{message}{also if work.held_back else ''}."
 
 
 def apply(family: Family, work: Work, how: How) -> dict[str, Any]:
@@ -101,13 +103,15 @@ def apply(family: Family, work: Work, how: How) -> dict[str, Any]:
     work, changes, is_written = intent = intent_of(family, work, how)
     summary = family.snapshots.summary(changes.base, changes.result)
     reply = {"pid": work.pid, "state": "applied", "changes": summary}
-    earlier = work.landed if is_written else None
+    earlier, replaced = work.landed if is_written else None, latest_replaced(family, work)
     if earlier and earlier.branch and how.branch in (None, earlier.branch):
         reply["message"] = f"It is on the branch {earlier.branch}. Nothing was changed."
     elif is_written and not how.makes_commits:
         reply["message"] = "It was applied before. Nothing was changed."
     else:
         reply |= _land(family, intent._replace(work=with_commits(family, work, changes)), how)
+    if (saved := latest_replaced(family, work)) != replaced:
+        reply["replaced"] = str(saved)
     if changes.result == work.files and (work := family.work(work.pid)).held_back:
         family.save(work, held_back=())
     if warnings := warnings_about(family.work(work.pid), changes):

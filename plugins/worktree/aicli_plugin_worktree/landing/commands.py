@@ -73,6 +73,8 @@ def _show_outcomes(*replies: dict[str, Any]) -> None:
                 click.echo(f"  {path.translate(_VISIBLE)}")
             count = len(summary["files"]) + summary.get("moreFiles", 0)
             click.echo(f"{count} file(s), +{summary['insertions']} -{summary['deletions']}")
+        if folder := reply.get("replaced"):
+            click.echo(f"Your uncommitted files as they were: {folder.translate(_VISIBLE)}")
         for commit in reply.get("commits", ()):
             click.echo(f"Commit {commit['id'][:12]} {commit['subject'].translate(_VISIBLE)}")
         for warning in reply.get("warnings", ()):

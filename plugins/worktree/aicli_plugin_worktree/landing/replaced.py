@@ -1,5 +1,6 @@
 """The last net: what `apply` replaced or left behind stays in the state folder for a while."""
 
+import os
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,6 +26,11 @@ def keep_replaced(family: Family, work: Work, now: str, changed: Mapping[str, st
     if paths:
         with family.snapshots.scratch() as scratch:
             family.snapshots.view(_new_folder(family, work), scratch / "index").export(now, paths)
+
+
+def latest_replaced(family: Family, work: Work) -> Path | None:
+    folders = (family.host.state_dir / "replaced").glob(f"{work.pid}-*")
+    return max(folders, key=os.path.getmtime, default=None)
 
 
 def keep_held_back(family: Family, work: Work) -> None:

@@ -109,7 +109,7 @@ def test_after_several_jobs_their_bounded_diffs_are_in_the_prompt(repo, start, w
     assert "+much more" in answer(result)
     assert len(answer(result)) < 20_000
     assert result["changes"]["files"] == []
-    assert "changes" not in work("pass", after=[small, start("pass", worktree=True)])
+    assert work("pass", after=[small, start("pass", worktree=True)])["changes"]["files"] == []
 
 
 def test_the_snapshot_is_taken_on_leaving_the_queue(repo, start, client):

@@ -434,7 +434,7 @@ def test_worktrees_avoid_the_space_in_the_macos_state_folder(repo, tmp_path):
 def test_preparing_a_job_imports_all_that_finishing_it_needs(repo, work, client):
     script = (
         "import sys; from aicli_core.api import Host; import aicli_plugin_worktree.lifecycle\n"
-        "host = Host(); job = host.job(int(sys.argv[1])); sys.meta_path.clear()\n"
+        "host = Host(); job = host.job(int(sys.argv[1])); sys.meta_path[:] = [sys.__loader__]\n"
         "print(aicli_plugin_worktree.finish_job(job, host).result['changes']['files'])"
     )
     (repo / "mine").write_text("mine")

@@ -278,10 +278,10 @@ def test_replaced_bytes_that_no_commit_has_are_kept_for_a_time(
     for name in ("a.txt", "untracked"):
         (repo / name).write_text("mine")
     pid = work("write('a.txt', 'x'); write('committed', 'x'); os.remove('untracked')")["pid"]
-    assert "warnings" not in changes(pid, "apply")
+    reply = changes(pid, "apply")
     assert client.cleanup_processes()["removed"] == 1
     [kept] = (home / "state/replaced").iterdir()
-    assert kept.name.startswith(str(pid))
+    assert reply["replaced"] == str(kept) and "warnings" not in reply
     assert contents(kept) == {"a.txt": b"mine", "untracked": b"mine"}
     os.utime(kept, (0, 0))
     work("pass")

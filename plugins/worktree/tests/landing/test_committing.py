@@ -169,7 +169,7 @@ def test_hooks_run_on_the_jobs_files_and_may_change_them(
 @pytest.mark.parametrize("how", [{"commit": True}, {"branch": "topic"}])
 def test_a_hook_that_fails_leaves_all_as_it_was(repo, work, changes, hook, state, how):
     pid = work("edit('line 5', 'job')\n" + COMMIT("Good") + "write('bad')\n" + COMMIT("Bad"))["pid"]
-    hook("pre-commit", "git diff --cached --quiet bad || { echo x >>a.txt; echo not so; exit 1; }")
+    hook("pre-commit", "git diff --cached --quiet -- bad || { echo >>a.txt; echo not so; exit 1; }")
     before = state()
     with pytest.raises(Refused, match="pre-commit hook failed: not so"):
         changes(pid, "apply", **how)
