@@ -89,7 +89,7 @@ def given_arguments(values: dict[str, Any]) -> dict[str, Any]:
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in values.items()
-        if value is not None and value is not False and value != ()
+        if value is not None and value != ()
     }
 
 
@@ -121,7 +121,7 @@ class _Flag(click.Option):
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
         value = "" if self.is_flag else f" {self.make_metavar(ctx)}"
-        return self.opts[0] + value, self.help or ""
+        return " / ".join([self.opts[0], *self.secondary_opts]) + value, self.help or ""
 
 
 def _parameter(option: Option) -> click.Parameter:
@@ -136,7 +136,7 @@ def _parameter(option: Option) -> click.Parameter:
     elif option.arg.names_a_model:
         settings |= {"metavar": "MODEL", "shell_complete": partial(complete, "models")}
     elif option.type is bool:
-        settings["is_flag"] = True
+        settings |= {"is_flag": True, "default": None}
     else:
         settings |= {"type": option.item_type, "metavar": _metavar(option)}
         if source := _PATH_SOURCES.get(settings["metavar"]):
@@ -144,6 +144,8 @@ def _parameter(option: Option) -> click.Parameter:
     if option.arg.positional:
         return click.Argument([option.name], nargs=-1 if option.is_list else 1, **settings)
     flags = [*option.arg.flags, f"--{option.name.replace('_', '-')}"]
+    if option.arg.negatable:
+        flags[-1] += f"/--no-{flags[-1][2:]}"
     if option.arg.mcp_name:
         flags.append(f"--{option.arg.mcp_name}")
     return _Flag([*flags, option.name], option, **settings)

@@ -54,7 +54,8 @@ def plan_turn(
     if not prompt:
         raise Refused(f"The prompt is gone from {engine.files(job.pid).folder}. Run the job again.")
     remembered = Secrets(fingerprints=job.secrets).redact(prompt)
-    last = job.attempts[-1] if job.attempts else None
+    made = job.attempts[1:] if job.skips_agent else job.attempts
+    last = made[-1] if made else None
     quotes = list(dict.fromkeys([*job_quotes, *retry.quotes]))
     warning = None
     began = any(attempt.tool_calls or attempt.answer_chars for attempt in job.attempts)

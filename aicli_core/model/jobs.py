@@ -147,6 +147,7 @@ class Job(Record, frozen=True):
     notes: dict[str, Any] = {}
     holds: tuple[str, ...] = ()
     has_fallback: bool = False
+    skips_agent: bool = False  # its first attempt is an empty one
     output_schema: dict[str, Any] | None = None
     needs: Needs = Needs()
 

@@ -66,12 +66,14 @@ class Update(Struct, frozen=True, kw_only=True):
         env: variables for the agent and checks; None removes one. They are never stored.
         needs: what a sandbox has to allow the agent and checks.
         output_schema: a JSON Schema for the answer, for agents that can enforce one.
+        skip_agent: go straight to the review. The agent then runs only for a Retry.
 
     From `prepare_job` or `review_attempt`:
         has_fallback: whether another model takes over if the next attempt meets a limit.
 
     From `review_attempt`:
         verdict: fail the job, try again, or run a check. None accepts the attempt as it is.
+            `complete_job` may give a Failure.
     """
 
     warnings: tuple[str, ...] = ()
@@ -84,6 +86,7 @@ class Update(Struct, frozen=True, kw_only=True):
     env: dict[str, str | None] = {}
     needs: Needs = Needs()
     output_schema: dict[str, Any] | None = None
+    skip_agent: bool = False
     has_fallback: bool | None = None
     verdict: Failure | Retry | Check | None = None
 
@@ -110,6 +113,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         workdir=update.workdir or job.workdir,
         needs=job.needs + update.needs,
         output_schema=job.output_schema if update.output_schema is None else update.output_schema,
+        skips_agent=job.skips_agent or update.skip_agent,
         has_fallback=job.has_fallback if update.has_fallback is None else update.has_fallback,
     )
 

@@ -32,7 +32,8 @@ _ONLY_FROM = {
     "needs": ("prepare_job",),
     "output_schema": ("prepare_job",),
     "has_fallback": ("prepare_job", "review_attempt"),
-    "verdict": ("review_attempt",),
+    "verdict": ("review_attempt", "complete_job"),
+    "skip_agent": ("prepare_job",),
 }
 _NO_CHANGE = Update()
 

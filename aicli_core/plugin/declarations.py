@@ -30,6 +30,8 @@ class Arg(Struct, frozen=True):
     names_a_model: bool = False  # so that the shell completes it
     mcp_required: bool = False  # though the CLI and Python have a default
     cli_help: str = ""  # where `help` names what only MCP has, or is too terse for a person
+    negatable: bool = False  # for a flag whose absence is not false: `--no-NAME` gives false
+    internal: bool = False  # of `run`, for the plugin's own calls from Python: no interface has it
 
 
 class Option(Struct, frozen=True):
@@ -154,7 +156,7 @@ def convert_arguments(options: Iterable[Option], given: Mapping[str, object]) ->
     options = list(options)
     known = {name: option for option in options for name in (option.name, option.mcp_name)}
     if unknown := [name for name in given if name not in known]:
-        allowed = ", ".join(option.mcp_name for option in options) or "none"
+        allowed = ", ".join(it.mcp_name for it in options if not it.arg.internal) or "none"
         raise Refused(f"Unknown argument {unknown[0]!r}. The arguments are: {allowed}.")
     arguments = {
         known[name].name: known[name].convert(value)

@@ -153,6 +153,9 @@ class Hooks:
     def review_attempt(self, plugin: str, job: Job, attempt: Attempt) -> Update:
         return self._update(plugin, "review_attempt", job=job, attempt=attempt)
 
+    def complete_job(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "complete_job", job=job)
+
     def finish_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "finish_job", job=job)
 

@@ -17,7 +17,14 @@ from aicli_core.plugin import answers, specs
 from aicli_core.plugin.discovery import Installed
 from aicli_core.plugin.host import Host
 
-JOB_HOOKS = ("prepare_job", "brief_agent", "wrap_command", "review_attempt", "finish_job")
+JOB_HOOKS = (
+    "prepare_job",
+    "brief_agent",
+    "wrap_command",
+    "review_attempt",
+    "complete_job",
+    "finish_job",
+)
 
 
 def disabled_names() -> set[str]:

@@ -200,6 +200,15 @@ def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
 
 
 @hookspec
+def complete_job(job: Job, host: Host) -> Update | None:
+    """Take a last step for a job that has passed every review and check, such as delivering it.
+
+    A Failure as the verdict fails the job, and so does an error. If the supervisor dies, its
+    successor may call this again.
+    """
+
+
+@hookspec
 def finish_job(job: Job, host: Host) -> Update | None:
     """Add to a job's result, or record it elsewhere, just before its outcome is published.
 

@@ -130,7 +130,7 @@ class Client:
             name=name,
             timeout=timeout,
             after=(after,) if isinstance(after, int | str) else tuple(after),
-            options=convert_arguments(self.run_options, options),
+            options=convert_arguments(self._engine.hooks.run_options(), options),
         )
         job = submit(self._engine, arguments, self.inside)
         if wait:
@@ -319,7 +319,7 @@ class Client:
     @property
     def run_options(self) -> list[Option]:
         """The arguments that plugins add to `run`."""
-        return self._engine.hooks.run_options()
+        return [option for option in self._engine.hooks.run_options() if not option.arg.internal]
 
     def tools(self) -> dict[str, Operation]:
         """Every MCP tool by name."""

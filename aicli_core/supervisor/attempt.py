@@ -62,6 +62,14 @@ def start_attempt(runner: Runner, turn: Turn) -> Child:
     return child
 
 
+def skip_attempt(record: JobRecord) -> None:
+    """An attempt in which nothing is run, so that the job goes on to its review."""
+    job = transitions.begin_attempt(record.job, Attempt(record.job.target))
+    record.job = transitions.end_attempt(job, 0, None)
+    record.log("A plugin found nothing for the agent to do.")
+    record.save()
+
+
 def _launch(record: JobRecord, turn: Turn) -> Launch:
     engine, job, files = record.engine, record.job, record.files
     system_prompt = files.system_prompt.read_bytes() if job.request.has_system_prompt else None

@@ -16,7 +16,7 @@ from aicli_core.model.jobs import DamagedJob
 from aicli_core.model.transitions import Phase, phase_of
 from aicli_core.model.updates import Check, Quote, Retry
 from aicli_core.supervisor import startup
-from aicli_core.supervisor.attempt import start_attempt, watch_attempt
+from aicli_core.supervisor.attempt import skip_attempt, start_attempt, watch_attempt
 from aicli_core.supervisor.check import run_check
 from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.finishing import count_takeover, finish
@@ -60,7 +60,7 @@ class Supervisor:
 
     def outcome(self, successor: bool) -> Failure | None:
         try:
-            return self._take_over() if successor else self._run()
+            return (self._take_over() if successor else self._run()) or self._complete()
         except Stopped as stopped:
             return stopped.failure
         except Exception as trouble:
@@ -79,7 +79,10 @@ class Supervisor:
         for _ in range(MAX_ATTEMPTS):
             turn = self._plan(retry, quotes)
             self._stopper.raise_if_stopped()
-            watch_attempt(self._record, self._stopper, start_attempt(self._runner, turn))
+            if self._record.job.skips_agent and not self._record.job.attempts:
+                skip_attempt(self._record)
+            else:
+                watch_attempt(self._record, self._stopper, start_attempt(self._runner, turn))
             verdict = self._review()
             if not isinstance(verdict, Retry):
                 return self._run_checks(verdict) if isinstance(verdict, list) else verdict
@@ -184,6 +187,17 @@ class Supervisor:
 
     def _run_checks(self, checks: list[Check]) -> Failure | None:
         return next(filter(None, (run_check(self._runner, check) for check in checks)), None)
+
+    def _complete(self) -> Failure | None:
+        record = self._record
+        for plugin in record.plugins_with("complete_job"):
+            update = self._stopper.call(self._engine.hooks.complete_job, plugin, record.job)
+            record.apply(plugin, update)
+            if isinstance(update.verdict, Failure):
+                return update.verdict
+            if update.verdict:
+                raise Refused(f"Plugin {plugin} gave complete_job a verdict other than a Failure.")
+        return None
 
     def _abandon(self, trouble: Exception) -> Failure:
         """Something of ours failed. Leave nothing running that nobody watches."""
