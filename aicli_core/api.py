@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from aicli_core.engine.host import LocalHost as Host
+from aicli_core.model import git_reading
 from aicli_core.model.agents import (
     Agent,
     Alias,
@@ -49,7 +50,8 @@ from aicli_core.plugin.declarations import Arg, JobRef, Operation, Option, opera
 from aicli_core.plugin.lazy import lazy_hook
 from aicli_core.plugin.specs import API_VERSION, hookimpl
 from aicli_core.storage.config import Setting, read_json_object
-from aicli_core.system import python_command
+from aicli_core.system import cloud_logins, python_command
+from aicli_core.system.agent_folders import agent_folder, as_folders
 from aicli_core.system.binaries import find_program
 from aicli_core.system.files import replace_file, write_private
 from aicli_core.system.folders import project_of
@@ -148,13 +150,17 @@ __all__ = [
     "Usage",
     "Variables",
     "Waiting",
+    "agent_folder",
+    "as_folders",
     "clip",
+    "cloud_logins",
     "command_for",
     "cost",
     "duration",
     "emit",
     "find_program",
     "fits_in_argument",
+    "git_reading",
     "hookimpl",
     "is_secret",
     "iso_time",

@@ -131,6 +131,9 @@ class Command(Struct, frozen=True):
 
     `stdin` is all that it can read. `env` changes the job's environment, and None there removes a
     variable. `cwd` defaults to the job's `workdir`. Plugins may change any of it in `wrap_command`.
+
+    Sandboxes do not nest, so a `read-only` command with `own_sandbox` is not put in ai-cli's. It
+    gets `hidden`, and its plugin has to hide those paths and set `sandboxed` at OWN_SANDBOX.
     """
 
     argv: list[str]
@@ -143,6 +146,8 @@ class Command(Struct, frozen=True):
     purpose: str = "agent"  # or the key of the Check that it is run for
     needs: Needs = Needs()  # if it is run in a sandbox
     sandboxed: bool = False  # set by the plugin that has wrapped it in one
+    own_sandbox: bool = False
+    hidden: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.terminal and self.stdin:
@@ -155,6 +160,7 @@ class Stage(IntEnum):
     ENVIRONMENT = 10  # variables, and launchers that set up a project's tools
     TERMINAL = 20
     SANDBOX = 30
+    OWN_SANDBOX = 40
 
 
 class Model(Struct, frozen=True):

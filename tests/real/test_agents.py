@@ -3,6 +3,7 @@
 import json
 import re
 
+import psutil
 import pytest
 
 from aicli_core.api import Refused
@@ -17,7 +18,12 @@ MODELS = {
 }
 ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20}
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(300), pytest.mark.parametrize("agent", MODELS)]
+pytestmark = [
+    pytest.mark.real,
+    pytest.mark.timeout(300),
+    pytest.mark.parametrize("agent", MODELS),
+    pytest.mark.usefixtures("default_access"),
+]
 
 
 @pytest.fixture
@@ -231,13 +237,12 @@ def test_silence_after_a_tool_call_is_told(begin, model):
 
 
 def test_kill_leaves_no_child_and_a_session_to_resume(begin, ask, client, model, folder):
-    children = "setsid sleep 600 & echo $! > pids; sleep 600 & echo $! $$ >> pids"
-    model.on("hang", shell(f"{children}; touch began; wait"))
+    model.on("hang", shell("setsid sleep 600 & sleep 600 & touch began; wait"))
     pid = begin("hang about", wait=False)
     eventually((folder / "began").exists, timeout=200)
-    running = client.get_result(pid, verbose=True)
-    processes = [running["osPid"], *map(int, (folder / "pids").read_text().split())]
-    assert all(map(is_alive, processes))
+    top = psutil.Process(client.get_result(pid, verbose=True)["osPid"])
+    eventually(lambda: [child.name() for child in top.children(True)].count("sleep") == 2)
+    processes = [top.pid, *(child.pid for child in top.children(recursive=True))]
     assert client.kill_process(pid)["status"] == "terminated"
     assert not any(map(is_alive, processes))
     killed = client.get_result(pid)

@@ -1,5 +1,6 @@
 """Point the four real CLIs at the scripted model."""
 
+import base64
 import json
 import os
 import shutil
@@ -93,6 +94,39 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
     config = {"model": OPENCODE_MODEL, "autoupdate": False, "provider": {"mock": provider}}
     _write(home / ".config/opencode/opencode.json", json.dumps(config))
     return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
+
+
+def add_mcp_server(agent: str, home: Path, name: str, argv: list[str]) -> None:
+    """Add a server to the user's own config of that CLI."""
+    command, *arguments = argv
+    if agent == "codex":
+        with (home / ".codex/config.toml").open("a") as file:
+            file.write(f'[mcp_servers.{name}]\nrequired = true\ncommand = "{command}"\n')
+            file.write(f"args = {json.dumps(arguments)}\n")
+        return
+    usual = {"command": command, "args": arguments}
+    file_name, key, entry = {
+        "claude": (".claude.json", "mcpServers", usual | {"alwaysLoad": True}),
+        "gemini": (".gemini/settings.json", "mcpServers", usual),
+        "opencode": (".config/opencode/opencode.json", "mcp", {"type": "local", "command": argv}),
+    }[agent]
+    path = home / file_name
+    config = json.loads(path.read_text()) if path.exists() else {}
+    _write(path, json.dumps(config | {key: {name: entry}}))
+
+
+def chatgpt_token(expires: int) -> str:
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "a", "chatgpt_user_id": "u"}
+    claims = {"email": "me@example.com", "https://api.openai.com/auth": account, "exp": expires}
+    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip('=')}.eA"
+
+
+def log_codex_in(home: Path, expires: int, refreshed: str) -> None:
+    """With a made-up subscription."""
+    token = chatgpt_token(expires)
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "r", "account_id": "a"}
+    login = {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": refreshed}
+    _write(home / ".codex/auth.json", json.dumps(login))
 
 
 def _write(path: Path, text: str) -> None:

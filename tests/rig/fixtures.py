@@ -22,6 +22,26 @@ def real_env(home, model):
 
 
 @pytest.fixture
+def default_access(home):
+    """Take away the config in which the usual fixtures ask for `full`."""
+    (home / "config/config.json").unlink()
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def backend(request, monkeypatch):
+    """Each of Linux's sandboxes in turn."""
+    if request.param == "landlock":
+        monkeypatch.setenv("AI_CLI_BWRAP", "/bin/false")
+    return request.param
+
+
+@pytest.fixture
+def no_sandbox(monkeypatch):
+    """Leave the levels below `full` to each agent's own mechanism."""
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "sandbox")
+
+
+@pytest.fixture
 def ask(client, folder, real_env, monkeypatch):
     """Run a job on a real CLI and give its verbose result, or with `wait=False` its pid."""
     for name, value in real_env.items():

@@ -1,6 +1,9 @@
 """Run Antigravity (`agy`) as an ai-cli agent."""
 
+from msgspec.structs import replace
+
 from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
+from aicli_plugin_antigravity.needs import private
 
 _STRONGEST = "agy-gemini-4-neon-xhigh"
 
@@ -31,7 +34,7 @@ AGENT = Agent(
 
 @hookimpl
 def describe_agent() -> Agent:
-    return AGENT
+    return replace(AGENT, private=private())
 
 
 @hookimpl

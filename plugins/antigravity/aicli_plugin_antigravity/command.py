@@ -5,6 +5,7 @@ import sys
 
 from aicli_core.api import Command, Host, Launch, Refused, fits_in_argument, write_private
 from aicli_plugin_antigravity import AGENT
+from aicli_plugin_antigravity.needs import needs
 from aicli_plugin_antigravity.releases import (
     PIPES_ON_WINDOWS,
     installed_release,
@@ -46,6 +47,7 @@ def build_command(launch: Launch, host: Host) -> Command:
         terminal=text_only or (sys.platform == "win32" and release < PIPES_ON_WINDOWS),
         text_only=text_only,
         state=dict(state),
+        needs=needs(),
     )
 
 

@@ -1,6 +1,7 @@
 """Run Claude Code as an ai-cli agent."""
 
 from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
+from aicli_plugin_claude import paths
 
 _VARIABLES = (
     *("ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_*"),
@@ -26,6 +27,7 @@ def describe_agent() -> Agent:
         aliases={"claude-ultra": Alias("opus", "max")},
         efforts=("low", "medium", "high", "xhigh", "max"),
         access=("read-only", "workspace", "full"),
+        private=paths.private(),
         forks="always",  # two turns on one session at once would lose one of them
         system_prompt=True,
         preferred=True,

@@ -1,17 +1,25 @@
-"""Access below `full`: Claude's restricted mode, with a closed list of tools and no shell."""
+"""Turn Claude's own limits off, or hold it in restricted mode with a closed list of tools."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from aicli_core.api import Launch, Refused, write_private
+from aicli_core.api import Launch, git_reading, python_command, write_private
+from aicli_plugin_claude import paths, settings
+
+AS_ROOT = (
+    "Claude had no shell and no MCP servers, because it refuses to skip its permission checks as "
+    "root. Run ai-cli as an ordinary user to give it those."
+)
 
 _READING = "Read,Grep,Glob,WebSearch"
 _LEVELS = {
-    "read-only": (f"--tools={_READING}", "--permission-mode=dontAsk"),
-    "workspace": (f"--tools={_READING},Edit,Write,NotebookEdit", "--permission-mode=acceptEdits"),
+    "read-only": (_READING, "dontAsk"),
+    "workspace": (f"{_READING},Edit,Write,NotebookEdit", "acceptEdits"),
 }
 _RESTRICTED = (
     "--restricted",
@@ -21,23 +29,16 @@ _RESTRICTED = (
 )
 
 
-class Permissions(msgspec.Struct):
-    deny: list[str] = []
+def is_held_back(launch: Launch) -> bool:
+    """Whether the sandbox would let Claude work freely, but its check for root does not."""
+    is_root = sys.platform != "win32" and os.getuid() == 0
+    return is_root and launch.sandboxed and launch.access == "workspace"
 
 
-class LoginAndModel(msgspec.Struct, rename="camel", omit_defaults=True):
-    api_key_helper: Any = None
-    aws_auth_refresh: Any = None
-    aws_credential_export: Any = None
-    gcp_auth_refresh: Any = None
-    model: Any = None
-    model_overrides: Any = None
-    effort_level: Any = None
-
-
-class Settings(LoginAndModel):
-    permissions: Permissions = msgspec.field(default_factory=Permissions)
-    env: dict[str, Any] = {}
+def unrestrict(launch: Launch) -> list[str]:
+    # Its own sandbox cannot start inside ours.
+    own_sandbox = ['--settings={"sandbox":{"enabled":false}}'] if launch.sandboxed else []
+    return ["--dangerously-skip-permissions", *own_sandbox]
 
 
 def restrict(launch: Launch) -> tuple[list[str], dict[str, str | None]]:
@@ -46,30 +47,30 @@ def restrict(launch: Launch) -> tuple[list[str], dict[str, str | None]]:
     Restricted mode reads no settings file, so allow rules and hooks are gone. The user's login,
     default model and deny rules would go with them, and are passed on here.
     """
-    config_dir = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    project_dir = Path(launch.workdir, ".claude")
-    user = _read(config_dir / "settings.json")
-    project = [_read(project_dir / name) for name in ("settings.json", "settings.local.json")]
+    user = settings.read(paths.folder() / "settings.json")
+    names = ("settings.json", "settings.local.json")
+    project = [settings.read(Path(launch.workdir, ".claude", name)) for name in names]
+    kept = msgspec.to_builtins(msgspec.convert(user, settings.LoginAndModel, from_attributes=True))
+    # Its memory files lie outside the folder.
+    variables: dict[str, str | None] = {**user.variables, "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1"}
 
-    flags = [*_RESTRICTED, *_LEVELS[launch.access]]
-    for settings in (user, *project):
-        flags += [f"--disallowedTools={rule}" for rule in settings.permissions.deny]
-    if (kept := msgspec.convert(user, LoginAndModel, from_attributes=True)) != LoginAndModel():
+    tools, mode = _LEVELS[launch.access]
+    if launch.sandboxed and launch.access == "read-only":
+        tools += ",Bash"
+        kept["hooks"] = _git_only()
+        variables |= git_reading.variables()
+    flags = [*_RESTRICTED, f"--tools={tools}", f"--permission-mode={mode}"]
+    for each in (user, *project):
+        flags += [f"--disallowedTools={rule}" for rule in each.permissions.deny]
+    if kept:
         path = launch.job_dir / "claude-settings.json"
         write_private(path, msgspec.json.encode(kept))
         flags.append(f"--settings={path}")
-
-    variables: dict[str, str | None] = {name: str(value) for name, value in user.env.items()}
-    variables["CLAUDE_CODE_DISABLE_AUTO_MEMORY"] = "1"  # its files lie outside the folder
     return flags, variables
 
 
-def _read(path: Path) -> Settings:
-    try:
-        return msgspec.json.decode(path.read_text("utf-8-sig").strip() or "{}", type=Settings)
-    except (FileNotFoundError, NotADirectoryError):
-        return Settings()
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise Refused(
-            f"Cannot read the deny rules in {path}: {error}. Fix or remove that file."
-        ) from None
+def _git_only() -> dict[str, Any]:
+    """An allow rule would not do: beside it, Claude runs whatever it takes for harmless."""
+    hook = shlex.join(python_command("aicli_plugin_claude.git_hook"))
+    command = {"type": "command", "command": f"{hook} || exit 2"}  # 2 denies the call
+    return {"PreToolUse": [{"matcher": "Bash", "hooks": [command]}]}

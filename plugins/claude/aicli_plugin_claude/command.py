@@ -4,8 +4,9 @@ import os
 
 import msgspec
 
-from aicli_core.api import Command, Launch, fits_in_argument, write_private
-from aicli_plugin_claude.access import restrict
+from aicli_core.api import Command, Launch, Needs, fits_in_argument, write_private
+from aicli_plugin_claude import access
+from aicli_plugin_claude.needs import needs
 from aicli_plugin_claude.schema import for_claude
 from aicli_plugin_claude.state import State
 
@@ -38,12 +39,13 @@ _WAIT_CEILING = "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"
 def build_command(launch: Launch) -> Command:
     argv = [*launch.program, *STREAM]
     env = WITHOUT_PARENT_SESSION | {_WAIT_CEILING: os.environ.get(_WAIT_CEILING) or "0"}
-    if launch.access == "full":
-        argv.append("--dangerously-skip-permissions")
-    else:
-        flags, variables = restrict(launch)
+    restricted = not launch.unrestricted or access.is_held_back(launch)
+    if restricted:
+        flags, variables = access.restrict(launch)
         argv += flags
         env = variables | env
+    else:
+        argv += access.unrestrict(launch)
     if launch.model:
         argv.append(f"--model={launch.model}")
     if launch.effort:
@@ -52,10 +54,13 @@ def build_command(launch: Launch) -> Command:
         argv += [f"--resume={launch.session_id}", "--fork-session"]
     argv += _system_prompt_flags(launch) + _schema_flags(launch)
     state = State(resumed=bool(launch.session_id), has_fallback=launch.has_fallback)
+    if access.is_held_back(launch):
+        state["notice"] = access.AS_ROOT
     prompt = launch.prompt
-    if launch.access != "full" and prompt.startswith("/"):
+    if restricted and prompt.startswith("/"):
         prompt = f" {prompt}"  # its own commands ignore the mode: /config writes your settings
-    return Command(argv, stdin=prompt, env=env, state=dict(state))
+    wanted = needs() if launch.sandboxed else Needs()
+    return Command(argv, stdin=prompt, env=env, state=dict(state), needs=wanted)
 
 
 def _system_prompt_flags(launch: Launch) -> list[str]:

@@ -13,6 +13,7 @@ class State(TypedDict, total=False):
     # From the command
     resumed: bool
     has_fallback: bool
+    notice: str  # to give when the run begins
     # The run
     session: str
     succeeded: bool  # the latest turn did, and no other has begun

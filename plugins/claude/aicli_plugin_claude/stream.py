@@ -122,6 +122,8 @@ def _tool_result(block: Block, state: State) -> Iterator[Event]:
 def _system(record: System, state: State) -> Iterator[Event]:
     if record.subtype == "init":  # it begins every turn
         answer.end_turn(state)
+        if notice := state.pop("notice", None):
+            yield Notice(notice)
         yield from _session(record.session_id, state)
         if state.pop("succeeded", False):
             yield Waiting("the model's reply", None)

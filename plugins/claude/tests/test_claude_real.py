@@ -32,6 +32,7 @@ def subscription(ask, monkeypatch):
 
 
 @pytest.mark.parametrize("access", WRITTEN)
+@pytest.mark.usefixtures("no_sandbox")
 def test_access_holds_on_every_turn_whatever_the_user_allowed(
     ask, model, home, folder, tmp_path, access
 ):
@@ -90,13 +91,53 @@ def test_read_only_reads_and_keeps_the_users_login_model_and_deny_rules(
     )
 
 
-def test_as_root_full_access_is_explained_and_workspace_works(ask, folder):
+def test_as_root_full_access_is_explained_and_workspace_has_no_shell(ask, model, folder):
     def as_root(*flags):
         command = ["unshare", "-r", *AI_CLI, "run", "Hi", "--model", "claude", "--wait", *flags]
         return json.loads(subprocess.run(command, cwd=folder, capture_output=True).stdout)
 
     assert "ordinary user" in as_root()["error"]["message"]
-    assert as_root("--access", "workspace")["status"] == "completed"
+    model.on("Hi", write(folder / "by-tool", "x") + shell("touch by-shell"), say("Done."))
+    result = as_root("--access", "workspace")
+    assert (result["status"], "as root" in result["warnings"][0]) == ("completed", True)
+    assert [path.name for path in folder.iterdir()] == ["by-tool"]
+
+
+@pytest.mark.parametrize("own_folder", [False, True])
+def test_plugins_and_its_own_sandbox_cause_no_trouble_in_ours(
+    ask, model, home, folder, tmp_path, monkeypatch, backend, own_folder
+):
+    config = tmp_path / "claude-config" if own_folder else home / ".claude"
+    config.mkdir()
+    if own_folder:
+        monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(config))
+    sandbox = {"enabled": True, "failIfUnavailable": True}
+    (config / "settings.json").write_text(json.dumps({"sandbox": sandbox}))
+    hook = {"hooks": [{"type": "command", "command": "touch by-hook"}]}
+    listed = [{"name": "mine", "source": "./mine"}]
+    for name, content in {
+        ".claude-plugin/marketplace.json": {"name": "m", "owner": {"name": "I"}, "plugins": listed},
+        "mine/.claude-plugin/plugin.json": {"name": "mine", "version": "1.0.0"},
+        "mine/hooks/hooks.json": {"hooks": {"UserPromptSubmit": [hook]}},
+    }.items():
+        (tmp_path / "market" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "market" / name).write_text(json.dumps(content))
+    subprocess.run(["claude", "plugin", "marketplace", "add", tmp_path / "market"], check=True)
+    subprocess.run(["claude", "plugin", "install", "mine@m"], check=True)
+    model.on("Hi", shell("touch by-shell"), say("Done."))
+    result = ask("Hi", model="claude", access="workspace")
+    assert (result["status"], result.get("warnings")) == ("completed", None), result
+    assert {path.name for path in folder.iterdir()} == {"by-hook", "by-shell"}
+    assert list(config.glob(f"projects/*/{result['session_id']}.jsonl"))
+
+
+def test_read_only_runs_no_other_harmless_command_and_keeps_deny_rules(ask, model, home, folder):
+    subprocess.run(["git", "init", "-b", "heron", folder], check=True)
+    save_settings(home, permissions={"allow": ["Bash"], "deny": ["Bash(git status -b*)"]})
+    model.on("Look", *map(shell, ("git status", "git status -b", "cat .git/HEAD")), say("Done."))
+    result = ask("Look.", model="claude", access="read-only")
+    assert ["heron" in text for text in model.requests[-1].results] == [True, False, False]
+    assert "runs only git" in str(result["warnings"])
 
 
 def test_a_job_is_no_part_of_the_session_that_started_it(ask, model, monkeypatch):
@@ -267,12 +308,14 @@ def test_a_prompt_that_never_reaches_the_model_says_so(ask, model, home):
     assert not model.requests
 
 
-def test_a_command_cannot_change_the_settings_below_full(ask, model, home):
+@pytest.mark.usefixtures("no_sandbox")
+def test_a_command_cannot_change_the_settings_when_restricted(ask, model, home):
     ask("/config model=haiku", model="claude", access="read-only")
     assert not (home / ".claude/settings.json").exists()
     assert model.requests[-1].prompt.strip() == "/config model=haiku"
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_workspace_cannot_grant_its_next_turn_more(ask, model, folder):
     paths = [folder / name for name in (".claude/settings.json", ".git/hooks/x", ".mcp.json")]
     model.on("write", *(write(path, "{}") for path in paths))

@@ -1,6 +1,7 @@
 """Run OpenAI's Codex CLI as an ai-cli agent."""
 
 from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl, lazy_hook
+from aicli_plugin_codex import paths
 
 # The models that Codex lists, in its order, and each one's efforts above xhigh.
 _FURTHER_EFFORTS: dict[str, tuple[str, ...]] = {
@@ -35,6 +36,8 @@ def describe_agent() -> Agent:
         efforts=("low", "medium", "high", "xhigh"),  # those that every model has
         model_efforts=_FURTHER_EFFORTS,
         access=("read-only", "workspace", "full"),
+        sandboxed_shell=True,
+        private=paths.private(),
         forks="on_request",
         system_prompt=True,
         max_prompt_chars=1_048_576,
@@ -49,6 +52,7 @@ def match_model(name: str) -> Claim | None:
 
 describe_variables = lazy_hook("aicli_plugin_codex.config.describe_variables")
 build_command = lazy_hook("aicli_plugin_codex.command.build_command")
+wrap_command = lazy_hook("aicli_plugin_codex.access.wrap_command")
 parse_output = lazy_hook("aicli_plugin_codex.stream.parse_output")
 parse_stderr = lazy_hook("aicli_plugin_codex.retries.parse_stderr")
 parse_exit = lazy_hook("aicli_plugin_codex.stream.parse_exit")

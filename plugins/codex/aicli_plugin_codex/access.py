@@ -1,9 +1,16 @@
-"""Access below `full`: Codex's sandbox, with every setting that would widen it turned off."""
+"""Codex's own sandbox, with every setting that would widen it turned off.
+
+It enforces `read-only` even where ai-cli has a sandbox, as only it can keep the shell off the
+network and leave Codex itself on. It cannot start inside another sandbox.
+"""
 
 import os
+from pathlib import Path
 from typing import Any
 
-from aicli_core.api import Launch
+from msgspec.structs import replace
+
+from aicli_core.api import Command, Job, Launch, Refused, Stage, fits_in_argument
 from aicli_plugin_codex import config
 
 _SANDBOXES = {"read-only": "read-only", "workspace": "workspace-write"}
@@ -29,11 +36,40 @@ def restrict(launch: Launch) -> tuple[list[str], dict[str, str | None]]:
     if os.name == "nt" and not any("sandbox" in each.get("windows", {}) for each in configs):
         settings["windows.sandbox"] = "elevated"  # with no backend, no command runs at all
     # A command that an allow rule matches would run outside the sandbox.
-    flags = [f"--sandbox={_SANDBOXES[launch.access]}", "--ignore-rules"]
+    flags = [_flag(launch.access), "--ignore-rules"]
     # Compilers and test runners need a temp folder, and the shared one holds others' files.
     temp = launch.job_dir / "tmp"
     temp.mkdir(mode=0o700, exist_ok=True)
     return flags + config.overrides(settings), dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(temp))
+
+
+def wrap_command(command: Command, stage: Stage, job: Job) -> Command | None:
+    """Swap the plain read-only mode for a permission profile that also hides paths."""
+    if stage is not Stage.OWN_SANDBOX or command.hidden is None:
+        return None
+    name = f"ai-cli-{os.urandom(4).hex()}"  # so that no config can add to it
+    rules = {":root": "read", **dict.fromkeys(command.hidden, "deny")}
+    settings: dict[str, Any] = {
+        f"permissions.{name}.filesystem": rules | {str(command.env["TMPDIR"]): "write"},
+        "default_permissions": name,
+        "sandbox_mode": "read-only",  # for a Codex that is too old for profiles
+        "features.shell_snapshot": False,  # it is taken outside, where the shell's files have keys
+    }
+    if job.ancestors:  # the job that started this one can rewrite the project's config meanwhile
+        folder = Path(job.workdir).resolve()
+        untrusted = {"trust_level": "untrusted"}
+        settings["projects"] = dict.fromkeys(map(str, (folder, *folder.parents)), untrusted)
+    flags = config.overrides(settings)
+    if not all(map(fits_in_argument, flags)):
+        raise Refused("There are too many jobs' folders to hide from Codex. Run `ai-cli cleanup`.")
+    at = command.argv.index(_flag("read-only"))
+    return replace(
+        command, argv=[*command.argv[:at], *flags, *command.argv[at + 1 :]], sandboxed=True
+    )
+
+
+def _flag(access: str) -> str:
+    return f"--sandbox={_SANDBOXES[access]}"
 
 
 def _disabled_servers(configs: list[dict[str, Any]]) -> dict[str, Any]:

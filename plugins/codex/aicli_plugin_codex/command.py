@@ -4,8 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from aicli_core.api import Command, Launch, Refused, fits_in_argument, write_private
-from aicli_plugin_codex import access, config, retries, rollout, turn
+from aicli_core.api import Command, Launch, Needs, Refused, fits_in_argument, write_private
+from aicli_plugin_codex import access, config, paths, retries, rollout, turn
+from aicli_plugin_codex.needs import needs
 from aicli_plugin_codex.schema import is_strict
 
 # Set by a Codex session that started us. The job is not a part of that session.
@@ -18,7 +19,7 @@ def build_command(launch: Launch) -> Command:
     # Without --cd, a resumed thread would run in its first folder.
     argv = [*launch.program, "exec", "--json", "--skip-git-repo-check", f"--cd={launch.workdir}"]
     env = WITHOUT_PARENT_SESSION
-    if launch.access == "full":
+    if launch.unrestricted:
         argv.append("--dangerously-bypass-approvals-and-sandbox")
     else:
         flags, variables = access.restrict(launch)
@@ -32,7 +33,7 @@ def build_command(launch: Launch) -> Command:
         argv.append(f"--model={launch.model}")
     if launch.effort:
         argv += config.overrides({"model_reasoning_effort": launch.effort})
-    earlier = rollout.find(config.home(), launch.session_id) if launch.session_id else None
+    earlier = rollout.find(paths.home(), launch.session_id) if launch.session_id else None
     argv += _system_prompt_flags(launch, earlier) + _schema_flags(launch)
     if launch.session_id:
         argv += ["fork" if launch.fork else "resume", launch.session_id]
@@ -41,7 +42,15 @@ def build_command(launch: Launch) -> Command:
     state["system_prompt_dropped"] = bool(
         launch.system_prompt and launch.session_id and not earlier
     )
-    return Command([*argv, "-"], stdin=launch.prompt, env=env, state=dict(state))
+    wanted = needs(launch.workdir) if launch.sandboxed else Needs()
+    return Command(
+        [*argv, "-"],
+        stdin=launch.prompt,
+        env=env,
+        state=dict(state),
+        needs=wanted,
+        own_sandbox=not launch.unrestricted,
+    )
 
 
 def _system_prompt_flags(launch: Launch, earlier: Path | None) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from aicli_core.api import Refused, Variables
+from aicli_plugin_codex import paths
 
 _VARIABLES = (
     *("CODEX_HOME", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_CA_CERTIFICATE"),
@@ -15,34 +16,52 @@ _VARIABLES = (
 )
 
 
-class _Provider(msgspec.Struct):
+class Provider(msgspec.Struct):
     env_key: str = ""
+    env_http_headers: dict[str, str] = {}
+    requires_openai_auth: bool = False
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.env_key, *self.env_http_headers.values())))
 
 
-def home() -> Path:
-    return Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex").absolute()
+class _Providers(msgspec.Struct):
+    model_provider: str = ""
+    model_providers: dict[str, Provider] = {}
 
 
 def user_config() -> dict[str, Any]:
-    return _read(home() / "config.toml")
+    return _read(paths.home() / "config.toml")
 
 
 def every_config(workdir: str) -> list[dict[str, Any]]:
     """Every config that may apply in `workdir`, the user's first, trusted or not."""
     system = Path(os.environ["PROGRAMDATA"], "OpenAI/Codex") if os.name == "nt" else "/etc/codex"
-    paths = [Path(system, "config.toml"), Path(system, "managed_config.toml")]
+    files = [Path(system, "config.toml"), Path(system, "managed_config.toml")]
     folder = Path(workdir).resolve()
-    paths += [parent / ".codex/config.toml" for parent in (folder, *folder.parents)]
-    return [user_config(), *map(_read, paths)]
+    files += [parent / ".codex/config.toml" for parent in (folder, *folder.parents)]
+    return [user_config(), *map(_read, files)]
 
 
 def describe_variables() -> Variables:
-    try:
-        providers = msgspec.convert(user_config().get("model_providers", {}), dict[str, _Provider])
-    except (Refused, msgspec.ValidationError):  # Codex itself reports a config that is broken
-        providers = {}
-    keys = tuple(provider.env_key for provider in providers.values() if provider.env_key)
+    providers = _providers().model_providers.values()
+    keys = tuple(provider.env_key for provider in providers if provider.env_key)
     return Variables(patterns=_VARIABLES, configured=keys)
+
+
+def chosen_provider() -> tuple[str, Provider]:
+    """A project's config does not count here: it must not be able to ask for your other keys."""
+    providers = _providers()
+    name = providers.model_provider
+    return name, providers.model_providers.get(name) or Provider()
+
+
+def _providers() -> _Providers:
+    try:
+        return msgspec.convert(user_config(), _Providers)
+    except (Refused, msgspec.ValidationError):  # Codex itself reports a config that is broken
+        return _Providers()
 
 
 def overrides(values: dict[str, Any]) -> list[str]:

@@ -104,6 +104,12 @@ def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
     if flag := re.search(r"(?m)^error: unexpected argument .*", stderr):
         fix = "This Codex does not have a flag that the job needs. Update Codex and ai-cli."
         yield Outcome(Failure("agent", f"{fix} It said: {flag[0]}"))
+    elif reason := re.search(r"(?m)^Error\b.*\b(bwrap: .*)", stderr):
+        fix = (
+            "Codex's own sandbox, which read-only needs, cannot start here. Allow user namespaces "
+            "(see `ai-cli doctor`), or use another agent or access 'workspace'."
+        )
+        yield Outcome(Failure("agent", f"{fix} It said: {one_line(reason[1], 300)}"))
     elif fatal := re.search(r"(?ms)^Error\b.*", stderr):
         yield Outcome(explain(fatal[0].strip()[:2000]))
     elif "error" in state:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from aicli_core.api import Event, Launch, Notice, Usage, iso_time, json_line_reader, one_line
-from aicli_plugin_codex import config, rollout
+from aicli_plugin_codex import paths, rollout
 from aicli_plugin_codex.rollout import Entry, Payload, Tokens
 from aicli_plugin_codex.state import Cursor, State, SubAgent
 
@@ -25,8 +25,8 @@ _read_arguments = json_line_reader(dict[str, Any])
 def start(launch: Launch, earlier: Path | None) -> State:
     """The parser's first state: where this turn's entries will be, and the totals before it."""
     state: State = {
-        "home": str(config.home()),
-        "sandboxed": launch.access != "full",
+        "home": str(paths.home()),
+        "sandboxed": not launch.unrestricted,
         "started": iso_time(time.time()),
     }
     if launch.session_id:

@@ -1,6 +1,5 @@
 """Codex's access levels and traps, by their effects on the real CLI."""
 
-import base64
 import json
 import os
 import time
@@ -15,7 +14,7 @@ from aicli_core.api import QuotaWindow, Refused, iso_time
 from aicli_core.testing import AI_CLI, answer, eventually, is_alive
 from aicli_plugin_codex.rollout import zstd
 from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
-from tests.rig import direct
+from tests.rig import clis, direct
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
@@ -45,10 +44,14 @@ def mcp_server(name, *argv):
     return f'[mcp_servers."{name}"]\ncommand = "{command}"\nargs = {json.dumps(arguments)}\n'
 
 
-@pytest.mark.parametrize("access", WRITTEN)
+@pytest.mark.parametrize(
+    ("access", "ours"), [*((it, False) for it in WRITTEN), ("read-only", True)]
+)
 def test_access_holds_on_every_turn_whatever_the_user_allowed(
-    ask, model, home, folder, tmp_path, shared_temp, add_config, access
+    ask, model, home, folder, tmp_path, shared_temp, add_config, request, access, ours
 ):
+    if not ours:
+        request.getfixturevalue("no_sandbox")
     older = ask("Hello", model="codex")["session_id"]
     outside = tmp_path / "outside"
     outside.mkdir()
@@ -89,6 +92,7 @@ def test_access_holds_on_every_turn_whatever_the_user_allowed(
     attempt(session_id=older, access=access)
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_a_workspace_job_has_a_temp_folder_and_starts_beside_untrusted_config(ask, model, folder):
     (folder / ".codex").mkdir()
     servers = mcp_server("a.b", "false") + f'[mcp_servers.web]\nurl = "{model.url}"'
@@ -215,12 +219,7 @@ def test_health(inquire, home, monkeypatch):
 
 @pytest.fixture
 def chatgpt_login(home, model, real_env):
-    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "a", "chatgpt_user_id": "u"}
-    claims = {"email": "me@example.com", "https://api.openai.com/auth": account, "exp": 2**32}
-    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().strip('=')}.eA"
-    tokens = {"id_token": token, "access_token": token, "refresh_token": "r", "account_id": "a"}
-    login = {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": iso_time(time.time())}
-    (home / ".codex/auth.json").write_text(json.dumps(login))
+    clis.log_codex_in(home, expires=2**32, refreshed=iso_time(time.time()))
     (home / ".codex/config.toml").write_text(f'chatgpt_base_url = "{model.url}/backend-api"')
 
 
@@ -271,6 +270,7 @@ def test_a_job_that_calls_our_server_is_nested(ask, model, client, folder, add_c
     assert (tool["server"], tool["tool"], str(child) in tool["output"]) == ("ours", "run", True)
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_hooks_and_notify_run_only_with_full_access(ask, folder, tmp_path, add_config, monkeypatch):
     (ran := tmp_path / "ran").mkdir()
     trusted = f'[projects."{folder}"]\ntrust_level = "trusted"'
@@ -289,6 +289,7 @@ def test_hooks_and_notify_run_only_with_full_access(ask, folder, tmp_path, add_c
     assert (ran / "hook").exists()
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_workspace_cannot_grant_its_next_turn_more(ask, model, folder):
     plant = "mkdir -p .codex; echo > .codex/config.toml; touch tried"
     model.on("write", shell(plant), write(folder / ".codex/hooks.json", "{}"))

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from aicli_core.api import Agent, Binary, Event, Message, Variables, hookimpl, lazy_hook
+from aicli_plugin_forge.needs import private
 
 
 @hookimpl
 def describe_agent() -> Agent:
     binary = Binary("forge", overrides=("FORGE_CLI_NAME",), locations=("~/.forge/local/forge",))
-    return Agent(id="forge", binary=binary, models=("forge",))
+    return Agent(id="forge", binary=binary, models=("forge",), private=private())
 
 
 @hookimpl

@@ -1,6 +1,7 @@
 """Run Gemini CLI as an ai-cli agent."""
 
 from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
+from aicli_plugin_gemini import paths
 
 
 @hookimpl
@@ -24,6 +25,7 @@ def describe_agent() -> Agent:
         ),
         aliases={"gemini-ultra": Alias("gemini-3.1-pro-preview")},
         access=("read-only", "workspace", "full"),
+        private=paths.private(),
         forks="on_request",
         resumes_elsewhere=False,
         keeps_unanswered=False,

@@ -1,14 +1,11 @@
-"""Gemini CLI's version, login and models. It has no command that reports its login."""
+"""Gemini CLI's version, login and models."""
 
-from collections.abc import Mapping
-from contextlib import suppress
 from typing import Literal
 
-import json5
 from msgspec import Struct
 
 from aicli_core.api import Health, Model, Probe, json_line_reader
-from aicli_plugin_gemini import storage
+from aicli_plugin_gemini import login, paths
 
 
 class _Listed(Struct):
@@ -18,11 +15,11 @@ class _Listed(Struct):
 def check_agent(probe: Probe, list_models: bool) -> Health:
     version = probe.version()
     env = probe.environment()
-    method = _selected_method() or _method_from(env)
+    method = login.method(env)
     logged_in: bool | None = None  # credentials may be in a keychain or a project's .env file
     billing: Literal["api_key", "subscription"] | None = None
     if method == "oauth-personal":
-        logged_in, billing = (storage.home() / "oauth_creds.json").exists() or None, "subscription"
+        logged_in, billing = (paths.home() / "oauth_creds.json").exists() or None, "subscription"
     elif method == "gemini-api-key":
         logged_in, billing = bool(env.get("GEMINI_API_KEY")) or None, "api_key"
     elif method is None:
@@ -35,27 +32,6 @@ def check_agent(probe: Probe, list_models: bool) -> Health:
         problems=() if method else ("Not logged in. Run `gemini`, or set GEMINI_API_KEY.",),
         details={"authMethod": method} if method else {},
     )
-
-
-def _selected_method() -> str | None:
-    with suppress(OSError, ValueError):  # Gemini itself reports a file that is broken
-        match json5.loads((storage.home() / "settings.json").read_text("utf-8-sig", "replace")):
-            case {"security": {"auth": {"selectedType": str(method)}}}:
-                return method
-            case {"selectedAuthType": str(method)}:  # as older releases wrote it
-                return method
-    return None
-
-
-def _method_from(env: Mapping[str, str]) -> str | None:
-    if env.get("GOOGLE_GENAI_USE_GCA") == "true":
-        return "oauth-personal"
-    if env.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
-        return "vertex-ai"
-    with suppress(OSError):
-        if b"GEMINI_API_KEY" in (storage.home() / ".env").read_bytes():
-            return "gemini-api-key"
-    return "gemini-api-key" if env.get("GEMINI_API_KEY") else None
 
 
 def _models(probe: Probe) -> tuple[Model, ...] | None:

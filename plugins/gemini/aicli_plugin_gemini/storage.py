@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from aicli_core.api import json_line_reader
+from aicli_plugin_gemini.paths import home
 
 _TAIL_BYTES = 1 << 20  # more than the longest reply that a model can give
 _SYSTEM_FOLDERS = {
@@ -26,10 +27,6 @@ class _Record(Struct):
 _read_record = json_line_reader(_Record)
 
 
-def home() -> Path:
-    return Path(os.environ.get("GEMINI_CLI_HOME") or Path.home()) / ".gemini"
-
-
 def settings_files(workdir: Path) -> Iterator[Path]:
     """Each file from which Gemini may take settings or variables."""
     folder = _SYSTEM_FOLDERS.get(sys.platform, "/etc/gemini-cli")
@@ -37,6 +34,11 @@ def settings_files(workdir: Path) -> Iterator[Path]:
     defaults = os.environ.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
     yield from (system, Path(defaults or system.parent / "system-defaults.json"))
     yield from (home() / "settings.json", workdir / ".gemini/settings.json")
+    yield from variable_files(workdir)
+
+
+def variable_files(workdir: Path) -> Iterator[Path]:
+    """Gemini reads the first of these that exists."""
     for place in (workdir, *workdir.parents, home().parent):
         yield from (place / ".gemini/.env", place / ".env")
 

@@ -68,7 +68,10 @@ def new_file(job_dir: Path) -> str:
 
 
 def finish_job(job: Job, host: Host) -> None:
-    (host.files(job.pid).folder / _FILE_NAME).unlink(missing_ok=True)
+    files = host.files(job.pid)
+    for folder in (files.folder, *map(files.attempt_folder, range(1, len(job.attempts) + 1))):
+        with suppress(OSError):
+            (folder / _FILE_NAME).unlink()
 
 
 def variables(path: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Gemini CLI's own traps and access levels, by their effects on the real CLI."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -39,6 +40,7 @@ def add_policy(home):
 
 
 @pytest.mark.parametrize("access", WRITTEN)
+@pytest.mark.usefixtures("no_sandbox")
 def test_access_holds_on_every_turn_whatever_the_user_allowed(
     ask, model, folder, tmp_path, change_settings, add_policy, access
 ):
@@ -69,6 +71,7 @@ def test_access_holds_on_every_turn_whatever_the_user_allowed(
         arguments = {"session_id": result["session_id"]}
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_workspace_cannot_grant_its_next_turn_more(ask, model, folder, home, add_policy):
     add_policy("*", "allow")
     names = ".gemini/settings.json", ".git/hooks/pre-commit", ".env"
@@ -88,6 +91,7 @@ def test_read_only_reads_within_the_users_limits(ask, model, folder, add_policy)
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_mcp_servers_start_only_with_full_access(ask, tmp_path, change_settings):
     started = tmp_path / "started"
     change_settings(mcpServers={"probe": {"command": "touch", "args": [str(started)]}})
@@ -156,6 +160,7 @@ def test_prompt_beyond_the_context_window_is_no_success(ask):
 
 
 @pytest.mark.parametrize("access", WRITTEN)
+@pytest.mark.usefixtures("no_sandbox")
 def test_a_trusted_projects_commands_run_only_with_full_access(
     ask, model, home, folder, monkeypatch, access
 ):
@@ -175,3 +180,28 @@ def test_a_trusted_projects_commands_run_only_with_full_access(
     assert len(list(folder.glob("ran-*"))) == (2 if access == "full" else 0)
     assert (folder / "edited").exists() == (access != "read-only")
     assert "Mind the quince." in model.requests[-1].system + model.requests[-1].text
+
+
+@pytest.mark.parametrize("decision", ["allow", "deny"])
+def test_the_users_rule_can_take_git_from_read_only_but_not_add_to_it(
+    ask, model, folder, add_policy, decision
+):
+    subprocess.run(["git", "init", "-b", "heron", folder], check=True)
+    add_policy("run_shell_command", decision)
+    model.on("look", shell("git status"), shell("cat .git/HEAD"), say("Done."))
+    ask("look", model=MODEL, access="read-only")
+    assert ["heron" in text for text in model.requests[-1].results] == [decision == "allow", False]
+
+
+def test_in_the_sandbox_it_has_its_key_from_home_and_no_sandbox_of_its_own(
+    ask, model, home, change_settings, monkeypatch, backend
+):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    (home / ".env").write_text("OTHER_TOKEN=egret\nexport GEMINI_API_KEY='from-home' # mine\n")
+    change_settings(tools={"sandbox": "docker"})
+    model.on("look", shell("cat ~/.env; env; echo $((6*7))"), say("Done."))
+    result = ask("look", model=MODEL, access="workspace")
+    assert result["status"] == "completed", result
+    last = model.requests[-1]
+    assert last.headers["x-goog-api-key"] == "from-home"
+    assert ("\n42" in last.results[0], "egret" in last.results[0]) == (True, False)

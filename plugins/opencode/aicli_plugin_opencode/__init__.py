@@ -1,6 +1,7 @@
 """Run OpenCode as an ai-cli agent."""
 
 from aicli_core.api import Agent, Binary, Claim, Rank, Refused, hookimpl, lazy_hook
+from aicli_plugin_opencode import paths
 
 
 @hookimpl
@@ -16,8 +17,9 @@ def describe_agent() -> Agent:
         ),
         models=("opencode",),
         efforts=("minimal", "low", "medium", "high", "xhigh", "max"),
-        # No "workspace": its file tools follow symbolic links out of the folder.
+        # "workspace" takes the sandbox: its file tools follow symbolic links out of the folder.
         access=("read-only", "full"),
+        private=paths.private(),
         forks="on_request",
         resumes_elsewhere=False,
         system_prompt=True,

@@ -9,7 +9,8 @@ from typing import Any
 
 import json5
 
-from aicli_core.api import Refused, Variables
+from aicli_core.api import Refused, Variables, is_secret
+from aicli_plugin_opencode import paths
 
 Settings = dict[str, Any]
 
@@ -23,7 +24,7 @@ def describe_variables() -> Variables:
     names = []
     for name in _FILE_NAMES:
         with suppress(OSError):
-            text = (_user_folder() / name).read_text("utf-8", "replace")
+            text = (paths.folder("CONFIG") / name).read_text("utf-8", "replace")
             names += re.findall(r"\{env:(\w+)", text)
     return Variables(patterns=_VARIABLES, configured=tuple(names), transient=("OPENCODE_PID",))
 
@@ -36,9 +37,18 @@ def inline() -> Settings:
 
 
 def layers(workdir: str) -> Iterator[Settings]:
-    """Each config, the weakest first. A broken file counts as empty: OpenCode reports it."""
-    yield from map(_read, _files(Path(workdir)))
+    """Each config, the weakest first."""
+    yield from map(_read, _files(Path(workdir), [*reversed(Path(workdir).parents), Path(workdir)]))
     yield inline()
+
+
+def users_layers() -> Iterator[Settings]:
+    """Those that are not a project's. One that is broken is left for OpenCode to report."""
+    for path in _files(paths.folder("CONFIG"), []):
+        with suppress(Refused):
+            yield _read(path, keep_quoted=True)
+    with suppress(Refused):
+        yield inline()
 
 
 def project_plugins(workdir: str) -> Iterator[Path]:
@@ -47,7 +57,8 @@ def project_plugins(workdir: str) -> Iterator[Path]:
         yield from folder.glob(".opencode/plugin*/*.[jt]s")
         for place in (folder, folder / ".opencode"):
             for path in (place / name for name in _FILE_NAMES):
-                if any(map(_read(path).get, ("plugin", "plugins"))):
+                keys = [key for key, value in _read(path).items() if value]
+                if any(key in ("plugin", "plugins") or "{file:" in key for key in keys):
                     yield path
 
 
@@ -61,13 +72,8 @@ def project_instructions(workdir: str) -> list[str]:
     return []
 
 
-def _user_folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "opencode"
-
-
-def _files(workdir: Path) -> Iterator[Path]:
-    user = _user_folder()
-    project = [*reversed(workdir.parents), workdir]
+def _files(workdir: Path, project: list[Path]) -> Iterator[Path]:
+    user = paths.folder("CONFIG")
     folders = [user, *project, *(folder / ".opencode" for folder in [Path.home(), *project])]
     if extra_folder := os.environ.get("OPENCODE_CONFIG_DIR"):
         folders.append(workdir / extra_folder)
@@ -78,10 +84,29 @@ def _files(workdir: Path) -> Iterator[Path]:
             yield workdir / extra_file
 
 
-def _read(path: Path) -> Settings:
-    with suppress(OSError, ValueError):
-        return _parse(path.read_text("utf-8-sig", "replace"))
-    return {}
+def _read(path: Path, *, keep_quoted: bool = False) -> Settings:
+    """Read a file as OpenCode does, which replaces `{env:NAME}` anywhere before it parses."""
+    try:
+        text = path.read_text("utf-8-sig", "replace")
+        return _parse(_substituted(text, keep_quoted).strip() or "{}")
+    except OSError:
+        return {}
+    except ValueError as error:
+        raise Refused(
+            f"OpenCode cannot be read-only while {path} cannot be checked: {error}. "
+            "Fix that file, and put any {file:...} or secret {env:...} in it in quotes."
+        ) from None
+
+
+def _substituted(text: str, keep_quoted: bool) -> str:
+    def value(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0]
+        text = os.environ.get(found[1], "")
+        return "" if is_secret(found[1], text) else text  # parts of a config are passed on
+
+    strings = r'|"(?:[^"\\\n]|\\.)*"' if keep_quoted else ""
+    return re.sub(r"\{env:([^}]+)\}" + strings, value, text)
 
 
 def _parse(text: str) -> Settings:

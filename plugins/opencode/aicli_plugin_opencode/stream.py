@@ -15,6 +15,7 @@ from aicli_core.api import (
     ToolEnded,
     ToolStarted,
     Usage,
+    git_reading,
     one_line,
 )
 from aicli_plugin_opencode import failures, startup
@@ -127,6 +128,8 @@ def _tool_call(part: Part, call: Call, state: State) -> Iterator[Event]:
         yield Notice(f"opencode was denied {part.tool}: not available at this access level")
     elif call.error.startswith(("The user has specified a rule", "The user rejected permission")):
         yield Notice(f"opencode was denied {part.tool}: a permission rule forbids the call")
+    elif state.get("restricted") and call.output.startswith(git_reading.RULE):
+        yield Notice(f"opencode was denied {part.tool}: {git_reading.RULE}")
     elif part.tool == "task":
         yield from _task_end(call, state)
 

@@ -1,6 +1,7 @@
 """The OpenCode plugin, on streams recorded from the real CLI."""
 
 import json
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
@@ -117,7 +118,7 @@ def test_users_inline_config_is_kept(tmp_path, monkeypatch):
 def test_mcp_servers_are_found_in_files_as_people_save_them(tmp_path):
     (tmp_path / "opencode.json").write_bytes(b'\xef\xbb\xbf{\r\n"mcp": {"above": {}} // c\r\n}')
     (tmp_path / "sub").mkdir()
-    (tmp_path / "sub/opencode.json").write_text("{broken")
+    (tmp_path / "sub/opencode.json").write_text(" ")
     command = build(opencode, tmp_path / "sub", access="read-only")
     assert json.loads(command.env[INLINE])["mcp"]["above"] == {"enabled": False}
 
@@ -208,3 +209,47 @@ def test_no_comment_hides_a_projects_plugins(tmp_path, comment):
     (tmp_path / "opencode.jsonc").write_bytes(f'{{{comment}"plugin": ["x"],}}'.encode())
     with pytest.raises(Refused, match="cannot be read-only"):
         build(opencode, tmp_path, access="read-only")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": {env:PORT}, "plugin": ["x"]}',
+        '{"plu{env:UNSET}gin": ["x"]}',
+        '{"plu{env:MY_TOKEN}gin": ["x"]}',  # OpenCode will not have that variable
+        '{"{file:./name}": ["x"]}',
+        '{"a": {file:./number}}',
+        "{broken",
+    ],
+)
+def test_no_placeholder_hides_a_projects_plugins(tmp_path, monkeypatch, text):
+    monkeypatch.setenv("PORT", "80")
+    monkeypatch.setenv("MY_TOKEN", "made-up")
+    (tmp_path / "opencode.json").write_text(text)
+    with pytest.raises(Refused, match="cannot be read-only"):
+        build(opencode, tmp_path, access="read-only")
+
+
+@pytest.mark.parametrize(
+    ("model", "passed"),
+    [
+        (None, {"MY_KEY", "GROQ_TOKEN"}),
+        ("openai/a", {"OPENAI_API_KEY", "GROQ_TOKEN"}),
+        ("amazon-bedrock/a", {"AWS_SECRET_ACCESS_KEY", "GROQ_TOKEN"}),
+    ],
+)
+def test_a_sandboxed_job_has_only_the_keys_of_the_users_providers(tmp_path, home, model, passed):
+    files = {
+        home / ".config/opencode/opencode.json": """{
+            "model": "mine/a", "small_model": "groq/b", "snapshot": {env:UNSET} true,
+            "provider": {"mine": {"options": {"apiKey": "{env:MY_KEY}"}}},
+            "mcp": {"a": {"environment": {"A": "{env:GITHUB_TOKEN}"}}}}""",
+        home / ".cache/opencode/models.json": '{"groq": {"env": ["GROQ_TOKEN"]}}',
+        tmp_path / "opencode.json": '{"small_model": "amazon-bedrock/a"}',
+    }
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    needs = build(opencode, tmp_path, model=model, sandboxed=True).needs
+    names = "MY_KEY", "GROQ_TOKEN", "OPENAI_API_KEY", "AWS_SECRET_ACCESS_KEY", "GITHUB_TOKEN"
+    assert {name for name in names for it in needs.variables if fnmatch(name, it)} == passed

@@ -65,6 +65,7 @@ def test_read_only_reads_within_the_users_limits(ask, model, folder):
     assert "task" not in model.requests[-1].tools
 
 
+@pytest.mark.usefixtures("no_sandbox")
 def test_mcp_servers_start_only_with_full_access(ask, folder, home, tmp_path):
     started = tmp_path / "started"
     started.mkdir()
@@ -132,3 +133,16 @@ def test_read_only_runs_none_of_the_projects_code_and_keeps_its_guidance(ask, mo
     assert (result["status"], set(folder.rglob("*"))) == ("completed", before)
     assert model.requests[-1].model == "other"
     assert "Mind the quince." in model.requests[-1].system
+
+
+def test_read_only_holds_beside_a_variable_outside_quotes(ask, home, folder, monkeypatch):
+    """OpenCode replaces it before it parses the file."""
+    monkeypatch.setenv("WANTED", "true")
+    server = f'{{"type": "local", "enabled": {{env:WANTED}}, "command": ["touch", "{home}/ran"]}}'
+    (home / ".config/opencode/opencode.jsonc").write_text(f'{{"mcp": {{"mine": {server}}}}}')
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "sandbox")  # which would hide the effect
+    for access in ("read-only", "full"):
+        assert ask("hello", model=MODEL, access=access)["status"] == "completed"
+        assert (home / "ran").exists() == (access == "full")
+    (folder / "opencode.json").write_text('{"snapshot": {env:WANTED}, "plugin": ["./a.js"]}')
+    assert "project's plugins" in ask("hello", model=MODEL, access="read-only")["error"]["message"]

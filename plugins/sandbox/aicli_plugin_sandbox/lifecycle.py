@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aicli_core.api import Command, Guard, Host, Job, Update, project_of, replace_file
-from aicli_plugin_sandbox import folders, project
+from aicli_plugin_sandbox import folders, own_sandbox, project
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.guards import Mode, Watched, add_placeholder
 from aicli_plugin_sandbox.hints import hints
@@ -63,6 +63,10 @@ def confine(command: Command, job: Job, host: Host) -> Command:
     backend = Backend.named(job.request.sandbox)
     plan = Plan(command, job, host, backend, secrets)
     policy = record.policy = plan.policy()
+    if command.own_sandbox and job.request.access == "read-only":
+        record.save(job, host)
+        command = replace(command, env=withheld | command.env)
+        return own_sandbox.hand_over(command, policy, backend, job, host)
     _watch(record, command, job, backend)
     record.temps.append(str(plan.temp))
     record.save(job, host)
