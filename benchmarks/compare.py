@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from secrets import token_urlsafe
 from typing import Any
+from unittest.mock import patch
 
 import click
 
@@ -78,6 +80,15 @@ def whole_job(script: str, subject: Subject) -> Iterator[Sample]:
         return elapsed
 
     with subject.serve() as server:
+        yield sample
+
+
+@contextmanager
+def with_secrets(case: Case, subject: Subject) -> Iterator[Sample]:
+    """Ten keys of the usual lengths. A short one takes longest to search for."""
+    lengths = (20, 32, 37, 40, 40, 40, 51, 64, 108, 164)
+    keys = {f"KEY_{n}": token_urlsafe(length)[:length] for n, length in enumerate(lengths)}
+    with patch.dict(subject.env, keys), case(subject) as sample:
         yield sample
 
 
@@ -154,6 +165,12 @@ def cases(scratch: Path) -> dict[str, Case]:
         "MCP `get_result`, 50 MB log (ms)": partial(mcp_result, large["tools"]),
         **{
             f"50 MB job of {shape}, `run` to `wait` returning (ms)": partial(whole_job, script)
+            for shape, script in large.items()
+        },
+        **{
+            f"50 MB job of {shape}, with ten secrets set (ms)": partial(
+                with_secrets, partial(whole_job, script)
+            )
             for shape, script in large.items()
         },
         "Server's peak memory after 3 such jobs (MiB)": partial(peak_memory, large["tools"], 3),

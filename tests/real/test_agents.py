@@ -77,6 +77,17 @@ def test_runs_a_command_in_the_folder_and_adds_up_usage(begin, model, folder):
     assert tokens(result) == {key: 2 * count for key, count in ONE_REPLY.items()}
 
 
+def test_a_secret_is_redacted(begin, client, model, folder, monkeypatch):
+    monkeypatch.setenv("LAB_TOKEN", key := "made-up/<Qm7Zr2Xv9Lp4>&Tn8Wb3Yc6Hd1")
+    (folder / "notes").write_text(f"key: {key}\n")
+    model.on("look", shell(f"cat notes # {key}"), say(f"It is {key}."))
+    result = completed(begin("look"))
+    assert answer(result) == "It is [redacted]."
+    assert result["agentOutput"]["tools"][0]["output"].strip() == "key: [redacted]"
+    peeked = client.peek([result["pid"]], since="start", include_tool_calls=True)
+    assert "Qm7Zr2" not in repr([result, peeked])
+
+
 def test_peek_shows_work_while_it_goes_on(begin, client, model, folder):
     steps = say("Looking.") + shell("echo private-$((6*7))"), shell(wait_for("go")), say("Done.")
     model.on("look", *steps)
