@@ -30,6 +30,7 @@ PAGES = ["README.md"] + [
     for name in (
         "mcp",
         "cli",
+        "checks",
         "python",
         "architecture",
         "security",
@@ -126,7 +127,7 @@ def test_every_tool_is_documented_with_its_arguments(client):
 
 
 def test_every_result_key_is_documented():
-    from_plugins = {"changes", "verify"}
+    from_plugins = {"changes", "setup", "verify"}
     assert first_column("docs/mcp.md", "Results") == {*Result.__annotations__, *from_plugins}
 
 

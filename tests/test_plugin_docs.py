@@ -30,7 +30,8 @@ def test_every_hook_is_documented_with_its_signature():
         for node in ast.parse(inspect.getsource(specs)).body
         if isinstance(node, ast.FunctionDef)
     }
-    assert {block.strip() for block in BLOCKS if block.endswith(": ...\n")} == signatures
+    shown = (block for block in BLOCKS if block.endswith(": ...\n"))
+    assert {" ".join(ast.unparse(ast.parse(block)).split()) for block in shown} == signatures
 
 
 @pytest.mark.parametrize("kind", [api.Agent, api.Launch, api.Command, api.Update])

@@ -41,7 +41,8 @@ class _Transcript:
         if job.ended and not self._closed:
             self._closed = True
             if job.error:
-                yield TranscriptLine(job.ended, "error", f"failed ({job.error.kind})")
+                cause = one_line(plain(job.error.message), 500)
+                yield TranscriptLine(job.ended, "error", f"failed ({job.error.kind}): {cause}")
             else:
                 yield TranscriptLine(job.ended, "note", "completed")
 

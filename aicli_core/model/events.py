@@ -119,6 +119,13 @@ class Waiting(_Event, frozen=True):
     limit: float | None = None
 
 
+class Remark(_Event, frozen=True):
+    """Lines that ai-cli adds to the transcript, such as a check's. No parser may give one."""
+
+    kind: Literal["tool", "output", "note", "warning"]
+    text: str
+
+
 Event = (
     SessionStarted
     | Message
@@ -130,6 +137,7 @@ Event = (
     | Notice
     | Outcome
     | Waiting
+    | Remark
 )
 
 

@@ -41,8 +41,8 @@ class Retry(Struct, frozen=True):
 class Check(Struct, frozen=True):
     """A verdict that makes success depend on a shell command, run in the job's `workdir`.
 
-    The command's exit code and output become `result[key]`. If it fails, so does the job, with
-    the error kind `kind`.
+    The command, its exit code and its output are added to `result[key]`. If it fails, so does the
+    job, with the error kind `kind`, unless the plugin's `review_check` asks for a Retry.
     """
 
     key: str
@@ -71,9 +71,8 @@ class Update(Struct, frozen=True, kw_only=True):
     From `prepare_job` or `review_attempt`:
         has_fallback: whether another model takes over if the next attempt meets a limit.
 
-    From `review_attempt`:
-        verdict: fail the job, try again, or run a check. None accepts the attempt as it is.
-            `complete_job` may give a Failure.
+    From `prepare_job`, `review_attempt`, `review_check` or `complete_job`, as each explains:
+        verdict: fail the job, try again, or run a check. None leaves the outcome as it is.
     """
 
     warnings: tuple[str, ...] = ()

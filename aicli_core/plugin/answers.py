@@ -17,10 +17,10 @@ from msgspec.structs import fields, replace
 
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Failure
-from aicli_core.model.events import Details, Event
+from aicli_core.model.events import Details, Event, Remark
 from aicli_core.model.jobs import Job
 from aicli_core.model.json_lines import to_json
-from aicli_core.model.updates import Check, Update
+from aicli_core.model.updates import Check, Retry, Update
 from aicli_core.plugin import reserved
 
 T = TypeVar("T")
@@ -32,8 +32,12 @@ _ONLY_FROM = {
     "needs": ("prepare_job",),
     "output_schema": ("prepare_job",),
     "has_fallback": ("prepare_job", "review_attempt"),
-    "verdict": ("review_attempt", "complete_job"),
     "skip_agent": ("prepare_job",),
+}
+_VERDICTS_ONLY_FROM = {
+    Failure: ("review_attempt", "review_check", "complete_job"),
+    Retry: ("review_attempt", "review_check"),
+    Check: ("prepare_job", "review_attempt"),
 }
 _NO_CHANGE = Update()
 
@@ -72,6 +76,8 @@ def agent(value: object) -> Agent:
 
 def event(value: object) -> Event:
     answer: Event = _conform(value, Event, "an event")
+    if isinstance(answer, Remark):
+        raise BadAnswer("a Remark is reserved for ai-cli itself")
     if isinstance(answer, Details):
         _refuse_reserved(answer.values, reserved.OUTPUT_KEYS, "agentOutput key")
     return answer
@@ -84,6 +90,9 @@ def update(value: object, hook: str, plugin: str, job: Job) -> Update:
     for name, hooks in _ONLY_FROM.items():
         if hook not in hooks and getattr(answer, name) != getattr(_NO_CHANGE, name):
             raise BadAnswer(f"Update.{name} can be set only by {' or '.join(hooks)}")
+    for kind, hooks in _VERDICTS_ONLY_FROM.items():
+        if hook not in hooks and isinstance(answer.verdict, kind):
+            raise BadAnswer(f"a {kind.__name__} can be given only by {' or '.join(hooks)}")
     _refuse_reserved(answer.result_keys(), reserved.RESULT_KEYS, "result key")
     for key in (*answer.result_keys(), *answer.output):
         if (owner := job.key_owners.get(key, plugin)) != plugin:

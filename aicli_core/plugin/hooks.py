@@ -20,7 +20,7 @@ from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
 from aicli_core.model.needs import Sandbox
-from aicli_core.model.updates import Update, apply_update
+from aicli_core.model.updates import Check, Update, apply_update
 from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
 from aicli_core.plugin.controls import ActionReport, JobAction, JobControl, JobView, Page
@@ -138,6 +138,9 @@ class Hooks:
     def prepare_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "prepare_job", job=job)
 
+    def prepare_attempt(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "prepare_attempt", job=job)
+
     def brief_agent(self, plugin: str, job: Job) -> str | None:
         return self._call(plugin, "brief_agent", _optional_text, job=job)
 
@@ -152,6 +155,12 @@ class Hooks:
 
     def review_attempt(self, plugin: str, job: Job, attempt: Attempt) -> Update:
         return self._update(plugin, "review_attempt", job=job, attempt=attempt)
+
+    def review_check(
+        self, plugin: str, job: Job, check: Check, exit_code: int, output: str
+    ) -> Update:
+        ending = {"check": check, "exit_code": exit_code, "output": output}
+        return self._update(plugin, "review_check", job=job, **ending)
 
     def complete_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "complete_job", job=job)

@@ -19,9 +19,11 @@ from aicli_core.plugin.host import Host
 
 JOB_HOOKS = (
     "prepare_job",
+    "prepare_attempt",
     "brief_agent",
     "wrap_command",
     "review_attempt",
+    "review_check",
     "complete_job",
     "finish_job",
 )

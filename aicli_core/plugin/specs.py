@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from aicli_core.model.events import Event
     from aicli_core.model.jobs import Attempt, Job
     from aicli_core.model.needs import Sandbox
-    from aicli_core.model.updates import Update
+    from aicli_core.model.updates import Check, Update
     from aicli_core.plugin.controls import JobAction, JobView
     from aicli_core.plugin.declarations import Operation, Option
     from aicli_core.plugin.host import Host
@@ -169,7 +169,16 @@ def breaker_check(job: Job, prompt: str, host: Host) -> str | None:
 def prepare_job(job: Job, host: Host) -> Update | None:
     """Change where or how a job runs, as it leaves the queue. If this fails, so does the job.
 
+    A Check as the verdict is run before the agent, once every plugin has prepared the job.
     Import here whatever later hooks need: the package may be upgraded while the job runs.
+    """
+
+
+@hookspec
+def prepare_attempt(job: Job, host: Host) -> Update | None:
+    """Look at the job just before each run of an agent, when its folder is final and set up.
+
+    If this fails, so does the job.
     """
 
 
@@ -196,6 +205,15 @@ def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
 
     Of all plugins' verdicts a Failure wins over a Retry, and a Retry over Checks. No verdict can
     turn a failed attempt into a success. If this fails, so does the job.
+    """
+
+
+@hookspec
+def review_check(job: Job, check: Check, exit_code: int, output: str, host: Host) -> Update | None:
+    """Judge this plugin's own Check, once its command has ended by itself.
+
+    `output` is its last MiB. A Failure replaces the core's, and a Retry gives the agent another
+    attempt, after which every check runs again. No verdict can turn a failed check into a success.
     """
 
 

@@ -10,6 +10,7 @@ from aicli_core.model.events import (
     Message,
     Notice,
     Outcome,
+    Remark,
     SessionStarted,
     ToolEnded,
     ToolStarted,
@@ -93,6 +94,8 @@ def _describe(event: Event) -> Iterator[tuple[Kind, str]]:
                 yield "warning", f"  {event.status}{code}"
         case Notice():
             yield "warning", f"warning: {one_line(event.text, 500)}"
+        case Remark():
+            yield event.kind, event.text
         case Waiting():
             yield "note", f"waiting for {event.what}"
         case Outcome(error=error) if error:

@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Container
 from contextlib import redirect_stderr, suppress
 
 from msgspec.structs import replace
@@ -13,6 +12,7 @@ from aicli_core.engine import sessions
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure, Refused, describe
 from aicli_core.model.jobs import DamagedJob
+from aicli_core.model.text import one_line
 from aicli_core.model.transitions import Phase, phase_of
 from aicli_core.model.updates import Check, Quote, Retry
 from aicli_core.supervisor import startup
@@ -23,6 +23,7 @@ from aicli_core.supervisor.finishing import count_takeover, finish
 from aicli_core.supervisor.gateway import open_gateway
 from aicli_core.supervisor.process import Orphan
 from aicli_core.supervisor.record import JobRecord
+from aicli_core.supervisor.remarks import remark
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import TERMINATED, Stopped, Stopper, StoreRemoved
 from aicli_core.supervisor.verdict import DAMAGED, LOST, NEVER_STARTED
@@ -30,6 +31,8 @@ from aicli_core.system import process_tree
 from aicli_core.system.files import open_private
 
 MAX_ATTEMPTS = 32
+
+Checks = dict[str, Check]  # by the plugin that asked for each
 
 
 def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
@@ -74,7 +77,11 @@ class Supervisor:
         process_tree.adopt_orphans()
         if self._record.job.request.sandbox:
             open_gateway(self._record)
-        quotes = self._prepare()
+        quotes, setups = self._prepare()
+        if isinstance(unready := self._run_checks(setups), Retry):
+            raise Refused("A plugin asked for a Retry before the first attempt. Give a Failure.")
+        if unready:
+            return unready
         retry = Retry(self._record.job.request.target)
         for _ in range(MAX_ATTEMPTS):
             turn = self._plan(retry, quotes)
@@ -83,9 +90,13 @@ class Supervisor:
                 skip_attempt(self._record)
             else:
                 watch_attempt(self._record, self._stopper, start_attempt(self._runner, turn))
-            verdict = self._review()
+            review = self._review()
+            verdict = self._run_checks(review) if isinstance(review, dict) else review
             if not isinstance(verdict, Retry):
-                return self._run_checks(verdict) if isinstance(verdict, list) else verdict
+                return verdict
+            if verdict.prompt:
+                why = self._record.secrets.redact(verdict.prompt).partition("\n")[0]
+                remark(self._record, "note", one_line(f"back to the agent: {why}"))
             if verdict.prompt is None and retry.prompt is not None:  # a follow-up was cut short
                 verdict = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
             retry = verdict
@@ -119,16 +130,19 @@ class Supervisor:
         stopper.stop_everything(agent)  # nobody would be watching
         return LOST
 
-    def _prepare(self) -> list[Quote]:
+    def _prepare(self) -> tuple[list[Quote], Checks]:
+        """Gives what to put before the prompt, and what to run before the agent."""
         record = self._record
         self._stopper.raise_if_stopped()
         quotes = sessions.answers_of(self._engine, record.job.request.after)
-        movers = []
+        movers, setups = [], {}
         for plugin in record.plugins_with("prepare_job"):
             update = self._stopper.call(self._engine.hooks.prepare_job, plugin, record.job)
             record.apply(plugin, update)
             quotes += update.quotes
             self._runner.env |= update.env
+            if isinstance(update.verdict, Check):
+                setups[plugin] = update.verdict
             if update.workdir:
                 record.log(f"Plugin {plugin} moved the job to {update.workdir}.")
                 movers.append(plugin)
@@ -138,7 +152,7 @@ class Supervisor:
             raise Refused(
                 f"Plugins {' and '.join(movers)} both move the job. Use only one of them."
             )
-        return quotes
+        return quotes, setups
 
     def _plan(self, retry: Retry, quotes: list[Quote]) -> sessions.Turn:
         engine, record = self._engine, self._record
@@ -146,6 +160,9 @@ class Supervisor:
             needed = engine.load_plugins().plugins.needed_by(retry.target.agent)
             record.job = replace(record.job, plugins=record.job.plugins | needed)
             engine.hooks.import_job_hooks(needed)
+        for plugin in record.plugins_with("prepare_attempt"):
+            update = self._stopper.call(engine.hooks.prepare_attempt, plugin, record.job)
+            record.apply(plugin, update)
         briefing = [
             line
             for plugin in record.plugins_with("brief_agent")
@@ -156,7 +173,7 @@ class Supervisor:
             record.warn(turn.warning)
         return turn
 
-    def _review(self) -> Failure | Retry | list[Check]:
+    def _review(self) -> Failure | Retry | Checks:
         """Whatever the plugins' order, a failure wins over a retry, and a retry over checks."""
         record, attempt = self._record, self._record.job.attempts[-1]
         verdicts = {}
@@ -171,22 +188,30 @@ class Supervisor:
                 return verdict
         for plugin, verdict in verdicts.items():
             if isinstance(verdict, Retry):
-                if verdict.target and verdict.target.agent not in self._every_agent():
-                    raise Refused(
-                        f"Plugin {plugin} asked to retry with {verdict.target.agent!r}, which is "
-                        "no installed agent. It should take its Target from host.route."
-                    )
                 cause = f"the error {attempt.error.kind}" if attempt.error else "this answer"
-                how = f"follow-up: {verdict.prompt}" if verdict.prompt else "retry."
-                record.log(f"After {cause}, plugin {plugin} asked for a {how}")
+                return self._accept(plugin, verdict, cause)
+        checks = {plugin: check for plugin, check in verdicts.items() if isinstance(check, Check)}
+        return attempt.error or checks
+
+    def _run_checks(self, checks: Checks) -> Failure | Retry | None:
+        """The first that does not pass decides."""
+        for plugin, check in checks.items():
+            verdict = run_check(self._runner, plugin, check)
+            if isinstance(verdict, Retry):
+                return self._accept(plugin, verdict, f"the check {check.key}")
+            if verdict:
                 return verdict
-        return attempt.error or [check for check in verdicts.values() if isinstance(check, Check)]
+        return None
 
-    def _every_agent(self) -> Container[str]:
-        return self._engine.load_plugins().plugins.agents
-
-    def _run_checks(self, checks: list[Check]) -> Failure | None:
-        return next(filter(None, (run_check(self._runner, check) for check in checks)), None)
+    def _accept(self, plugin: str, retry: Retry, cause: str) -> Retry:
+        if retry.target and retry.target.agent not in self._engine.load_plugins().plugins.agents:
+            raise Refused(
+                f"Plugin {plugin} asked to retry with {retry.target.agent!r}, which is "
+                "no installed agent. It should take its Target from host.route."
+            )
+        how = f"follow-up: {retry.prompt}" if retry.prompt else "retry."
+        self._record.log(f"After {cause}, plugin {plugin} asked for a {how}")
+        return retry
 
     def _complete(self) -> Failure | None:
         record = self._record
@@ -195,16 +220,14 @@ class Supervisor:
             record.apply(plugin, update)
             if isinstance(update.verdict, Failure):
                 return update.verdict
-            if update.verdict:
-                raise Refused(f"Plugin {plugin} gave complete_job a verdict other than a Failure.")
         return None
 
     def _abandon(self, trouble: Exception) -> Failure:
         """Something of ours failed. Leave nothing running that nobody watches."""
         if self._engine.store.was_removed():
             raise StoreRemoved from trouble
-        if attempts := self._record.job.attempts:
-            self._stopper.stop_everything(Orphan(attempts[-1].process))
+        attempts = self._record.job.attempts
+        self._stopper.stop_everything(Orphan(attempts[-1].process) if attempts else None)
         if isinstance(trouble, Refused):
             return Failure("agent", str(trouble))
         with redirect_stderr(io.StringIO()) as traceback:

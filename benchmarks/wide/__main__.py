@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks.wide import crowds, direct_api, logs, stored, worktrees
+from benchmarks.wide import checks, crowds, direct_api, logs, stored, worktrees
 from benchmarks.wide.bench import Bench, Rows, scratch_bench
 
 Scenario = Callable[[Bench, int], Rows]
@@ -17,6 +17,7 @@ SCENARIOS: dict[str, tuple[Scenario, int, int]] = {
     "Log of one answer's deltas, in MB": (logs.deltas, 100, 1_000),
     "Paged answer, in MB": (logs.paged_answer, 6, 60),
     "Worktree job, files": (worktrees.job, 5_000, 50_000),
+    "Checked job, files, and as many in node_modules": (checks.job, 5_000, 50_000),
     "direct-api search, files": (direct_api.search, 5_000, 50_000),
     "direct-api session, tool calls": (direct_api.session, 20, 199),
 }

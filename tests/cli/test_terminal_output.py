@@ -115,7 +115,9 @@ def test_logs_interleaves_jobs_and_follows_them_to_their_end(start, client, fold
         f"one   | {text}" for text in ("a1", "a2", "end", "completed")
     ]
     assert (
-        said.index("other | $ ls") < said.index("other | failed (agent)") < said.index("one   | a2")
+        said.index("other | $ ls")
+        < said.index("other | failed (agent): it went wrong")
+        < said.index("one   | a2")
     )
 
 
@@ -166,6 +168,23 @@ def test_paths_and_the_worktree_commands_jobs_complete(run, typed, offered):
 def test_help_speaks_of_flags_and_commands():
     assert not re.search("prompt_file|session_id|see changes", ai_cli("run", "--help").stdout)
     assert "[OPTIONS] JOB" in ai_cli("apply", "--help").stdout
+
+
+def test_a_failed_check_reads_as_a_failure_with_its_output(run, folder):
+    (folder / "out").write_text(f"one\nerror: {HOSTILE}\n    three\nfour\n")
+    checks = {"setup": "seq 9", "verify": "cat out; exit 3", "repairs": 0}
+    _, received, lines = on_terminal("result", run("say('All done.')", **checks)["pid"])
+    assert b"\x1b[2J" not in received
+    assert lines[:-2] == [
+        "The job failed. Its last answer was:",
+        "All done.",
+        "setup: command seq 9 · exitCode 0",
+        *("  7", "  8", "  9"),
+        "verify: command cat out; exit 3 · exitCode 3 · runs 1",
+        *("  one", "  error: 2J[red]markup[/red]", "      three", "  four"),
+        "error (verify): error: 2J[red]markup[/red]",
+        "`cat out; exit 3` exited with code 3.",
+    ]
 
 
 def test_a_diff_honours_no_color(run, folder):

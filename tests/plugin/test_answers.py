@@ -62,6 +62,7 @@ def test_a_plugin_cannot_replace_the_cores_keys(hooks, hook, update):
         ("wrap_command", "['nice']", "must be Command"),
         ("wrap_command", "Command([])", "argv is empty"),
         ("review_attempt", "Failure('no', 'No.')", "must be Update"),
+        ("prepare_attempt", "Update(verdict=Check('a', 'true', 'a'))", "only by prepare_job"),
         ("review_attempt", "Update(workdir='/')", "only by prepare_job"),
         ("review_attempt", "Update(verdict='no')", "must be Failure or Retry or Check"),
         ("review_attempt", "Update(verdict=Failure('no', None))", "Failure.message must be str"),
@@ -135,7 +136,7 @@ def test_what_a_hook_does_to_its_arguments_stays_out_of_the_job(hooks, run, clie
     meddle = "job.request.options.clear(); job.plugins['x'] = True; job.output['message'] = 'mine'"
     names = ("check_run", "prepare_job", "review_attempt", "finish_job")
     hooks("".join(f"@hookimpl\ndef {hook}(job):\n    {meddle}\n" for hook in names))
-    result = run('say("its own")', verify="exit 3")
+    result = run('say("its own")', verify="exit 3", repairs=0)
     assert (result["error"]["kind"], answer(result)) == ("verify", "its own")
 
 
@@ -147,7 +148,7 @@ def test_a_command_that_is_changed_in_place_is_checked_too(hooks, run):
 
 def test_a_plugin_cannot_replace_anothers_key(hooks, run):
     hooks(finish_job="Update(result={'verify': 'ok'})")
-    result = run("pass", verify="exit 3")
+    result = run("pass", verify="exit 3", repairs=0)
     assert result["verify"]["exitCode"] == 3 and "belongs to plugin checks" in result["warnings"][0]
 
 
@@ -201,7 +202,7 @@ def test_an_agent_cannot_take_a_key_of_models_or_doctor(hooks, taken):
 def test_a_name_that_is_taken_is_refused_and_stays_its_owners(hooks, folder, hook, given, says):
     hooks(**{hook: given})
     assert says in error_of("extra")
-    done = ai_cli(*RUN, "--verify", "exit 3", "pass", cwd=folder)
+    done = ai_cli(*RUN, "--verify", "exit 3", "--repairs=0", "pass", cwd=folder)
     assert (done.stderr, done.json["verify"]["exitCode"]) == ("", 3)
 
 

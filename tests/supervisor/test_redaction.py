@@ -151,7 +151,9 @@ def test_the_tails_of_raw_logs_are_redacted_even_where_they_begin(run, leaks):
 
 def test_a_checks_output_is_redacted(run, folder, leaks):
     (folder / "out").write_text(KEY * 200)
-    result = run('say("done")', verify=f"{'type' if os.name == 'nt' else 'cat'} out && exit 1")
+    result = run(
+        'say("done")', verify=f"{'type' if os.name == 'nt' else 'cat'} out && exit 1", repairs=0
+    )
     assert set(result["verify"]["output"].split("[redacted]")) == {""}
     assert leaks(result["pid"]) == []
 

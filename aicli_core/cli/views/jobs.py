@@ -22,6 +22,7 @@ from aicli_core.service.transcript import transcript_lines
 
 _MARKDOWN_CHARS = 50_000  # a longer answer would take seconds to lay out
 _MOST_KEPT_SHOWN = 20
+_PASSED_CHECK_LINES = 3
 _read_json = json_line_reader(dict[str, Any] | list[Any])
 
 
@@ -53,6 +54,8 @@ def result(result: Result) -> None:
     for call in transcript_lines(calls):
         screen.print(text(one_line(call.text, screen.width), "cyan"))
     message = output.get("message") or ""
+    if message and result["status"] == "failed":  # the answer may well claim success
+        screen.print(text("The job failed. Its last answer was:", "red"))
     if len(message) > _MARKDOWN_CHARS:
         screen.file.write(plain(message) + "\n")
     elif (data := _read_json(message)) is not None:
@@ -73,8 +76,8 @@ def _remarks(result: Result) -> Iterator[Text]:
     for warning in result.get("warnings", ()):
         yield text(f"warning: {warning}", "yellow")
     for key, value in result.items():
-        if key not in Result.__annotations__:  # added by a plugin
-            yield text(one_line(f"{key}: {_in_words(value)}", 300), "dim")
+        if key not in Result.__annotations__:
+            yield from _from_plugin(key, value)
     if error := result.get("error"):
         retry = f" Retry at {error['retryAt']}." if "retryAt" in error else ""
         yield text(f"error ({error['kind']}): {error['message']}{retry}", "red")
@@ -84,10 +87,21 @@ def _remarks(result: Result) -> Iterator[Text]:
         yield text(f"session: {result['session_id']}", "dim")
 
 
+def _from_plugin(key: str, value: Any) -> Iterator[Text]:
+    """A check's output keeps its lines: all that the result has if it failed, else the last few."""
+    lines: list[str] = []
+    if isinstance(value, dict) and value.keys() >= {"command", "exitCode", "output"}:
+        lines = str(value["output"]).strip("\n").splitlines()
+        lines = lines[-_PASSED_CHECK_LINES:] if value["exitCode"] == 0 else lines
+        value = value | {"output": ""}
+    yield text(one_line(f"{key}: {_in_words(value)}", 300), "dim")
+    yield from (text(f"  {line}") for line in lines)
+
+
 def _in_words(value: object) -> str:
     if isinstance(value, dict):
         return " · ".join(
-            f"{key} {_in_words(item)}" for key, item in value.items() if item not in ("", [])
+            f"{key} {_in_words(item)}" for key, item in value.items() if item not in ("", [], None)
         )
     return ", ".join(map(_in_words, value)) if isinstance(value, list) else str(value)
 

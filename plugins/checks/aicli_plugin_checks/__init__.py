@@ -1,17 +1,33 @@
-"""`output_schema` and `verify`: what an attempt has to pass before its job counts as completed.
+"""`setup`, `verify`, `protect` and `output_schema`: what a job has to pass to count as completed.
 
-jsonschema is slow to import, so only a job that has a schema loads the other modules.
+jsonschema and pathspec are slow to import, so only a job that needs them loads their modules.
 """
 
 from typing import Any
 
-from aicli_core.api import Arg, Attempt, Check, Host, Job, Option, Refused, Update, hookimpl
+from aicli_core.api import (
+    Arg,
+    Attempt,
+    Check,
+    Failure,
+    Host,
+    Job,
+    Option,
+    Update,
+    hookimpl,
+)
+from aicli_plugin_checks.output import explain
+from aicli_plugin_checks.wanted import Wanted
 
 
 @hookimpl
 def run_options() -> list[Option]:
     return [
-        Option("verify", str, Arg("Shell command run after the agent; non-zero fails the job.")),
+        Option("setup", str, Arg("Shell command run before the agent.")),
+        Option("verify", str, Arg("Shell command that must pass after the agent.")),
+        Option("no_verify", bool, Arg("Run no verify, even a default one.")),
+        Option("repairs", int, Arg("Times a failed verify goes back to the agent. Default 2.")),
+        Option("protect", list[str], Arg("Globs that the job may not change, such as tests/.")),
         Option(
             "output_schema",
             dict[str, Any],
@@ -22,39 +38,79 @@ def run_options() -> list[Option]:
 
 @hookimpl
 def check_run(job: Job) -> None:
-    options = job.request.options
-    if (command := options.get("verify")) is not None:
-        access = job.request.access
-        if access == "read-only" or (access == "workspace" and not job.request.sandbox):
-            raise Refused(
-                "verify needs access 'workspace' with a sandbox (see `ai-cli doctor`), or 'full', "
-                f"and this job has {access!r}. Raise access, or leave verify out."
-            )
-        if not command.strip() or "\0" in command:
-            raise Refused("verify is blank or has a NUL character. Give a shell command.")
-    if (schema := options.get("output_schema")) is not None:
+    wanted = Wanted.by(job)
+    wanted.check(job.request)
+    if wanted.protect:
+        from aicli_plugin_checks.protection import check_globs
+
+        check_globs(job)
+    if wanted.output_schema is not None:
         from aicli_plugin_checks.schema import check_schema
 
-        check_schema(schema)
+        check_schema(wanted.output_schema)
 
 
 @hookimpl
-def prepare_job(job: Job) -> Update | None:
-    if (schema := job.request.options.get("output_schema")) is None:
-        return None
+def prepare_job(job: Job) -> Update:
+    wanted = Wanted.by(job)
+    setup = Check("setup", wanted.setup, "setup") if wanted.setup else None
+    if wanted.is_verified:
+        import aicli_plugin_checks.verifying  # noqa: F401  # now, before any upgrade
+    if (schema := wanted.output_schema) is None:
+        return Update(verdict=setup)
     from aicli_plugin_checks.structured import instruction
 
-    return Update(quotes=(instruction(schema),), output_schema=schema)
+    return Update(verdict=setup, quotes=(instruction(schema),), output_schema=schema)
+
+
+@hookimpl
+def prepare_attempt(job: Job, host: Host) -> Update | None:
+    if not Wanted.by(job).is_verified:
+        return None
+    from aicli_plugin_checks.verifying import before_attempt
+
+    return before_attempt(job, host)
+
+
+@hookimpl
+def brief_agent(job: Job) -> str | None:
+    return Wanted.by(job).briefing()
 
 
 @hookimpl
 def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
+    wanted = Wanted.by(job)
     if attempt.error:
         return None
-    command = job.request.options.get("verify")
-    check = Check("verify", command, "verify") if command else None
-    if (schema := job.request.options.get("output_schema")) is None:
-        return Update(verdict=check) if check else None
-    from aicli_plugin_checks.structured import review
+    if wanted.output_schema is not None:
+        from aicli_plugin_checks.structured import objection
 
-    return review(job, schema, host, check)
+        if update := objection(job, wanted.output_schema, host):
+            return update
+    if not wanted.is_verified:
+        return None
+    from aicli_plugin_checks.verifying import after_attempt
+
+    return after_attempt(job, host)
+
+
+@hookimpl
+def review_check(job: Job, check: Check, exit_code: int, output: str, host: Host) -> Update | None:
+    if check.key == "verify":
+        from aicli_plugin_checks.verifying import after_command
+
+        return after_command(job, exit_code, output, host)
+    if exit_code == 0:
+        return None
+    message = f"{explain(check.command, exit_code, output)} The agent was not started."
+    return Update(verdict=Failure("setup", message))
+
+
+@hookimpl
+def finish_job(job: Job, host: Host) -> Update | None:
+    """Only now is it known which answer is the last, as a repair replaces the one before it."""
+    if (schema := Wanted.by(job).output_schema) is None or not job.attempts:
+        return None
+    from aicli_plugin_checks.structured import final_data
+
+    return final_data(job, schema, host)

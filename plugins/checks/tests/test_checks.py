@@ -26,7 +26,8 @@ def test_verify_runs_in_the_folder_after_the_agent(run):
 
 
 def test_a_failed_verify_fails_the_job_and_keeps_the_answer(run):
-    result = run("say('done')", verify=python("print('x' * 99999, 'the end'); raise SystemExit(3)"))
+    verify = python("print('x' * 99999, 'the end'); raise SystemExit(3)")
+    result = run("say('done')", verify=verify, repairs=0)
     assert (result["error"]["kind"], result["verify"]["exitCode"]) == ("verify", 3)
     assert result["verify"]["output"].endswith("the end\n")
     assert len(result["verify"]["output"]) < 9999
@@ -48,7 +49,16 @@ def test_a_failed_agent_is_not_checked(run, folder):
     ("arguments", "reason"),
     [
         ({"verify": "true", "access": "read-only"}, "verify needs access"),
-        ({"verify": "  "}, "blank"),
+        ({"verify": "true", "access": "read-only"}, "verify needs access"),
+        ({"setup": "true", "access": "read-only"}, "setup needs access"),
+        ({"setup": "a\0"}, "setup is blank or has a NUL"),
+        ({"repairs": -1}, "from 0 to 10"),
+        ({"repairs": 11}, "from 0 to 10"),
+        ({"protect": ["../tests"]}, "no pattern"),
+        ({"protect": ["tests", " "]}, "no pattern"),
+        ({"protect": ["# tests"]}, "no pattern"),
+        ({"protect": ["a\nb"]}, "no pattern"),
+        ({"protect": ["!tests"]}, "only exceptions"),
         ({"output_schema": {"type": "thing"}}, r"Fix \$\.type"),
         ({"output_schema": {"pattern": "("}}, r"Fix \$\.pattern"),
         ({"output_schema": {"$schema": 1}}, "not a valid JSON Schema"),

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from aicli_core.api import Host, Job, ToolEnded
+from aicli_core.api import Host, Job, Remark, ToolEnded
 from aicli_plugin_sandbox.policy import TEMP, Policy, is_within
 from aicli_plugin_sandbox.settings import Note
 
@@ -35,6 +35,8 @@ def _failures(job: Job, host: Host) -> Iterator[str]:
             output = event.output
             if event.status == "failed" or _DENIED.search(output) or _MISSING.search(output):
                 yield output
+        elif isinstance(event, Remark) and event.kind == "output" and job.error:
+            yield event.text
     if job.error:
         yield job.error.message
 

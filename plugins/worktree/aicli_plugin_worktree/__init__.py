@@ -74,7 +74,7 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 @hookimpl
 def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> None:
     """Changes no command. This is the last moment at which no check has touched the worktree."""
-    if has_copy(job) and command.purpose != "agent" and stage is Stage.ENVIRONMENT:
+    if has_copy(job) and job.attempts and command.purpose != "agent" and stage is Stage.ENVIRONMENT:
         from aicli_plugin_worktree.lifecycle import note_ignored_work
 
         note_ignored_work(job, host, command.purpose)

@@ -59,7 +59,7 @@ def test_a_failed_verify_needs_force_which_takes_nothing_else(repo, run, work, c
     (repo / "mine").write_text("untracked")
     good = work("write('good')")["pid"]
     script = "subprocess.run(['git', 'clean', '-fq']); write('bad')"
-    bad = run(script, worktree=True, verify="exit 1")["pid"]
+    bad = run(script, worktree=True, verify="exit 1", repairs=0)["pid"]
     with pytest.raises(Refused, match=f"job {bad} failed verify"):
         changes(action="apply", pids=[good, bad])
     assert not (repo / "good").exists()

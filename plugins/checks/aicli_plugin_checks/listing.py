@@ -1,0 +1,157 @@
+"""Which files changed in a folder between two moments.
+
+This runs outside the sandbox, on a folder that the job controls. So it follows no link, even one
+that appears while it looks, and reads only regular files. Listings are sorted and kept on disk, so
+that memory does not grow with the folder.
+"""
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from heapq import merge
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+_MAX_DEPTH = 100
+_HAS_DESCRIPTORS = os.scandir in os.supports_fd  # Windows has not
+_JUNCTION = 0xA0000003  # Windows's other kind of link to a folder
+_SAFELY = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+# What tools keep for themselves, and change as a matter of course.
+_CACHES = frozenset(
+    """
+    .git .hg .jj .svn .DS_Store node_modules .venv site-packages .tox .nox __pycache__ .coverage
+    .pytest_cache .mypy_cache .ruff_cache .hypothesis .cache .gradle .next .turbo
+    """.split()  # noqa: SIM905
+)
+
+
+class Scope(Protocol):
+    """Which files count. A path is relative, with `/` between its parts and after a folder."""
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Names that count although they are those of caches."""
+
+    def enters(self, folder: str) -> bool: ...
+
+    def includes(self, path: str) -> bool: ...
+
+    def reads(self, size: int) -> bool:
+        """Whether a file of this size is compared by its content, rather than by its times."""
+
+
+class Entry(NamedTuple):
+    parts: list[str]
+    state: str
+    is_old: bool = False
+
+
+class Listing:
+    """The files of `folder` at one moment, as stored in `file`."""
+
+    def __init__(self, file: Path, folder: str, scope: Scope) -> None:
+        self._file = file
+        self._folder = folder
+        self._scope = scope
+
+    def record(self) -> None:
+        with self._file.open("w", encoding="ascii") as lines:
+            print(json.dumps(root := os.path.realpath(self._folder)), file=lines)
+            lines.writelines(json.dumps(entry[:2]) + "\n" for entry in self._walk(root, None, []))
+
+    def changes(self) -> Iterator[tuple[str, str]]:
+        """Each path that differs now, and whether it was `added`, `changed` or `deleted`."""
+        with self._file.open(encoding="ascii") as lines:
+            root = json.loads(next(lines))
+            old = (Entry(parts, state, True) for parts, state in map(json.loads, lines))
+            new = self._walk(root, None, []) if os.path.realpath(root) == root else ()
+            for parts, (first, *others) in groupby(merge(old, new), attrgetter("parts")):
+                path = os.fsencode("/".join(parts)).decode(errors="backslashreplace")
+                if not others:
+                    yield path, "deleted" if first.is_old else "added"
+                elif first.state != others[0].state:
+                    yield path, "changed"
+
+    def _walk(self, name: str, parent: int | None, parts: list[str]) -> Iterator[Entry]:
+        """`name` is relative to the open folder `parent`, or else a full path."""
+        prefix = "".join(f"{part}/" for part in parts)
+        try:
+            if len(parts) > _MAX_DEPTH:
+                raise OSError("too deep")
+            with _open_folder(name, parent) as folder:
+                with os.scandir(name if folder is None else folder) as found:
+                    children = sorted(found, key=attrgetter("name"))
+                for child in children:
+                    if self._is_cache(child, path := prefix + child.name, folder):
+                        continue
+                    if not _is_folder(child):
+                        if self._scope.includes(path):
+                            yield Entry([*parts, child.name], self._state(child, folder))
+                    elif self._scope.enters(f"{path}/"):
+                        yield from self._walk(child.path, folder, [*parts, child.name])
+        except OSError:
+            if parts and self._scope.includes(prefix):  # it could hide anything
+                yield Entry([*parts, ""], "unreadable")
+
+    def _is_cache(self, child: os.DirEntry[str], path: str, parent: int | None) -> bool:
+        if child.name in self._scope.names:
+            return False
+        # Cargo's folder has too common a name to go by that alone.
+        if child.name == "target" and not self._scope.includes(f"{path}/"):
+            with suppress(OSError):
+                return bool(os.lstat(os.path.join(child.path, "CACHEDIR.TAG"), dir_fd=parent))
+        return child.name in _CACHES
+
+    def _state(self, child: os.DirEntry[str], parent: int | None) -> str:
+        try:
+            status = child.stat(follow_symlinks=False)
+            if _is_link(status):
+                return f"link to {os.readlink(child.path, dir_fd=parent)}"
+            if not stat.S_ISREG(status.st_mode):
+                return "special"
+            if not self._scope.reads(status.st_size):
+                return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            digest = hashlib.sha256()
+            for block in read_blocks(child.path, parent):
+                digest.update(block)
+            return f"{status.st_mode & stat.S_IXUSR} {digest.hexdigest()}"
+        except OSError:
+            return "unreadable"
+
+
+def read_blocks(name: str, parent: int | None = None) -> Iterator[bytes]:
+    """Raises OSError unless it is a regular file."""
+    descriptor = os.open(name, os.O_RDONLY | _SAFELY, dir_fd=parent)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(f"{name} is not a regular file")
+        while block := os.read(descriptor, 1 << 16):
+            yield block
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _open_folder(name: str, parent: int | None) -> Iterator[int | None]:
+    if not _HAS_DESCRIPTORS:
+        yield None
+        return
+    descriptor = os.open(name, os.O_RDONLY | _SAFELY, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    return child.is_dir(follow_symlinks=False) and not _is_link(child.stat(follow_symlinks=False))
+
+
+def _is_link(status: os.stat_result) -> bool:
+    return stat.S_ISLNK(status.st_mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION

@@ -1,0 +1,87 @@
+"""`protect`: files that a job may not change, add to or delete."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+
+from pathspec import GitIgnoreSpec
+
+from aicli_core.api import Host, Job, Refused
+from aicli_plugin_checks.listing import Listing
+from aicli_plugin_checks.wanted import Wanted
+
+MAX_NAMED = 100
+
+
+def check_globs(job: Job) -> None:
+    for glob in Wanted.by(job).protect:
+        try:
+            usable = glob.isprintable() and ".." not in glob.split("/")
+            usable = usable and any(each.include is not None for each in _spec(job, glob).patterns)
+        except ValueError:
+            usable = False
+        if not usable:
+            raise Refused(
+                f"protect {glob!r} is no pattern for files inside the job's folder. "
+                "Write it as a line of .gitignore, such as tests/ or *.lock."
+            )
+    if all(glob.startswith("!") for glob in Wanted.by(job).protect):
+        raise Refused("protect has only exceptions. Give a pattern without ! before them.")
+
+
+def record(job: Job, host: Host) -> Iterator[str]:
+    """Note the protected files as they are now. Gives warnings."""
+    globs = [glob for glob in Wanted.by(job).protect if not glob.startswith("!")]
+    scope = _Protected(job, unmatched={glob: _spec(job, glob) for glob in globs})
+    _listing(job, host, scope).record()
+    return (
+        f"protect {glob!r} matches no file in {job.request.folder}." for glob in scope.unmatched
+    )
+
+
+def violations(job: Job, host: Host) -> dict[str, str]:
+    """The first few protected files that differ, and how."""
+    if not Wanted.by(job).protect:
+        return {}
+    return dict(islice(_listing(job, host, _Protected(job, {})).changes(), MAX_NAMED))
+
+
+class _Protected:
+    """The Scope of the job's globs. Each is taken out of `unmatched` once it matches a file."""
+
+    def __init__(self, job: Job, unmatched: dict[str, GitIgnoreSpec]) -> None:
+        globs = Wanted.by(job).protect
+        self._spec = _spec(job, *globs)
+        self.names = frozenset(name for glob in globs for name in _relative(job, glob).split("/"))
+        self.unmatched = unmatched
+
+    def enters(self, folder: str) -> bool:
+        return True
+
+    def includes(self, path: str) -> bool:
+        if not self._spec.match_file(path):
+            return False
+        for glob in [glob for glob, spec in self.unmatched.items() if spec.match_file(path)]:
+            del self.unmatched[glob]
+        return True
+
+    def reads(self, size: int) -> bool:
+        return True  # times can be put back
+
+
+def _listing(job: Job, host: Host, scope: _Protected) -> Listing:
+    return Listing(host.files(job.pid).folder / "protected.jsonl", job.workdir, scope)
+
+
+def _spec(job: Job, *globs: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(_relative(job, glob) for glob in globs)
+
+
+def _relative(job: Job, glob: str) -> str:
+    """People also write `./tests`, the full path, and on Windows `tests\\unit`."""
+    negation = "!" if glob.startswith("!") else ""
+    path = glob.removeprefix(negation).replace(os.sep, "/")
+    for folder in (".", job.request.folder.replace(os.sep, "/")):
+        if path == folder or path.startswith(f"{folder}/"):
+            return f"{negation}/{path[len(folder) + 1 :] or '**'}"
+    return negation + path

@@ -1,0 +1,62 @@
+"""`verify.repairedFiles`: what the agent changed after a failure was sent back to it."""
+
+import os
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from aicli_core.api import Host, Job, write_private
+from aicli_plugin_checks.listing import Listing, read_blocks
+
+MAX_NAMED = 100
+_LARGEST_READ = 256 * 1024
+
+
+def record(job: Job, host: Host) -> None:
+    """Begin a repair, unless one is under way that a fallback or a schema's repair continues."""
+    listing, ignored = _files(job, host)
+    if not ignored.exists():
+        rules = b""
+        with suppress(OSError):
+            rules = next(read_blocks(os.path.join(job.workdir, ".gitignore")), b"")
+        Listing(listing, job.workdir, _NotIgnored(rules)).record()
+        write_private(ignored, rules)  # kept, as the repair may change them
+
+
+def collect(job: Job, host: Host) -> list[str]:
+    """End the repair that is under way, if any, and give the first files that it changed."""
+    listing, ignored = _files(job, host)
+    if not ignored.exists():
+        return []
+    changes = Listing(listing, job.workdir, _NotIgnored(ignored.read_bytes())).changes()
+    paths = [path for path, _ in islice(changes, MAX_NAMED + 1)]
+    ignored.unlink()
+    return paths
+
+
+def _files(job: Job, host: Host) -> tuple[Path, Path]:
+    folder = host.files(job.pid).folder
+    return folder / "before-repair.jsonl", folder / "before-repair.gitignore"
+
+
+class _NotIgnored:
+    """The Scope of a project's own files. An agent that runs the tests also writes build output."""
+
+    names: frozenset[str] = frozenset()
+
+    def __init__(self, rules: bytes) -> None:
+        try:
+            self._ignored = GitIgnoreSpec.from_lines(rules.decode(errors="replace").splitlines())
+        except ValueError:
+            self._ignored = GitIgnoreSpec([])
+
+    def includes(self, path: str) -> bool:
+        return not self._ignored.match_file(path)
+
+    def enters(self, folder: str) -> bool:
+        return self.includes(folder)
+
+    def reads(self, size: int) -> bool:
+        return size <= _LARGEST_READ

@@ -1,0 +1,155 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from aicli_core.testing import answer
+from aicli_plugin_checks import listing
+
+posix = pytest.mark.skipif(os.name != "posix", reason="links, modes and named pipes")
+SAME_TIMES = (
+    "old = os.stat('tests/a.py'); write('tests/a.py', 'assert 1')\n"
+    "os.utime('tests/a.py', ns=(old.st_atime_ns, old.st_mtime_ns))"
+)
+
+
+@pytest.fixture(autouse=True)
+def _tests(put):
+    put("tests/a.py", "assert 0")
+
+
+@pytest.fixture
+def changed(run):
+    """The protected files that a script is found to have changed."""
+
+    def changed(script, protect=("tests/",), **arguments):
+        result = run(script, protect=protect, repairs=0, **arguments)
+        files = result["verify"].get("protectedFiles", [])
+        assert result.get("error", {}).get("kind") == ("verify" if files else None), result
+        return files
+
+    return changed
+
+
+@pytest.mark.parametrize(
+    ("script", "files"),
+    [
+        (SAME_TIMES, ["tests/a.py"]),
+        ("os.rename('tests/a.py', 'tests/b.py')", ["tests/a.py", "tests/b.py"]),
+        ("os.makedirs('src/tests'); write('src/tests/new')", ["src/tests/new"]),
+        ("write('tests/a.py', 'assert 0'); write('other')", []),
+        ("os.mkdir('tests/__pycache__'); write('tests/__pycache__/a.pyc')", []),
+        ("os.makedirs('node_modules/x/tests'); write('node_modules/x/tests/a')", []),
+        ("os.makedirs('target/tests'); write('target/CACHEDIR.TAG'); write('target/tests/a')", []),
+        ("os.makedirs('target/tests'); write('target/tests/a')", ["target/tests/a"]),
+        pytest.param("os.chmod('tests/a.py', 0o755)", ["tests/a.py"], marks=posix),
+        pytest.param("os.mkfifo('tests/pipe')", ["tests/pipe"], marks=posix),
+        pytest.param(
+            "os.rename('tests', 'x'); os.symlink('x', 'tests')", ["tests/a.py"], marks=posix
+        ),
+    ],
+)
+def test_what_counts_as_a_change(changed, script, files):
+    assert changed(script) == files
+
+
+def test_globs_are_read_as_in_gitignore(changed, put, folder):
+    names = ["tests/out/log", "a.lock", "sub/b.lock", "top", "sub/top", "full", ".venv/x", ".env"]
+    for name in names:
+        put(name)
+    put(".gitignore", ".env\n")
+    globs = ["tests", "!tests/out/", "*.lock", "./top", str(folder / "full"), ".venv/", ".env"]
+    script = f"for name in {names}: write(name, 'new')"
+    assert changed(script, globs) == [".env", ".venv/x", "a.lock", "full", "sub/b.lock", "top"]
+
+
+def test_a_glob_that_matches_nothing_is_warned_of_and_still_holds(run):
+    result = run("write('conftest.py')", protect=["tests", "conftest.py"], repairs=0)
+    [warning] = result["warnings"]
+    assert warning.startswith("protect 'conftest.py' matches no file")
+    assert result["error"]["message"].startswith("Protected files changed: conftest.py (added)")
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_a_change_goes_back_to_the_agent(access, run, put, script, folder, worktree):
+    put("prose.py", "write('tests/a.py', 'assert 0'); say(quoted)")
+    verify = script("open('runs', 'a').write('x'); print(open('runs').read())")
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    result = run("os.remove('tests/a.py')", protect=["tests/"], verify=verify, worktree=worktree)
+    assert result["status"] == "completed" and "tests/a.py (deleted)" in answer(result)
+    assert result["verify"] == {
+        "command": verify,
+        "exitCode": 0,
+        "output": "x\n",
+        "runs": 2,
+        "repairedFiles": ["tests/a.py"],
+    }
+
+
+def test_a_change_that_stays_fails_every_repair(run, put):
+    put("prose.py", "say('I will not.')")
+    result = run("write('tests/a.py')", protect=["tests/"])
+    assert (result["error"]["kind"], result["verify"]["runs"]) == ("verify", 3)
+
+
+def test_what_setup_writes_does_not_count_and_what_verify_writes_does(changed, script):
+    command = script("open('tests/made', 'w')")
+    assert changed("pass", verify=command) == ["tests/made"]
+    assert changed("pass", setup=script("open('tests/generated', 'w')")) == []
+
+
+def test_no_verify_leaves_protect_on(changed):
+    assert changed("write('tests/b')", no_verify=True) == ["tests/b"]
+
+
+def test_a_missing_record_is_no_success(run, home):
+    remove = f"[path.unlink() for path in Path({str(home)!r}).rglob('protected.jsonl')]"
+    assert run(f"write('tests/a.py'); {remove}", protect=["tests/"])["status"] == "failed"
+
+
+@posix
+def test_links_are_compared_and_not_followed(changed, folder, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "file").touch()
+    (folder / "tests/folder").symlink_to(outside)
+    (folder / "tests/file").symlink_to(outside / "file")
+    assert changed("write('tests/file', 'new'); write('tests/folder/more')") == []
+    assert changed("os.remove('tests/file'); os.symlink('a.py', 'tests/file')") == ["tests/file"]
+
+
+@posix
+def test_a_folder_that_becomes_a_link_is_not_entered(changed, folder, tmp_path, put, monkeypatch):
+    """Neither the job's own folder, nor one that is swapped just after it was looked at."""
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "private").touch()
+
+    class Swapping:
+        names = frozenset()
+        includes = reads = staticmethod(lambda _: True)
+
+        def enters(self, path):
+            (folder / path).rename(tmp_path / "moved")
+            (folder / path).symlink_to(outside)
+            return True
+
+    listing.Listing(file := tmp_path / "listing", str(folder), Swapping()).record()
+    assert "private" not in file.read_text() and Path(folder, "tests").is_symlink()
+    put("kept")
+    swap = f"os.rename({str(folder)!r}, {str(tmp_path / 'old')!r}); "
+    swap += f"os.symlink({str(outside)!r}, {str(folder)!r})"
+    assert changed(swap, ["*"]) == ["kept", "tests"]
+
+
+def test_the_walk_also_works_without_descriptors(folder, put, tmp_path, monkeypatch):
+    """As on Windows."""
+    monkeypatch.setattr(listing, "_HAS_DESCRIPTORS", False)
+
+    class Everything:
+        names = frozenset()
+        enters = includes = reads = staticmethod(lambda _: True)
+
+    (files := listing.Listing(tmp_path / "listing", str(folder), Everything())).record()
+    put("tests/a.py", "new")
+    put("tests.txt")
+    assert list(files.changes()) == [("tests/a.py", "changed"), ("tests.txt", "added")]
