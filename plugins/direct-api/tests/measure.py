@@ -16,6 +16,7 @@ import psutil
 from aicli_core.api import Client, Host, Secrets
 from aicli_plugin_demo.scripted import ScriptedModel, call, say
 from aicli_plugin_direct_api.tools import Toolbox
+from aicli_plugin_direct_api.tools.seen import SeenFiles
 from aicli_plugin_direct_api.tools.workspace import Workspace
 
 
@@ -67,7 +68,8 @@ def searches(root):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     (root / ".gitignore").write_text("".join(f"*.x{n}\nout{n}/\n" for n in range(50)))
-    toolbox = Toolbox(Workspace(str(root), "read-only", Secrets(), root / "lock", {}))
+    seen = SeenFiles(root, {}, since=0)
+    toolbox = Toolbox(Workspace(root.resolve(), "read-only", Secrets(), root / "lock", seen))
     for place in ("outside a repository", "in one"):
         timed(f"glob {place}", toolbox.run, "glob", {"pattern": "**/*.ts"})
         timed(f"grep {place}", toolbox.run, "grep", {"pattern": "needle"})
