@@ -39,7 +39,7 @@ from aicli_core.model.events import (
 )
 from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
-from aicli_core.model.needs import Guard, Needs, Sandbox
+from aicli_core.model.needs import Guard, Mount, Needs, Sandbox
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
 from aicli_core.model.redaction import REDACTED, Fingerprint, Secrets
 from aicli_core.model.replies import Result, Row, tokens_of
@@ -57,6 +57,7 @@ from aicli_core.system.binaries import find_program
 from aicli_core.system.files import replace_file, write_private
 from aicli_core.system.folders import project_of
 from aicli_core.system.locks import locked
+from aicli_core.system.paths import redirect_paths
 
 # Every `run` and every supervisor loads plugins, which import this module, and needs none of these.
 if TYPE_CHECKING:
@@ -118,6 +119,7 @@ __all__ = [
     "Launch",
     "Message",
     "Model",
+    "Mount",
     "Needs",
     "Notice",
     "Operation",
@@ -181,6 +183,7 @@ __all__ = [
     "project_of",
     "python_command",
     "read_json_object",
+    "redirect_paths",
     "replace_file",
     "retry_time",
     "text_line",

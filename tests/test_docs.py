@@ -37,6 +37,7 @@ PAGES = ["README.md"] + [
         "migrating",
         "development",
         "changes",
+        "copies",
     )
 ]
 RECORDING = ROOT / "plugins/claude/tests/streams/answer.stdout"
@@ -108,7 +109,7 @@ def test_an_example_runs(project, client, language, source):
 def test_the_sample_result_is_a_real_one(project, client):
     [sample] = re.findall(r"(?s)```json\n(.*?)```", section("docs/mcp.md", "Results"))
     sample, result = json.loads(sample), client.run("Hello", model="sonnet", wait=100)
-    real = json.dumps(result | {"durationSec": sample["durationSec"]})
+    real = json.dumps(result | {key: sample[key] for key in ("durationSec", "workdir")})
     assert json.loads(real.replace(result["session_id"], sample["session_id"])) == sample
 
 

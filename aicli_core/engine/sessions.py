@@ -16,6 +16,7 @@ from aicli_core.model.redaction import Secrets
 from aicli_core.model.text import clip, one_line
 from aicli_core.model.updates import Quote, Retry
 from aicli_core.storage import joblog
+from aicli_core.system.paths import text_for
 
 MAX_HISTORY_CHARS = 100_000
 MAX_QUOTED_CHARS = 200_000
@@ -54,6 +55,7 @@ def plan_turn(
     if not prompt:
         raise Refused(f"The prompt is gone from {engine.files(job.pid).folder}. Run the job again.")
     remembered = Secrets(fingerprints=job.secrets).redact(prompt)
+    prompt, briefing = text_for(job, prompt), [text_for(job, line) for line in briefing]
     made = job.attempts[1:] if job.skips_agent else job.attempts
     last = made[-1] if made else None
     quotes = list(dict.fromkeys([*job_quotes, *retry.quotes]))

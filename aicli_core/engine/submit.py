@@ -26,6 +26,7 @@ from aicli_core.storage.config import Config, Snapshot
 from aicli_core.storage.job_files import JobFiles
 from aicli_core.system.files import write_private
 from aicli_core.system.folders import project_of
+from aicli_core.system.paths import folder_for
 
 
 class Arguments(Struct, frozen=True, kw_only=True):
@@ -101,7 +102,7 @@ def _request(
     if not 0 <= timeout < math.inf:
         raise Refused("timeout is a number of seconds, or 0 for no deadline.")
     session = engine.store.session(session_id)
-    folder = _existing_folder(given.folder, session)
+    folder = _existing_folder(given.folder, session, _caller(engine, inside))
     names.check_session(engine, session_id, session)
     target = routing.choose_target(
         engine, config, (given.model or "").strip(), given.effort, session
@@ -126,11 +127,11 @@ def _request(
     )
 
 
-def _existing_folder(given: str | None, session: Session | None) -> str:
+def _existing_folder(given: str | None, session: Session | None, caller: Job | None) -> str:
     """Unless one is given, a session goes on in its own folder."""
     wanted = given if given is not None else session.folder if session else "."
     with suppress(FileNotFoundError):  # the current folder may have been deleted
-        if os.path.isdir(folder := os.path.expanduser(wanted)):
+        if os.path.isdir(folder := folder_for(caller, os.path.expanduser(wanted))):
             return os.path.realpath(folder)
     whose = "The session's" if session and given is None else "The work"
     raise Refused(
@@ -218,9 +219,13 @@ def _add(engine: Engine, job: Job, held_leases: ExitStack) -> Callable[[], None]
     return partial(leases.start_holder, engine, holder, lease, "first") if lease else lambda: None
 
 
+def _caller(engine: Engine, inside: JobMarker | None) -> Job | None:
+    is_ours = inside and inside.state_dir == str(engine.state_dir)
+    return engine.store.job(inside.pid) if inside and is_ours else None
+
+
 def _ancestors(engine: Engine, inside: JobMarker | None) -> tuple[int, ...]:
-    ours = inside and inside.state_dir == str(engine.state_dir)
-    if not (inside and ours and (parent := engine.store.job(inside.pid))):
+    if (parent := _caller(engine, inside)) is None:
         return ()
     if parent.ended is None and engine.store.is_stopping(parent.pid):
         raise Refused(f"Job {parent.pid} is being stopped, so it cannot start another.")

@@ -150,6 +150,7 @@ class Job(Record, frozen=True):
     skips_agent: bool = False  # its first attempt is an empty one
     output_schema: dict[str, Any] | None = None
     needs: Needs = Needs()
+    paths: dict[str, str] = {}
 
     @property
     def target(self) -> Target:

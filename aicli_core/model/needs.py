@@ -26,6 +26,18 @@ class Guard(Struct, frozen=True, omit_defaults=True):
     ignored: tuple[str, ...] = ()
 
 
+class Mount(Struct, frozen=True, omit_defaults=True):
+    """Show `source` at `path`, with the rights that the command has to `source`.
+
+    An `overlay` shows a folder through the folder `path` instead, which takes all that is written.
+    Several for one path lie beneath each other, in order.
+    """
+
+    path: str
+    source: str
+    overlay: bool = False
+
+
 class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a sandbox has to allow, besides the job's folder. Two can be added with `+`.
 
@@ -35,6 +47,7 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     scratch: folders within `writable` that other sessions also use and trust. The command gets
         empty ones of its own, where the sandbox has mounts.
     variables: names of the secret variables to pass on, with `*` for any text.
+    mounts: ask for these only if the Sandbox `can_mount`. Others leave them out.
     """
 
     writable: tuple[str, ...] = ()
@@ -42,6 +55,7 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     guarded: tuple[Guard, ...] = ()
     scratch: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
 
     def __add__(self, other: Needs) -> Needs:
         fields = zip(self.__struct_fields__, astuple(self), astuple(other), strict=True)
@@ -57,3 +71,4 @@ class Sandbox(Struct, frozen=True):
     name: str | None = None
     gaps: tuple[str, ...] = ()
     advice: str = ""
+    can_mount: bool = False

@@ -36,6 +36,7 @@ class Result(TypedDict, total=False):
     warnings: list[str]
     exitCode: int | None
     model: str | None
+    workdir: str
     session_id: str
     agentOutput: dict[str, Any]
     error: Error

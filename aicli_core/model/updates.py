@@ -62,6 +62,8 @@ class Update(Struct, frozen=True, kw_only=True):
 
     From `prepare_job`:
         workdir: the folder in which the agent and checks run.
+        paths: by a folder's real path, the copy that it means for this job: in its prompts and
+            checks, and as the folder of a job that it starts.
         quotes: text to put before the prompt.
         env: variables for the agent and checks; None removes one. They are never stored.
         needs: what a sandbox has to allow the agent and checks.
@@ -81,6 +83,7 @@ class Update(Struct, frozen=True, kw_only=True):
     note: Any = None
     hold: bool | None = None
     workdir: str | None = None
+    paths: dict[str, str] = {}
     quotes: tuple[Quote, ...] = ()
     env: dict[str, str | None] = {}
     needs: Needs = Needs()
@@ -110,6 +113,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         holds=holds,
         key_owners=job.key_owners | dict.fromkeys([*update.result_keys(), *update.output], plugin),
         workdir=update.workdir or job.workdir,
+        paths=job.paths | update.paths,
         needs=job.needs + update.needs,
         output_schema=job.output_schema if update.output_schema is None else update.output_schema,
         skips_agent=job.skips_agent or update.skip_agent,

@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _ONLY_FROM = {
     "workdir": ("prepare_job",),
+    "paths": ("prepare_job",),
     "quotes": ("prepare_job",),
     "env": ("prepare_job",),
     "needs": ("prepare_job",),

@@ -82,6 +82,7 @@ def _result(
         "status": job.status,
         "exitCode": attempt.exit_code if attempt and job.ended else None,
         "model": job.target.name,
+        "workdir": job.workdir,
     }
     message = joblog.read_answer(files, job, offset, limit)
     unread = attempt is not None and offset + len(message) < attempt.answer_chars

@@ -22,6 +22,7 @@ from aicli_core.supervisor.stopping import Stopped, Stopper
 from aicli_core.supervisor.verdict import LOG_DAMAGED, STDERR_BYTES, judge
 from aicli_core.system.binaries import environment_with, program_of
 from aicli_core.system.files import size_of, write_private
+from aicli_core.system.paths import text_for
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
@@ -86,7 +87,7 @@ def _launch(record: JobRecord, turn: Turn) -> Launch:
         effort=turn.target.effort,
         access=job.request.access if job.request.access in agent.access else "full",
         sandboxed=bool(job.request.sandbox),
-        system_prompt=system_prompt.decode() if system_prompt else None,
+        system_prompt=text_for(job, system_prompt.decode()) if system_prompt else None,
         session_id=turn.resume,
         fork=turn.fork,
         session=engine.store.session(turn.resume),

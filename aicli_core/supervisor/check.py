@@ -16,6 +16,7 @@ from aicli_core.supervisor.remarks import OutputCopier, remark
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import Stopped
 from aicli_core.system.files import size_of
+from aicli_core.system.paths import text_for
 
 REPORTED_BYTES = 4000
 REVIEWED_BYTES = 1024**2
@@ -49,7 +50,8 @@ def _run(runner: Runner, check: Check, start: int) -> int:
     record.log(f"Checking with {record.job.last_activity}")
     remark(record, "tool", one_line(f"{check.key}: $ {shown}"))
     record.save()
-    command = runner.wrap(Command(system.shell_command(check.command), purpose=check.key))
+    argv = system.shell_command(text_for(record.job, check.command))
+    command = runner.wrap(Command(argv, purpose=check.key))
     child = runner.start(command, log, log)
     with log.open("rb") as file:
         copier = OutputCopier(record, file, start)

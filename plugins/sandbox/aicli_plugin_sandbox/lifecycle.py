@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aicli_core.api import Command, Guard, Host, Job, Update, project_of, replace_file
-from aicli_plugin_sandbox import folders, own_sandbox, project
+from aicli_plugin_sandbox import folders, mounts, own_sandbox, project
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.guards import Mode, Watched, add_placeholder
 from aicli_plugin_sandbox.hints import hints
@@ -75,8 +75,11 @@ def confine(command: Command, job: Job, host: Host) -> Command:
     env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp)
     if (npmrc := plan.copies.get(str(Path.home() / ".npmrc"))) and not backend.has_mounts:
         env["NPM_CONFIG_USERCONFIG"] = npmrc
-    start = backend.command(policy, command.cwd or job.workdir, host.files(job.pid).folder)
-    return replace(command, argv=[*start, *command.argv], env=env | command.env, sandboxed=True)
+    argv, cwd = mounts.as_seen(command, policy, command.cwd or job.workdir)
+    own = host.files(job.pid).folder
+    overlaying = mounts.overlaying(policy, own, folders.of_job(job, host))
+    argv = [*overlaying, *backend.command(policy, cwd, own), *argv]
+    return replace(command, argv=argv, env=env | command.env, sandboxed=True)
 
 
 def _watch(record: Record, command: Command, job: Job, backend: Backend) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aicli_core.api import Command, Host, Job, Needs, Refused, project_of, write_private
-from aicli_plugin_sandbox import folders, project
+from aicli_plugin_sandbox import folders, mounts, project
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.policy import TEMP, Policy, Rule, is_within, place_of
 from aicli_plugin_sandbox.secrets import Secrets
@@ -71,6 +71,10 @@ class Plan:
         if not self._backend.can_guard and self._writes:
             _refuse_to_expose(policy, [*work, *extra])
         self._guard(policy, needs, owner)
+        for original, copy in owner.paths.items():
+            mounts.hide_alike(policy, original, os.path.realpath(copy))
+        if self._backend.has_mounts:
+            mounts.add(policy, needs.mounts)
         policy.sockets = [str(self._own), *_LOOKUPS, *(extra if self._writes else ())]
         policy.sockets = list(map(os.path.realpath, policy.sockets))
         return policy

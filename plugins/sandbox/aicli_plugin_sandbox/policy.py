@@ -18,12 +18,14 @@ class Policy(Struct):
     """A rule holds for a path and all beneath it, until a deeper rule. With none, it is "read".
 
     `sources` has, for some paths, what a backend with mounts shows there in place of the real one.
+    `overlays` has, for some folders, those that such a backend shows through them.
     `sockets` has the paths beneath which a command may connect to the Unix sockets of others.
     `outer` is the policy of the sandboxed job that started this one: it holds too.
     """
 
     rules: dict[str, Rule] = {}
     sources: dict[str, str] = {}
+    overlays: dict[str, list[str]] = {}
     sockets: list[str] = []
     outer: Policy | None = None
 

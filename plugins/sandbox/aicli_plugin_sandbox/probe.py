@@ -21,7 +21,7 @@ def find_sandbox(refresh: bool, host: Host) -> Sandbox:
             return msgspec.json.decode(memo.read_bytes(), type=Sandbox)
     from aicli_plugin_sandbox.trial import try_backends
 
-    found = try_backends()
+    found = try_backends(host.state_dir)
     with suppress(OSError):
         if found.name:  # or a fix would seem not to work
             host.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from aicli_core.api import Sandbox, one_line, plain
+from aicli_plugin_sandbox import folders, mounts
 from aicli_plugin_sandbox.backends import BUBBLEWRAP, LANDLOCK, Backend, bwrap, candidates
 from aicli_plugin_sandbox.policy import Policy
 
@@ -15,11 +17,12 @@ _TIMEOUT_SEC = 20
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
-def try_backends() -> Sandbox:
+def try_backends(state_dir: Path) -> Sandbox:
     failures: list[str] = []
     for backend in candidates():
         if (failure := _failure(backend)) is None:
-            return Sandbox(backend.name, tuple(backend.gaps()), " ".join(failures))
+            can_mount = backend.has_mounts and _can_overlay(backend, state_dir)
+            return Sandbox(backend.name, tuple(backend.gaps()), " ".join(failures), can_mount)
         failures.append(failure)
     windows = "Windows has none that ai-cli can use, but WSL 2 has."
     lacking = windows if sys.platform == "win32" else "This system has none that ai-cli can use."
@@ -64,3 +67,31 @@ def _trial(backend: Backend) -> str | None:
     except (OSError, subprocess.TimeoutExpired) as error:
         return one_line(str(error))
     return None
+
+
+def _can_overlay(backend: Backend, state_dir: Path) -> bool:
+    """Tried in the state folder, as not every file system can take an overlay's writes."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        top = Path(tempfile.mkdtemp(dir=state_dir)).resolve()
+        try:
+            (upper := top / "upper").mkdir()
+            (top / "lower/in").mkdir(parents=True)
+            (file := top / "lower/in/file").write_text("old\n")
+            policy = Policy({str(upper): "write"}, overlays={str(upper): [str(top / "lower")]})
+            start = [
+                *mounts.overlaying(policy, top, top),
+                *backend.command(policy, str(upper), top),
+            ]
+            script = "echo new >>in/file && cp in/file kept && rm -r in && mkdir in"
+            done = subprocess.run(
+                [*start, "/bin/sh", "-c", script],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_TIMEOUT_SEC,
+            )
+            found = done.returncode, file.read_text(), (upper / "kept").read_text()
+            return found == (0, "old\n", "old\nnew\n")
+        finally:
+            folders.remove(top)
+    return False

@@ -23,12 +23,14 @@ from aicli_core.api import (
     operation_of,
 )
 from aicli_plugin_worktree.relations import (
+    BASE,
     NAME,
     checkout_written_by,
     earlier_jobs_with_changes,
     has_copy,
     involves_worktrees,
     shared_folder_warnings,
+    tree_around,
 )
 
 if TYPE_CHECKING:
@@ -45,7 +47,8 @@ job_controls = lazy_hook("aicli_plugin_worktree.landing.controls.job_controls")
 def run_options() -> list[Option]:
     what = "Work in a private git copy of the folder"
     arg = Arg(f"{what}; see changes.", cli_help=f"{what}; then use diff, apply or discard.")
-    return [Option(NAME, bool, arg)]
+    base = Arg("Start that copy from this git ref, without uncommitted work.")
+    return [Option(NAME, bool, arg), Option(BASE, str, base)]
 
 
 @hookimpl
@@ -60,7 +63,11 @@ def check_run(job: Job, host: Host) -> Update:
 
 @hookimpl
 def prepare_job(job: Job, host: Host) -> Update | None:
-    if involves_worktrees(job, host) or earlier_jobs_with_changes(job, host):
+    if (
+        involves_worktrees(job, host)
+        or earlier_jobs_with_changes(job, host)
+        or tree_around(job.request.folder, host)
+    ):
         from aicli_plugin_worktree.lifecycle import prepare
 
         return prepare(job, host)
@@ -72,12 +79,12 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 
 
 @hookimpl
-def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> None:
-    """Changes no command. This is the last moment at which no check has touched the worktree."""
-    if has_copy(job) and job.attempts and command.purpose != "agent" and stage is Stage.ENVIRONMENT:
-        from aicli_plugin_worktree.lifecycle import note_ignored_work
+def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> Command | None:
+    if stage is not Stage.ENVIRONMENT or not (has_copy(job) or job.paths):
+        return None
+    from aicli_plugin_worktree.lifecycle import before_command
 
-        note_ignored_work(job, host, command.purpose)
+    return before_command(command, job, host)
 
 
 @hookimpl
@@ -138,4 +145,6 @@ def patch(client: "Client", pid: JobRef) -> bytes:
     """The changes exactly, binary files included, as `git apply` reads them."""
     from aicli_plugin_worktree.landing import actions
 
+    if client.is_sandboxed:
+        raise Refused("An exact patch is not available in a sandbox. Use diff without --patch.")
     return actions.diff(client, pid, "--binary")[2]

@@ -7,6 +7,7 @@ worktrees/REPOSITORY-FIRSTPID/
     PID.json        a job's Work
     PID.index       the user's git index, as that job found it
     PID/NAME/       a worktree, made by that job and perhaps taken over by its follow-ups
+    PIDm/NAME/      the same, if it is mounted at the folder's own path
 
 A job that works in place is a family of its own, kept in the job's folder.
 """
@@ -25,10 +26,10 @@ import msgspec
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, locked, replace_file
-from aicli_plugin_worktree.relations import NAME, worktree_folders
+from aicli_plugin_worktree.relations import NAME, tree_around, worktree_folders
 from aicli_plugin_worktree.snapshots.git import Version
 from aicli_plugin_worktree.snapshots.modes import Modes
-from aicli_plugin_worktree.snapshots.repository import Repository
+from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
 from aicli_plugin_worktree.snapshots.store import Snapshots, View
 
 State = Literal["unapplied", "applied", "discarded"]
@@ -89,11 +90,11 @@ class Filled(msgspec.Struct, frozen=True, kw_only=True):
     """A worktree as its job found it."""
 
     files: str  # a snapshot
-    head: str | None
-    moves: int  # the length of HEAD's reflog
-    hooks: tuple[str, ...]  # ignored files that were copied because they are hooks
+    head: str | None = None
+    moves: int = 0  # the length of HEAD's reflog
+    checked_out: int = 0  # when, by the file system's clock, in nanoseconds
     links: dict[str, tuple[Version, Version]]  # links into the folder: there, and in the worktree
-    disputed: tuple[str, ...]  # from the job whose result this was
+    disputed: tuple[str, ...] = ()  # from the job whose result this was
 
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
@@ -119,14 +120,24 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     head: str | None = None
     branch: str | None = None  # the ref that was checked out: "HEAD" if none, None if not known
     index: str | None = None  # a file in the family's folder
-    submodules: tuple[str, ...] = ()
+    submodules: tuple[str, ...] = ()  # those that are empty in the worktree
+    inner: dict[str, str | None] = {}  # the others, and nested repositories, each with its HEAD
+    is_trusted: bool = True  # False if a sandboxed job may have written the folder's `.git`
+    lenders: tuple[str, ...] = ()  # the repositories whose objects the worktree reads
+    readable: tuple[str, ...] = ()  # what a sandbox has to show for that
+    ref: str | None = None  # what is checked out in the worktree, if it began at a `base`
+    originals: tuple[str, ...] = ()  # the folders that `project` stands for, the user's first
+    mounted: bool = False  # a sandbox shows the worktree at the first of those
+    layers: dict[str, tuple[str, ...]] = {}  # by ignored folder, those shown through it then
+    covered: tuple[str, ...] = ()  # the lenders that it then covers
+    project: str = "."  # the part of the worktree that is the project
 
     parent: int | None = None  # the job whose unapplied changes it started with
     inherited: str | None = None  # that job's result at the time
     filled: Filled | None = None  # None in a worktree where uncommitted work is a commit
     taken_over: tuple[str, ...] = ()  # `set_aside` and `left_out` of the worktree's last job
-    by_products: dict[str, float] = {}  # ignored files that checks made, and by when
-    first_check: str | None = None  # its key in the job's result, once it is about to run
+    by_products: dict[str, float] = {}  # ignored files from the folder or a check, and by when
+    first_check: str | None = None  # since the agent last ran: its key in the job's result
 
     # The worktree, as it was last looked at.
     files: str | None = None  # a snapshot of it
@@ -136,9 +147,15 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     disputed: tuple[str, ...] = ()  # where the two kinds of change could not be separated
     unfinished: str | None = None  # a git command, such as merge, that stopped half-way
     reverted: tuple[str, ...] = ()  # files in which `result` undoes unpushed commits
+    undone: tuple[str, ...] = ()  # and those in which it undoes all uncommitted edits
     set_aside: tuple[str, ...] = ()  # refs with commits that `result` lacks
     left_out: tuple[str, ...] = ()  # ignored files and submodules that `result` lacks
     edited_late: tuple[str, ...] = ()  # files that changed after `result` was applied
+
+    @property
+    def seen_at(self) -> str:
+        """The worktree's path for its job."""
+        return self.originals[0] if self.mounted else self.tree
 
     def withdrawn_permissions(self) -> dict[str, int]:
         return self.modes.withdrawn_since(self.base_modes) if self.modes else {}
@@ -170,6 +187,16 @@ class Family:
     @staticmethod
     def in_place(host: Host, key: str, pid: int) -> "Family":
         return Family(host, f"{key}-changes", host.files(pid).folder)
+
+    @staticmethod
+    def around(folder: str, host: Host) -> "tuple[Family, Work] | None":
+        """The worktree that holds this folder, and the job that has it."""
+        if (tree := tree_around(folder, host)) is None:
+            return None
+        family = Family(host, tree.parents[1].name)
+        place = str(tree.relative_to(tree.parents[2]))
+        users = (work for work in family.members() if work.has_tree)
+        return next(((family, work) for work in users if work.tree.endswith(place)), None)
 
     def lock(self) -> AbstractContextManager[Any]:
         """Guards the user's folder, and the records of all the families that come from it."""
@@ -228,6 +255,10 @@ class Family:
         changes = self.changes(work)
         return changes.base != changes.result or bool(work.disputed)
 
+    def repository(self, work: Work) -> Repository:
+        kind = Repository if work.is_trusted else UntrustedRepository
+        return kind(Path(work.root), self.folder, work.lenders)
+
     def folder_view(self, repository: Repository) -> View:
         return self.snapshots.view(repository.root, self.folder / "folder.index")
 
@@ -240,6 +271,8 @@ class Family:
             ours = f"{state_dir.relative_to(repository.root).as_posix()}/"
             paths = [path for path in paths if not path.startswith(ours)]
         view = self.folder_view(repository)
+        if not repository.is_trusted:
+            return view.capture(paths, guard=0), view.modes
         if view.index.exists():
             return view.capture(paths), view.modes
         return self.snapshots.seed(view, paths, repository.git_dir), view.modes

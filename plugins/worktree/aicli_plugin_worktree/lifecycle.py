@@ -8,30 +8,37 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Refused, Update
+from aicli_core.api import Command, Host, Job, Refused, Update
+from aicli_plugin_worktree.copies.base import commit_of
 from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
 from aicli_plugin_worktree.copies.copy import Copy, up_to_date
-from aicli_plugin_worktree.copies.projects import check_project, repository_for
+from aicli_plugin_worktree.copies.projects import check_project, repository_around, repository_for
 from aicli_plugin_worktree.copies.start import Start
+from aicli_plugin_worktree.copies.surroundings import Surroundings
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import tracking
 from aicli_plugin_worktree.landing.journal import turn
 from aicli_plugin_worktree.landing.replaced import keep_held_back, remove_expired
 from aicli_plugin_worktree.landing.warnings import warnings_about
 from aicli_plugin_worktree.relations import (
+    BASE,
     NAME,
     earlier_worktree_jobs,
+    has_copy,
     session_tree,
     worktree_folders,
 )
 from aicli_plugin_worktree.snapshots.git import name_some
-from aicli_plugin_worktree.snapshots.repository import Repository
 
 
 def check(job: Job, host: Host) -> Update | None:
     """None if the job will run in the folder itself."""
     repository = repository_for(job, host)
     check_project(job, host, repository)
+    if repository and BASE in job.request.options:
+        if job.request.options.get(NAME) is False:
+            raise Refused("base needs a worktree. Leave out base, or worktree: false.")
+        commit_of(repository, job.request.options[BASE])
     return Update(note={"root": str(repository.root)}) if repository else None
 
 
@@ -43,7 +50,7 @@ def prepare(job: Job, host: Host) -> Update:
     if repository is None and is_free_to_move and any(diff.is_too_long for diff in diffs):
         # A confined agent reads only its own folder, and the diff's file must not go in the user's.
         with suppress(Refused):
-            repository = Repository.around(job.request.folder)
+            repository = repository_around(job, host)
     if repository:
         with turn(Family(host, repository.key)):
             pass  # so that no half-applied files are copied
@@ -55,14 +62,33 @@ def prepare(job: Job, host: Host) -> Update:
         lacking.append("the unapplied changes of the jobs in `after`")
     warnings += tuple(f"This job runs in the folder itself, which lacks {it}." for it in lacking)
     update = tracking.begin(job, host)
+    if found := Family.around(job.request.folder, host):  # another job's copy
+        update = Surroundings(*found).added_to(update, job)
     quotes = briefing(job, host, None, diffs)
     return replace(update, quotes=quotes, warnings=warnings + update.warnings)
 
 
-def note_ignored_work(job: Job, host: Host, check: str) -> None:
-    """List the agent's ignored files before the first check adds its own, such as build output."""
-    if (family := Family.of(job, host)) and not (work := family.work(job.pid)).first_check:
-        family.save(work, left_out=Copy(family, work).left_out(), first_check=check)
+def before_command(command: Command, job: Job, host: Host) -> Command | None:
+    """Ignored files that checks make, such as build output, are told from the agent's here."""
+    is_check = command.purpose != "agent"
+    if has_copy(job) and (family := Family.of(job, host)):
+        work = family.work(job.pid)
+        if is_check != bool(work.first_check):
+            now = replace(work, left_out=Copy(family, work).left_out())
+            family.save(
+                _after_checks(work, now, job), first_check=command.purpose if is_check else None
+            )
+    if is_check and (found := Family.around(job.workdir, host)):
+        return Surroundings(*found).for_check(command)
+    return None
+
+
+def _after_checks(before: Work, work: Work, job: Job) -> Work:
+    if before.first_check not in job.result:
+        return work
+    made = dict.fromkeys(set(work.left_out) - set(before.left_out), time.time())
+    left_out = tuple(path for path in work.left_out if path not in made)
+    return replace(work, left_out=left_out, by_products=work.by_products | made)
 
 
 def finish(job: Job, host: Host) -> Update | None:
@@ -71,11 +97,7 @@ def finish(job: Job, host: Host) -> Update | None:
         _remove_unfinished_tree(job, host)
         return None
     before = family.work(job.pid)
-    work = Copy(family, before).record()
-    if before.first_check in job.result:
-        made = dict.fromkeys(set(work.left_out) - set(before.left_out), time.time())
-        left_out = tuple(path for path in work.left_out if path not in made)
-        work = family.save(work, left_out=left_out, by_products=work.by_products | made)
+    work = family.save(_after_checks(before, Copy(family, before).look(), job))
     changes = family.changes(work)
     summary = family.snapshots.summary(changes.base, changes.result)
     return Update(result={"changes": summary}, warnings=warnings_about(work, changes))

@@ -8,6 +8,7 @@ from aicli_core.api import Host, Job
 # A job's note has "root", the repository to copy, and once the copy is made "family".
 # If the job works in a repository itself, it has "in_place" instead: that repository's key.
 NAME = "worktree"
+BASE = "base"
 
 
 def worktree_folders(host: Host) -> tuple[Path, ...]:
@@ -34,9 +35,14 @@ def checkout_written_by(job: Job) -> Path | None:
     return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
+def asks_for_copy(job: Job) -> bool | None:
+    """None if the caller left that open."""
+    options = job.request.options
+    return True if BASE in options else options.get(NAME)
+
+
 def involves_worktrees(job: Job, host: Host) -> bool:
-    asked = job.request.options.get(NAME)
-    return bool(asked or session_tree(job, host) or earlier_worktree_jobs(job, host))
+    return bool(asks_for_copy(job) or session_tree(job, host) or earlier_worktree_jobs(job, host))
 
 
 def session_tree(job: Job, host: Host) -> Path | None:
@@ -44,11 +50,23 @@ def session_tree(job: Job, host: Host) -> Path | None:
     session = host.session(job.request.session_id)
     if session is None or session.workdir == session.folder:
         return None
-    workdir = Path(session.workdir)
+    return tree_around(session.workdir, host)
+
+
+def tree_around(path: str, host: Host) -> Path | None:
+    """The worktree that a path is in, if any."""
     for folder in worktree_folders(host):
-        if workdir.is_relative_to(folder):
-            return Path(*workdir.parts[: len(folder.parts) + 3])
+        for top in (folder, folder.resolve()):
+            parts = Path(path).parts
+            if Path(path).is_relative_to(top) and len(parts) >= len(top.parts) + 3:
+                return Path(*parts[: len(top.parts) + 3])
     return None
+
+
+def has_trusted_folder(job: Job, host: Host) -> bool:
+    """False if it is in a copy or a confined job chose it, as that job may have made its `.git`."""
+    is_chosen = any(caller.request.access != "full" for caller in host.jobs(job.ancestors))
+    return not (is_chosen or tree_around(job.request.folder, host))
 
 
 def earlier_worktree_jobs(job: Job, host: Host) -> list[Job]:

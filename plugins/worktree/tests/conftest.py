@@ -1,3 +1,4 @@
+import json
 import os
 import shlex
 import subprocess
@@ -56,7 +57,7 @@ def work(run):
         if not arguments.keys() & {"session_id", "after"}:
             arguments.setdefault("worktree", True)
         result = run(helpers + script, **arguments)
-        assert result["status"] == "completed", result
+        assert result["status"] == "completed", json.dumps(result)
         return result
 
     return work

@@ -46,7 +46,7 @@ def earlier_diffs(job: Job, host: Host) -> list[Diff]:
 def briefing(job: Job, host: Host, copy: str | None, diffs: list[Diff]) -> tuple[Quote, ...]:
     """`copy` is the job's folder in its worktree, if any. The user's folder is not written to."""
     folder = Path(copy or host.files(job.pid).folder, DIFFS_FOLDER)
-    remove_folder(folder)
+    remove_folder(folder)  # the job's folder has been checked for links
     quotes = [_quote(diff, folder) for diff in diffs]
     return (*quotes, *_notice_of_move(job, host, copy or job.workdir))
 

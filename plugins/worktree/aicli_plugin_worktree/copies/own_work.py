@@ -8,8 +8,9 @@ three-way with the difference between the floors and the files as they are now.
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from aicli_plugin_worktree.copies.texts import Pending
 from aicli_plugin_worktree.copies.watch import Step
-from aicli_plugin_worktree.snapshots.git import ABSENT, Version
+from aicli_plugin_worktree.snapshots.git import ABSENT, Git, Version
 from aicli_plugin_worktree.snapshots.store import Snapshots
 
 Versions = Mapping[str, Version]  # by path, without the absent files
@@ -34,7 +35,35 @@ class OwnWork(NamedTuple):
     disputed: tuple[str, ...]  # files left as they are, as the two kinds of change are entangled
 
 
-def floor_of(path: str, steps: Sequence[Step], sources: Sources) -> Floor:
+def following_moves(steps: list[Step], git: Git) -> list[Step]:
+    """The steps, with a file that the agent has moved living on under its old name too.
+
+    What git then does to it under the new name is seen to happen to the user's file.
+    """
+    last = max((at for at, step in enumerate(steps) if step.actor != "agent"), default=0)
+    names: dict[str, list[str]] = {}  # by the first name, that and the later ones
+    now: dict[str, Version] = {}
+    followed = []
+    for at, step in enumerate(steps):
+        before = {name: old for name, (old, _) in step.versions.items()}
+        before, now = now | before, now | {name: new for name, (_, new) in step.versions.items()}
+        if at < last and step.actor != "git" and step.snapshots and step.versions:
+            for old, new in git.moves(*step.snapshots).items():
+                first = next((first for first, later in names.items() if old in later), old)
+                names.setdefault(first, [first]).append(new)
+        versions = dict(step.versions)
+        for first, later in names.items():
+            old, new = (next(filter(None, map(it.get, later)), ABSENT) for it in (before, now))
+            if old != new or first in versions:
+                versions[first] = (old, new)
+        followed.append(step._replace(versions=versions))
+    return followed
+
+
+def floor_of(
+    path: str, steps: Sequence[Step], sources: Sources, found: Version, pending: Pending | None
+) -> Floor:
+    """`pending` is the uncommitted work in this file, and `found` the file as the job found it."""
     floor = Floor()
     taken: dict[Version, Floor] = {}  # what git took away, and may bring back with its floor
     made: dict[Version, Floor] = {}  # what the agent wrote, and may have staged or committed
@@ -43,19 +72,27 @@ def floor_of(path: str, steps: Sequence[Step], sources: Sources) -> Floor:
         (old, new), actor = step.versions[path], step.actor
         if actor == "clean":
             actor = "agent" if staged else "either" if new else "git"
+        if actor != "agent":
+            if floor.version != old:
+                taken[old] = floor
+            checked_out = sources.commits.get(step.head or "", sources.base).get(path, ABSENT)
+            is_pristine = new in (base, checked_out) or (
+                new == staged if new else sources.is_sparse
+            )
+            if new in taken:
+                floor = taken[new]
+            elif is_pristine:
+                floor = Floor(new, actor == "git")
+            else:
+                floor = made.get(new, Floor(base, actor == "git"))
+        elif new and new in taken:  # from a patch or a backup
+            floor = taken[new]
+        # However the work came back, the agent's edits are on top of it from here on.
+        beneath = found if floor.version is None else floor.version
+        if pending and beneath != pending.start and pending.is_in(new):
+            floor = Floor(lifted) if (lifted := pending.added_to(beneath)) else floor
         if actor == "agent":
             made[new] = floor
-            continue
-        if floor.version != old:
-            taken[old] = floor
-        checked_out = sources.commits.get(step.head or "", sources.base).get(path, ABSENT)
-        is_pristine = new in (base, checked_out) or (new == staged if new else sources.is_sparse)
-        if new in taken:
-            floor = taken[new]
-        elif is_pristine:
-            floor = Floor(new, actor == "git")
-        else:
-            floor = made.get(new, Floor(base, actor == "git"))
     return floor
 
 

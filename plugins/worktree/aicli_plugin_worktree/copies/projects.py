@@ -7,20 +7,36 @@ from pathlib import Path
 from aicli_core.api import Host, Job, Refused
 from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.relations import NAME, earlier_worktree_jobs, has_copy, session_tree
-from aicli_plugin_worktree.snapshots.repository import Repository
+from aicli_plugin_worktree.relations import (
+    NAME,
+    asks_for_copy,
+    earlier_worktree_jobs,
+    has_copy,
+    has_trusted_folder,
+    session_tree,
+)
+from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
 
 
 def repository_for(job: Job, host: Host) -> Repository | None:
     """The repository to copy, if the job asks for a worktree or builds on a job that had one."""
-    wanted = job.request.options.get(NAME)
+    wanted = asks_for_copy(job)
     if wanted is None:
         folder, earlier = Path(job.request.folder).resolve(), earlier_worktree_jobs(job, host)
         if session_tree(job, host):
             wanted = any((parent / ".git").exists() for parent in (folder, *folder.parents))
         else:
             wanted = len(earlier) == 1 and folder.is_relative_to(earlier[0].notes[NAME]["root"])
-    return Repository.around(job.request.folder) if wanted else None
+    return repository_around(job, host) if wanted else None
+
+
+def repository_around(job: Job, host: Host) -> Repository:
+    folder, scratch = job.request.folder, host.state_dir / "scratch"
+    if has_trusted_folder(job, host):
+        return Repository.around(folder, scratch)
+    outer = Family.around(folder, host)
+    root, lenders = UntrustedRepository.root_of(folder), outer[1].lenders if outer else ()
+    return UntrustedRepository(root, scratch, lenders).checked_for(folder)
 
 
 def is_project_of(work: Work, repository: Repository) -> bool:
@@ -47,7 +63,7 @@ def check_project(job: Job, host: Host, repository: Repository | None) -> tuple[
 
     A job may follow one in another project if it cannot write, or says whether it wants a copy.
     """
-    choice, session = job.request.options.get(NAME), host.session(job.request.session_id)
+    choice, session = asks_for_copy(job), host.session(job.request.session_id)
     own = host.job(session.pid) if session and session_tree(job, host) else None
     warnings = []
     for other in filter(None, (own, *earlier_worktree_jobs(job, host))):
@@ -76,7 +92,7 @@ def _is_stranded(other: Job, host: Host, job: Job, repository: Repository | None
     if family is None or other.ended is None:
         return not is_here and other.ended is None
     work = family.find(other.pid)
-    if work is None or (is_here and is_project_of(work, Repository(Path(root)))):
+    if work is None or (is_here and is_project_of(work, family.repository(work))):
         return False
     with family.lock():
         work = family.find(other.pid)

@@ -2,50 +2,98 @@
 
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.copies.clone import FIRST_TIPS
+from aicli_plugin_worktree.copies.clone import FIRST_TIPS, Branches
 from aicli_plugin_worktree.snapshots.git import Git, readable
+from aicli_plugin_worktree.snapshots.untrusted import (
+    GitDirs,
+    GuardedGit,
+    is_real_folder,
+    is_safe_path,
+    read_in,
+)
 
 MAX_CHECKOUTS = 12
 _REWRITING = ("checkout", "reset", "pull", "rebase", "merge")
 _LEFT_DETACHED = re.compile(r"checkout: moving from ([0-9a-f]{40,}) ")
+_TIP = re.compile(r"([0-9a-f]{40,}( refs/.*)?)?")
 _UNFINISHED = {"MERGE_HEAD": "merge", "rebase-merge": "rebase", "rebase-apply": "rebase"}
 _FETCHED = re.compile(r"(fetch|pull).*: (storing|fast-forward|forced-update)", re.IGNORECASE)
 
 
 class Traces:
-    def __init__(self, tree: Path) -> None:
-        self.git_dir = tree / ".git"
-        # The agent may have rewritten this repository's config, so git must not try to fetch.
-        env = {"GIT_DIR": str(self.git_dir), "GIT_ALLOW_PROTOCOL": "none"}
-        self.git = Git(tree, env, own_config=True)
+    """`lenders` are the repositories whose objects the checkout was given.
+
+    `seen_at` is its path for the agent, where that is another.
+    """
+
+    def __init__(
+        self, tree: Path, scratch: Path, lenders: Collection[str], seen_at: str = ""
+    ) -> None:
+        self.tree, self.git_dir = tree, tree / ".git"
+        self._scratch, self._lenders, self._seen_at = scratch, lenders, seen_at
+
+    @cached_property
+    def git(self) -> GuardedGit:
+        """The history as it is when this is first used. Raises Refused if that cannot be read."""
+        return self._git_for(self.tree, self.git_dir)
+
+    def _git_for(self, checkout: Path, own: Path) -> GuardedGit:
+        return GuardedGit(checkout, GitDirs(own, self.git_dir), self._scratch, self._lenders)
 
     def tracked(self) -> list[str]:
         """The files in the index, where `git mv` and `git add -f` put even ignored ones."""
         return self._list_index().split("\0")[:-1]
 
+    def committed(self) -> list[str]:
+        with suppress(Refused):
+            return self.git.fields("ls-tree", "-r", "--name-only", "HEAD")
+        return []
+
+    @property
+    def index(self) -> Path | None:
+        with suppress(Refused):
+            return self.git.git_dir / "index"
+        return None
+
     def submodules(self) -> list[str]:
-        if not (self.git.folder / ".gitmodules").exists():
+        if not (self.tree / ".gitmodules").exists():
             return []
         entries = self._list_index("--stage").split("\0")
-        return [entry.split("\t", 1)[1] + "/" for entry in entries if entry.startswith("160000")]
+        paths = (entry.split("\t", 1)[1] for entry in entries if entry.startswith("160000"))
+        return [f"{path}/" for path in paths if is_safe_path(path)]
 
-    def linked_worktrees(self) -> list[str]:
-        """Those that `git worktree add` made inside this one."""
-        tree, files = self.git.folder.resolve(), self.git_dir.glob("worktrees/*/gitdir")
-        links = (file.parent / os.fsdecode(file.read_bytes()).rstrip("\n") for file in files)
-        folders = (link.resolve().parent for link in links if link.exists())
-        return [f"{f.relative_to(tree).as_posix()}/" for f in folders if tree in f.parents]
+    @cached_property
+    def linked_worktrees(self) -> dict[str, Path]:
+        """Those that `git worktree add` made in or beside this one, with their parts of `.git`."""
+        tree, found = self.tree.resolve(), {}
+        for own in self.git_dir.glob("worktrees/*"):
+            pointer = os.fsdecode(read_in(self.tree, f".git/worktrees/{own.name}/gitdir")).rstrip()
+            folder = Path(os.path.normpath(tree / ".git/worktrees" / own.name / pointer)).parent
+            if self._seen_at and folder.is_relative_to(self._seen_at):
+                folder = tree / folder.relative_to(self._seen_at)
+            is_near = pointer and folder != tree and tree.parent in folder.parents
+            if is_near and is_real_folder(tree.parent, folder.relative_to(tree.parent)):
+                found[f"{Path(os.path.relpath(folder, tree)).as_posix()}/"] = own
+        return found
 
     def is_clean(self, linked_worktree: str) -> bool:
         with suppress(Refused):
-            return not Git(self.git.folder / linked_worktree).run("status", "--porcelain")
+            git = self._git_for(self.tree / linked_worktree, self.linked_worktrees[linked_worktree])
+            return not git.run("status", "--porcelain", "--ignore-submodules=all")
         return False
+
+    @property
+    def head(self) -> str | None:
+        with suppress(Refused):
+            return self.git.commit_id("HEAD")
+        return None
 
     def unfinished(self) -> str | None:
         """The git command that stopped half-way, if any."""
@@ -79,10 +127,10 @@ class Traces:
     @cached_property
     def first_tips(self) -> list[str]:
         """Lines of "COMMIT REF", then the first HEAD, which is empty if there was no commit."""
-        try:
-            return os.fsdecode((self.git_dir / FIRST_TIPS).read_bytes()).split("\n")[:-1]
-        except OSError:
-            raise Refused(f"{self.git_dir} was removed or replaced.") from None
+        lines = os.fsdecode(read_in(self.tree, f".git/{FIRST_TIPS}")).split("\n")[:-1]
+        if not (lines and all(map(_TIP.fullmatch, lines))):
+            raise Refused(f"{self.git_dir} was removed or replaced.")
+        return lines
 
     def set_aside(self) -> tuple[str, ...]:
         """Where the agent left commits that are not checked out: branches, the stash, or ids."""
@@ -95,6 +143,22 @@ class Traces:
             return ()
         tips = (ref.partition(" ") for ref in refs)
         return (*(readable(name) for commit, _, name in tips if commit not in known), *detached)
+
+    def branches(self, users: Git) -> Branches:
+        """Those that the user's repository lacks."""
+        with suppress(Refused):
+            options = ("for-each-ref", "--format=%(refname) %(objectname)", "refs/heads")
+            ours, theirs = (
+                dict(line.split(" ") for line in git.text(*options).split("\n") if line)
+                for git in (self.git, users)
+            )
+            if tips := {ref: commit for ref, commit in ours.items() if ref not in theirs}:
+                wanted = [*tips.values(), *(f"^{commit}" for commit in theirs.values()), ""]
+                options = ("--quiet", "--revs", "--stdout")
+                return Branches(
+                    tips, self.git.run("pack-objects", *options, stdin="\n".join(wanted))
+                )
+        return Branches()
 
     def _left_detached(self, known: set[str]) -> list[str]:
         """The commits that were made on a detached HEAD, and that no ref leads to."""
@@ -131,7 +195,8 @@ class Traces:
             return [first]
         made = {commit for commit, why in moves if why.startswith("commit")}
         fetched = {commit for commit, why in self._reflog("--all") if _FETCHED.match(why)}
-        known = {*tips, *(fetched - made), *filter(None, [first])}
+        own = made | {commit for commit, why in moves if "(pick): " in why}
+        known = {*tips, *self._apart_from(fetched - made, own), *filter(None, [first])}
         limits = "".join(f"^{commit}\n" for commit in known)
         merging = self.git.commit_id("MERGE_HEAD")
         now = merging if merging and merging not in self._first_branches.values() else head
@@ -139,6 +204,15 @@ class Traces:
         found = (self._bases(tip, limits, first) for tip in islice(visited, MAX_CHECKOUTS))
         commits = [base for bases in found for base in bases]
         return list(dict.fromkeys([*commits, first] if first else commits))
+
+    def _apart_from(self, commits: set[str], own: set[str]) -> set[str]:
+        """Without those that build on the agent's own, which it has pushed and fetched back."""
+        for commit in own if commits else ():
+            limits = "".join(f"{tip}\n" for tip in commits) + f"^{commit}\n"
+            later = self.git.text("rev-list", "--ancestry-path", "--stdin", stdin=limits)
+            if not (commits := commits - {commit, *later.split()}):
+                break
+        return commits
 
     def _includes(self, commit: str, other: str) -> bool:
         return not self.git.text("rev-list", "-1", other, f"^{commit}")

@@ -9,22 +9,26 @@ is git's doing. After its last line, KIND says whether it may still have been wr
 """
 
 import os
+import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from aicli_core.api import Refused
+from aicli_plugin_worktree.family import Work, remove_folder
 from aicli_plugin_worktree.snapshots.git import Git, Version, borrow_objects
 from aicli_plugin_worktree.snapshots.store import Snapshots
+from aicli_plugin_worktree.snapshots.untrusted import check_objects, open_in, read_in
 
 # "either" if the end of a command was not seen, and "clean" if that command was `git clean`.
 Actor = Literal["agent", "git", "either", "clean"]
 
 _BIN = ".watch/bin"
 _AFTER_HOOKS = ("post-index-change", "reference-transaction")
+_CACHES = ("node_modules", ".venv", "__pycache__")  # too large to watch, should git not ignore them
 _ACTOR_AFTER: dict[str, Actor] = {"open": "either", "clean": "clean"}
 
 
@@ -33,6 +37,7 @@ class Step(NamedTuple):
 
     actor: Actor
     versions: dict[str, tuple[Version, Version]]  # by path, before and after
+    snapshots: tuple[str, str] | None = None  # before and after
     head: str | None = None  # the commit that was checked out at its end
 
 
@@ -44,53 +49,65 @@ class _Mark(NamedTuple):
 
 
 class Watch:
-    def __init__(self, tree: Path, snapshots: Snapshots) -> None:
-        self.tree, self.snapshots = tree, snapshots
+    def __init__(self, work: Work, snapshots: Snapshots) -> None:
+        self.tree, self.snapshots = (tree := Path(work.tree)), snapshots
+        self._seen_at = work.seen_at
         self.bin = tree.parent / _BIN
-        self.journal = tree / ".git/ai-cli"  # a sandbox that lets git write lets it write here
-        self.first_index = self.journal / "first-index"
+        self.folder = self.bin.parent
+        self.journal = self.folder / "journal"  # the only part that the job writes to
+        self.first_index = self.folder / "first-index"
+        self._run = f"exec {shlex.quote((self.folder / 'watch.sh').as_posix())}"
 
-    def start(self, watched: str, index: Path) -> None:
+    def install(self, git_dir: Path) -> list[tuple[str, str]]:
+        """Add our hooks to a new `.git`. Returns the settings that it needs too."""
+        for name in _AFTER_HOOKS:
+            hook = git_dir / "hooks" / name
+            # One of ours is there if the folder is itself a worktree.
+            if not os.path.lexists(hook) or b"/.watch/watch.sh" in read_in(hook.parent, name):
+                _write_program(hook, f'{self._run} after "$@"\n')
+        return [("core.fsmonitor", f"{self._run} before"), ("core.fsmonitorHookVersion", "2")]
+
+    def start(self, watched: str, index: Path, since: int, staged: Path | None) -> None:
         """Begin an empty log of the paths in the snapshot `watched`.
 
-        `index` is that of a view of the worktree, which saves reading unchanged files.
+        `index` is that of a view of the worktree, right at the time `since`, which saves reading
+        unchanged files. `staged` is the worktree's own.
         """
-        shutil.rmtree(self.journal, ignore_errors=True)
-        (self.journal / "objects/info").mkdir(parents=True, exist_ok=True)
-        (self.journal / "log").unlink(missing_ok=True)
+        remove_folder(self.folder)
+        (self.journal / "objects/info").mkdir(parents=True)
         borrow_objects(self.journal, self.snapshots.git_dir)
-        shutil.copy2(index, self.journal / "index")
-        with suppress(FileNotFoundError):
-            shutil.copyfile(self.tree / ".git/index", self.first_index)
-        run = f"exec {shlex.quote(self._write_script(watched).as_posix())}"
-        _write_program(self.bin / "git", f'{run} shim "$@"\n')
-        _write_program(after := self.journal / "after", f'{run} after "$@"\n')
-        (hooks := self.tree / ".git/hooks").mkdir(exist_ok=True)
-        for name in _AFTER_HOOKS:
-            if not os.path.lexists(hooks / name):
-                shutil.copy(after, hooks / name)
-        git = Git(self.tree)
+        shutil.copyfile(index, self.journal / "index")
+        os.utime(self.journal / "index", ns=(since, since))
+        if staged and staged.exists():
+            shutil.copyfile(staged, self.first_index)
+        self._write_script(watched)
+        (self.folder / "caches").write_text("\n".join(_CACHES), "utf-8")
+        _write_program(self.bin / "git", f'{self._run} shim "$@"\n')
+        _write_program(self.folder / "after", f'{self._run} after "$@"\n')
+        # The hook itself makes the log, so there is none where it cannot run.
+        probe = self.snapshots.view(self.tree, self.folder / "none").git
         with suppress(Refused):
-            git.run("config", "core.fsmonitor", f"{run} before")
-            git.run("config", "core.fsmonitorHookVersion", "2")
-            # The hook itself makes the log, so there is none where it cannot run.
-            probe = git.with_env(AI_CLI_WATCHING="probe")
-            probe.run("-c", f"core.fsmonitor={run} before", "ls-files", "--unmerged")
+            hook = f"core.fsmonitor={self._run} before"
+            probe.with_env(AI_CLI_WATCHING="probe").run("-c", hook, "ls-files")
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, changed: Mapping[str, str | None]) -> dict[str, str]:
         """Puts our `git` first on PATH, and again after a login shell's profile has reset that."""
         if os.name != "posix":  # only the hooks work there
             return {}
         script = f"PATH={shlex.quote(self.bin.as_posix())}:$PATH\n"
-        if users_own := os.environ.get("BASH_ENV"):
+        bash_env = self.folder / "bash-env"
+        users_own = changed.get("BASH_ENV") or os.environ.get("BASH_ENV")
+        if users_own and users_own != str(bash_env):
             script = f"[ ! -r {shlex.quote(users_own)} ] || . {shlex.quote(users_own)}\n{script}"
-        _write_program(bash_env := self.bin.with_name("bash-env"), script)
-        path = os.environ.get("PATH", os.defpath)
+        _write_program(bash_env, script)
+        path = changed.get("PATH") or os.environ.get("PATH", os.defpath)
         return {"PATH": f"{self.bin}:{path}", "BASH_ENV": str(bash_env)}
 
-    def _write_script(self, watched: str) -> Path:
+    def _write_script(self, watched: str) -> None:
         values = {
             "tree": self.tree.resolve().as_posix(),
+            "seen_at": self._seen_at,
+            "journal": self.journal.as_posix(),
             "snapshots": self.snapshots.git_dir.as_posix(),
             "watched": watched,
             "bin": _BIN,
@@ -98,23 +115,33 @@ class Watch:
         settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
         script = self.bin.with_name("watch.sh")
         _write_program(script, settings + Path(__file__).with_name(script.name).read_text("utf-8"))
-        return script
+
+    @property
+    def git(self) -> Git:
+        """For the snapshots in the log. Use it only if `steps` has given some."""
+        return self.snapshots.git.with_env(GIT_OBJECT_DIRECTORY=self.journal / "objects")
 
     @property
     def saw_a_rewrite(self) -> bool:
         return any(mark.kind != "store" for mark in self._marks())
 
     def _marks(self) -> list[_Mark]:
-        lines = (self.journal / "log").read_text("utf-8").splitlines()
-        return [_Mark._make(line.split()) for line in lines]
+        with open_in(self.folder, "journal/log") as log:
+            marks = [_Mark._make(line.split()) for line in log.read().decode().splitlines()]
+        if not all(re.fullmatch("[0-9a-f]{40,}", mark.files) for mark in marks):
+            raise ValueError("not a snapshot")
+        return marks
 
     def steps(self, first: str, last: str) -> list[Step] | None:
         """How the snapshot `first` became `last`, or None if the log is gone or damaged."""
-        git = self.snapshots.git.with_env(GIT_OBJECT_DIRECTORY=self.journal / "objects")
+        git = self.git
         try:
+            check_objects(self.journal, [str(self.snapshots.git_dir)])
             steps = []
             for actor, mark in _stretches([*self._marks(), _Mark("", "closed", last, "")]):
-                steps.append(Step(actor, git.versions(first, mark.files), mark.head))
+                steps.append(
+                    Step(actor, git.versions(first, mark.files), (first, mark.files), mark.head)
+                )
                 first = mark.files
         except (OSError, ValueError, TypeError, Refused):
             return None

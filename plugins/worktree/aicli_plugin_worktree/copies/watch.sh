@@ -1,11 +1,10 @@
 # Logs snapshots of a worktree around the git commands that may rewrite its files.
-# watch.py sets $tree, $snapshots, $watched and $bin above, and explains the log.
+# watch.py sets $tree, $seen_at, $journal, $snapshots, $watched and $bin above, and explains the log.
 #
 #   watch.sh shim ARGUMENTS...   in place of git
 #   watch.sh before              as core.fsmonitor, which git runs on reading the index
 #   watch.sh after               as a hook that git runs once it has written
 
-journal=$tree/.git/ai-cli
 role=$1
 shift
 
@@ -37,9 +36,10 @@ classify() {
         case $1:$word in
         apply:--reverse | apply:-R* | apply:-[!-]*R* | checkout:-p | checkout:--patch | \
             restore:-p | restore:--patch | stash:-p | stash:--patch) effect=patch ;;
+        show:[!-]*:* | show::* | cat-file:*:* | archive:*) effect=rewrite ;; # as in `git show A:F >F`
         clean:--dry-run) effect=none ;;
         clean:--* | clean:-e*) ;;
-        clean:-*[nX]*) effect=none ;;
+        clean:-*n*) effect=none ;;
         esac
     done
 }
@@ -62,8 +62,11 @@ private_git() {
 mark() {
     [ -w "$journal/log" ] || return 0
     cp -p "$journal/index" "$journal/index.$$"
-    files=$(private_git read-tree --reset "$watched" && private_git add --update &&
-        private_git write-tree)
+    # New files count too, since one may be a file of the user's under another name.
+    files=$(private_git read-tree --reset "$watched" && private_git add --update && {
+        private_git -c core.excludesFile="$journal/../caches" add --all --ignore-errors
+        private_git write-tree
+    })
     mv -f "$journal/index.$$" "$journal/index"
     head=$("$git" --git-dir="$tree/.git" rev-parse --quiet --verify HEAD)
     echo "$id $1 ${files:-?} ${head:--}" >>"$journal/log"
@@ -74,7 +77,7 @@ mark_once() {
     case $(tail -n 1 "$journal/log" 2>/dev/null) in "$id "*) ;; *) mark store ;; esac
 }
 
-# Where a sandbox makes .git read-only, these are the only commands that can still remove work.
+# An agent's own sandbox makes the log and .git read-only. These commands can still remove work.
 is_unrecordable() {
     case $effect in clean | patch) ;; *) return 1 ;; esac
     [ -e "$journal/log" ] && ! (: >>"$journal/log") 2>/dev/null || return 1
@@ -96,7 +99,10 @@ find_git() {
 shim() {
     classify "$@"
     [ "$effect" = none ] || [ "$AI_CLI_WATCHING" = "$tree" ] && exec "$git" "$@"
-    case $(CDPATH= cd "$folder" 2>/dev/null && pwd -P)/ in "$tree"/*) ;; *) exec "$git" "$@" ;; esac
+    case $(CDPATH= cd "$folder" 2>/dev/null && pwd -P)/ in
+    "$tree"/* | "$seen_at"/*) ;;
+    *) exec "$git" "$@" ;;
+    esac
     identify $$
     [ "$effect" = store ] && mark_once && exec "$git" "$@"
     is_unrecordable && exit 1
@@ -135,7 +141,7 @@ hook() {
     before:rewrite)
         # The user's own hooks may be in the place of the one that would mark the end.
         after=$("$git" rev-parse --git-path hooks/post-index-change)
-        if cmp -s "$after" "$journal/after"; then mark closed; else mark open; fi
+        if cmp -s "$after" "$journal/../after"; then mark closed; else mark open; fi
         ;;
     after:rewrite) mark closed ;;
     esac

@@ -10,7 +10,11 @@ from aicli_plugin_worktree.family import Family, Landed, Work, remove_folder
 from aicli_plugin_worktree.in_place import writers
 from aicli_plugin_worktree.in_place.baseline import Baseline
 from aicli_plugin_worktree.landing.journal import turn
-from aicli_plugin_worktree.relations import checkout_written_by, worktree_folders
+from aicli_plugin_worktree.relations import (
+    checkout_written_by,
+    has_trusted_folder,
+    worktree_folders,
+)
 from aicli_plugin_worktree.snapshots.git import name_some
 from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
 from aicli_plugin_worktree.snapshots.repository import (
@@ -53,6 +57,9 @@ def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
     repository.git_dir = Path(checkout.common_dir)
     work = Work(pid=job.pid, root=str(root), tree="", base="", has_tree=False, in_place=True)
     identity = {"root_inode": root.stat().st_ino, "git_stamp": repository.stamp}
+    if not has_trusted_folder(job, host):
+        outer = Family.around(job.request.folder, host)
+        work = replace(work, is_trusted=False, lenders=outer[1].lenders if outer else ())
     family.save(work, head=checkout.head, base_modes=baseline.record.modes, **identity)
     writers.enter(family, job)
     return True

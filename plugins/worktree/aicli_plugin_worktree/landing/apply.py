@@ -19,7 +19,6 @@ from aicli_plugin_worktree.landing.messages import message_from_answer, with_com
 from aicli_plugin_worktree.landing.replaced import latest_replaced
 from aicli_plugin_worktree.landing.warnings import doubt_about, warnings_about
 from aicli_plugin_worktree.snapshots.git import name_some
-from aicli_plugin_worktree.snapshots.repository import Repository
 
 _FORCE = "--force (over MCP, `force`)"
 
@@ -54,7 +53,7 @@ def intent_of(family: Family, work: Work, how: How) -> Intent:
     changes, is_written = family.changes(work), work.state == "applied"
     if is_written and not (how.force or how.makes_commits):
         return Intent(work, changes, is_written)
-    if not is_project_of(work, Repository(Path(work.root))):
+    if not is_project_of(work, family.repository(work)):
         raise Refused(moved_away(work.pid, work.root))
     objection = _objection(family, work, changes, how)
     doubt = None if is_written else doubt_about(work)
@@ -71,7 +70,7 @@ def intent_of(family: Family, work: Work, how: How) -> Intent:
 
 
 def _objection(family: Family, work: Work, changes: Changes, how: How) -> str | None:
-    job, repository = family.host.job(work.pid), Repository(Path(work.root))
+    job, repository = family.host.job(work.pid), family.repository(work)
     is_new = work.state == "unapplied"
     if job and job.error and job.error.kind == "verify" and (is_new or how.makes_commits):
         return f"job {work.pid} failed verify. See `ai-cli result {work.pid}`"
@@ -123,7 +122,7 @@ def apply(family: Family, work: Work, how: How) -> dict[str, Any]:
 def _land(family: Family, intent: Intent, how: How) -> dict[str, Any]:
     work, changes, is_written = intent
     before = after = family.snapshots.tree_of({})
-    head = Repository(Path(work.root)).git.commit_id("HEAD")
+    head = family.repository(work).git.commit_id("HEAD")
     if is_written:
         landed = landed_of(work)
     elif how.branch:

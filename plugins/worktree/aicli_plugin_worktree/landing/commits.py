@@ -30,7 +30,12 @@ class Committer:
     """Commits to `branch`, which is not checked out, or else to what is."""
 
     def __init__(self, family: Family, work: Work, branch: str | None, scratch: Path) -> None:
-        self.repository = repository = Repository(Path(work.root))
+        self.repository = repository = family.repository(work)
+        if not repository.is_trusted:
+            raise Refused(
+                f"A sandboxed job may have written the hooks and settings of {work.root}, so "
+                "ai-cli does not commit there. Apply without committing."
+            )
         self.git, self.branch, self.scratch = repository.git, branch, scratch
         self.snapshots = family.snapshots.reading(repository.git_dir / "objects")
         self.user = User(repository, scratch / "index")
@@ -164,7 +169,7 @@ class Committer:
             filtered = {p for p in present if filters[p] not in ("unspecified", "unset")}
             filtered = {path for path in filtered if not (folder / path).is_symlink()}
             add = ("update-index", "--add", "--replace", "-z", "--stdin")
-            git.with_env(GIT_DIR=self.repository.checkout_git_dir, GIT_WORK_TREE=folder).run(
+            git.with_env(GIT_DIR=self.repository.dirs.own, GIT_WORK_TREE=folder).run(
                 "-C", str(folder), *add, stdin=listing(present - filtered)
             )
             entries = (entry.split("\t", 1) for entry in git.fields("ls-files", "--stage"))
@@ -195,7 +200,7 @@ class Committer:
 
 
 def _checked_out_ref(repository: Repository) -> str:
-    git_dir = repository.checkout_git_dir
+    git_dir = repository.dirs.own
     if found := [name for name in (*_UNFINISHED, "index.lock") if (git_dir / name).exists()]:
         raise Refused(f"git is in the middle of something: see {git_dir / found[0]}.")
     return repository.branch()

@@ -8,7 +8,6 @@ from pathlib import Path
 from aicli_core.api import Refused
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.snapshots.git import name_some
-from aicli_plugin_worktree.snapshots.repository import Repository
 
 
 class Conflict(Refused):
@@ -36,7 +35,7 @@ def merge_with_folder(family: Family, work: Work, old: str, new: str) -> tuple[s
 
 def _new_names(family: Family, work: Work) -> set[str]:
     """What a file that is missing may have been renamed to."""
-    repository, names = Repository(Path(work.root)), ("ls-tree", "-r", "--name-only")
+    repository, names = family.repository(work), ("ls-tree", "-r", "--name-only")
     files = repository.files(repository.untracked_scope(Path()))
     paths = {*files.tracked, *(() if files.is_too_large else files.untracked)}
     paths.difference_update(family.snapshots.git.fields(*names, work.base))

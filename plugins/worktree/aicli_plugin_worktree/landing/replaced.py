@@ -9,7 +9,6 @@ from tempfile import mkdtemp
 
 from aicli_core.api import Refused, write_private
 from aicli_plugin_worktree.family import Family, Work, remove_folder
-from aicli_plugin_worktree.snapshots.repository import Repository
 
 KEPT_DAYS = 30
 
@@ -21,7 +20,7 @@ def keep_replaced(family: Family, work: Work, now: str, changed: Mapping[str, st
         return
     present = family.snapshots.git.tree_versions(now)
     with suppress(Refused):  # there may be no commit yet
-        committed = Repository(Path(work.root)).git.tree_versions("HEAD")
+        committed = family.repository(work).git.tree_versions("HEAD")
         paths = {path for path in paths if present[path] != committed.get(path)}
     if paths:
         with family.snapshots.scratch() as scratch:

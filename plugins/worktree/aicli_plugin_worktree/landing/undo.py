@@ -1,7 +1,6 @@
 """Take a job's changes back out of the folder."""
 
 from collections.abc import Container
-from pathlib import Path
 from typing import Any
 
 from aicli_core.api import Refused
@@ -17,7 +16,7 @@ from aicli_plugin_worktree.snapshots.repository import Repository
 
 def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
     """Call this in a `turn`. `callers` are the jobs that the call comes from."""
-    pid, repository = work.pid, Repository(Path(work.root))
+    pid, repository = work.pid, family.repository(work)
     if work.state != "applied" or work.result is None:
         raise Refused(f"Job {pid} is {work.state}, so the folder has nothing of it to undo.")
     if not is_project_of(work, repository):

@@ -15,6 +15,7 @@ def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:
         "What git commands did to the work that the job started with was held back "
         "(`apply --force` takes it) in": work.held_back,
         "The changes undo your unpushed commits in": work.reverted,
+        "The changes undo all your uncommitted edits in": work.undone,
     }
     warnings = [f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names]
     if work.state == "unapplied" and (doubt := doubt_about(work)):

@@ -124,6 +124,11 @@ class Git:
             )
         return versions
 
+    def moves(self, old: str, new: str) -> dict[str, str]:
+        """The new path of each file that was renamed, by its old path."""
+        fields = self.fields("diff-tree", "-r", "-M", "--name-status", "--diff-filter=R", old, new)
+        return dict(zip(fields[1::3], fields[2::3], strict=True))
+
     def tree_versions(self, tree: str) -> dict[str, Version]:
         entries = (entry.split("\t", 1) for entry in self.fields("ls-tree", "-r", tree))
         return {path: details.replace(" blob ", " ") for details, path in entries}

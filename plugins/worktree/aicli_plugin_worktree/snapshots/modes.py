@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from aicli_plugin_worktree.snapshots.untrusted import is_real_folder
+
 
 class Modes(Struct, frozen=True):
     """The permissions in a folder: what `umask` gives, except for the `unusual` paths."""
@@ -37,6 +39,8 @@ class Modes(Struct, frozen=True):
         for path, mode in self.unusual.items():
             with suppress(FileNotFoundError, NotADirectoryError):
                 file = root / path
+                if not is_real_folder(root, Path(path).parent):
+                    continue
                 if stat.S_ISDIR(now := file.lstat().st_mode):
                     file.chmod(mode | stat.S_IRWXU)
                 elif stat.S_ISREG(now):

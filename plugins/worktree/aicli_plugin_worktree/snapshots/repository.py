@@ -9,9 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from aicli_core.api import Refused, replace_file
-from aicli_plugin_worktree.snapshots.git import Git, listing, name_some
+from aicli_plugin_worktree.snapshots.git import Git, listing, name_some, object_stores
+from aicli_plugin_worktree.snapshots.untrusted import (
+    GitDirs,
+    GuardedGit,
+    git_dirs,
+    is_real_folder,
+    is_safe_path,
+)
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 MAX_UNTRACKED_FILE_MB = 25
@@ -24,6 +32,7 @@ class Files:
 
     tracked: list[str]
     submodules: list[str]  # and other repositories inside this one, each with a final slash
+    inner: dict[str, "Repository"] = field(default_factory=dict)  # those whose files are included
     untracked: dict[str, int] = field(default_factory=dict)  # with their sizes
     too_large: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
@@ -31,6 +40,13 @@ class Files:
     @property
     def is_too_large(self) -> bool:
         return sum(self.untracked.values()) > MAX_UNTRACKED_MB * 10**6
+
+    def include(self, path: str, repository: "Repository", its: "Files") -> None:
+        self.submodules = [other for other in self.submodules if other != path]
+        self.inner |= {path: repository} | {path + name: it for name, it in its.inner.items()}
+        self.untracked |= {path + name: size for name, size in its.untracked.items()}
+        for kind in ("tracked", "submodules", "too_large", "unreadable"):
+            getattr(self, kind).extend(path + name for name in getattr(its, kind))
 
     def check_size(self) -> None:
         if self.is_too_large:
@@ -42,43 +58,60 @@ class Files:
 
 
 class Repository:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.git = Git(root)
+    is_trusted = True  # its config and hooks are the user's
+
+    def __init__(
+        self, root: Path, scratch: Path | None = None, lenders: Collection[str] = ()
+    ) -> None:
+        """The other arguments are for a `GuardedGit`, here or in a repository inside this one."""
+        self.root, self.scratch, self.lenders = root, scratch, lenders
+
+    @cached_property
+    def git(self) -> Git:
+        return Git(self.root)
+
+    @property
+    def settings(self) -> Git:
+        """For `git config` alone, with all the settings that are the user's."""
+        return self.git
 
     @staticmethod
-    def around(folder: str) -> "Repository":
-        git = Git(Path(folder))
-        version = git.text("version")
+    def around(folder: str, scratch: Path | None = None) -> "Repository":
+        try:
+            root = Git(Path(folder)).text("rev-parse", "--show-toplevel")
+        except Refused as error:
+            raise Refused(f"{_needs_git(folder)} ({error})") from None
+        return Repository(Path(root).resolve(), scratch).checked_for(folder)
+
+    def checked_for(self, folder: str) -> Self:
+        version = self.git.text("version")
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
             raise Refused(f"worktree needs git 2.38 or later, and this is {version}. Upgrade git.")
-        try:
-            root = git.text("rev-parse", "--show-toplevel")
-        except Refused as error:
+        subfolder = self.subfolder(folder)
+        if subfolder.parts and self.git.run("check-ignore", f"./{subfolder}/.", ok=(0, 1)):
             raise Refused(
-                f"worktree needs a folder inside a git repository. Run `git init` in {folder}, "
-                f"or leave worktree out. ({error})"
-            ) from None
-        repository = Repository(Path(root).resolve())
-        if repository.subfolder(folder).parts and git.run("check-ignore", ".", ok=(0, 1)):
-            raise Refused(
-                f"The git repository {root} ignores {folder}, so its worktree would be empty. "
+                f"The git repository {self.root} ignores {folder}, so its worktree would be empty. "
                 "Run `git init` there, or leave worktree out."
             )
-        return repository
+        return self
 
     @property
     def key(self) -> str:
         return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:8]
 
     @cached_property
-    def git_dir(self) -> Path:
-        return self.root / self.git.text("rev-parse", "--git-common-dir")
+    def dirs(self) -> GitDirs:
+        own, shared = (self.git.text("rev-parse", o) for o in ("--git-dir", "--git-common-dir"))
+        return GitDirs(self.root / own, self.root / shared)
 
     @cached_property
-    def checkout_git_dir(self) -> Path:
-        """Where the index is: not `git_dir`, in a checkout that `git worktree add` made."""
-        return self.root / self.git.text("rev-parse", "--git-dir")
+    def git_dir(self) -> Path:
+        return self.dirs.shared
+
+    @property
+    def readable_dirs(self) -> GitDirs:
+        """`dirs`, for reading plain data such as the index."""
+        return self.dirs
 
     @property
     def stamp(self) -> int | None:
@@ -95,9 +128,11 @@ class Repository:
         """The ref that a commit would move."""
         return self.git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1)) or "HEAD"
 
-    @staticmethod
-    def subfolder(folder: str) -> Path:
-        return Path(Git(Path(folder)).text("rev-parse", "--show-prefix"))
+    def subfolder(self, folder: str) -> Path:
+        """By identity, since the file system may not mind how a name is spelt."""
+        path = Path(folder).resolve()
+        top = next(parent for parent in (path, *path.parents) if parent.samefile(self.root))
+        return path.relative_to(top)
 
     def untracked_scope(self, subfolder: Path) -> str | None:
         """A pathspec for where untracked files belong to the project, if anywhere.
@@ -112,13 +147,26 @@ class Repository:
 
     def files(self, scope: str | None) -> Files:
         staged = [entry.split("\t", 1) for entry in self.git.fields("ls-files", "--stage")]
+        staged = staged if self.is_trusted else [e for e in staged if is_safe_path(e[1])]
         links = [f"{path}/" for details, path in staged if details.startswith("160000")]
         files = Files([path for _, path in staged], links)
         options = ("--others", "--exclude-standard", "--")
         for path in self.git.fields("ls-files", *options, scope) if scope else ():
             with suppress(FileNotFoundError):
                 self._sort_untracked(path, files)
+        for path in list(dict.fromkeys(files.submodules)):
+            with suppress(Refused):  # it is not checked out
+                files.include(path, inner := self.inner(path), inner.files("."))
         return files
+
+    def inner(self, path: str) -> "Repository":
+        """A submodule or another repository in this one, which a sandboxed job may have made."""
+        if not is_real_folder(self.root, path):
+            raise Refused(f"{self.root / path} is no folder.")
+        root = self.root / path
+        if self.is_trusted and git_dirs(root).own.is_relative_to(self.git_dir.resolve()):
+            return Repository(root, self.scratch)
+        return UntrustedRepository(root, self.scratch, self.lenders)
 
     def _sort_untracked(self, path: str, files: Files) -> None:
         file = self.root / path
@@ -133,30 +181,33 @@ class Repository:
 
     def copy_index(self, target: Path) -> None:
         """The index holds what is staged, and flags such as skip-worktree."""
-        if (self.checkout_git_dir / "index").exists():
-            shutil.copyfile(self.checkout_git_dir / "index", target)
-            if any(self.checkout_git_dir.glob("sharedindex.*")):
+        if (self.readable_dirs.own / "index").exists():
+            shutil.copyfile(self.readable_dirs.own / "index", target)
+            if any(self.readable_dirs.own.glob("sharedindex.*")):
                 self.git.with_env(GIT_INDEX_FILE=target).run("update-index", "--no-split-index")
 
     def export(
-        self, source: str | Path, paths: Collection[str], folder: Path, objects: Path
+        self, source: str | Path, paths: Collection[str], folder: Path, objects: Path | None
     ) -> None:
         """Write files of a commit or an index into a new folder, as a checkout would write them.
 
-        `objects` is another repository's store, in which the commit may be.
+        `objects` is a job's store, in which the commit may be.
         """
         folder.mkdir()
         index = folder.with_name(f"{folder.name}.source")
-        quoted = objects.as_posix().replace("\\", "\\\\").replace('"', '\\"')
-        git = self.git.with_env(
-            GIT_INDEX_FILE=index, GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{quoted}"'
-        )
+        git = self.git.with_env(GIT_INDEX_FILE=index)
+        if objects:
+            git = git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=object_stores(objects))
         if isinstance(source, Path):
             shutil.copyfile(source, index)
         else:
             git.run("read-tree", source)
-        entries = (entry.split("\t", 1) for entry in git.fields("ls-files", "--stage"))
-        files = (path for details, path in entries if path in paths and details.endswith(" 0"))
+        entries = [entry.split("\t", 1) for entry in git.fields("ls-files", "--stage")]
+        # Attributes choose the filters to run, so those that a job may have written are left aside.
+        rules = {p for _, p in entries if p.rpartition("/")[2] == ".gitattributes"}
+        rules = {path for path in rules if objects and not (self.root / path).is_file()}
+        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(rules))
+        files = {path for details, path in entries if path in paths and details[-1] == "0"} - rules
         options = (f"--prefix={folder.as_posix()}/", "--ignore-skip-worktree-bits", "-z", "--stdin")
         git.run("checkout-index", *options, stdin=listing(files))
 
@@ -169,11 +220,52 @@ class Repository:
 
     def copy_ignore_rules(self, git_dir: Path) -> None:
         """Write out those that are in no `.gitignore`, for another repository."""
-        chosen = self.git.text("config", "--path", "core.excludesFile", ok=(0, 1))
+        self._copy_ignore_rules(self.readable_dirs.shared, git_dir)
+
+    def _copy_ignore_rules(self, source: Path, git_dir: Path) -> None:
+        chosen = self.settings.text("config", "--path", "core.excludesFile", ok=(0, 1))
         config_home = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
-        files = (self.root / (chosen or config_home / "git/ignore"), self.git_dir / "info/exclude")
+        files = (self.root / (chosen or config_home / "git/ignore"), source / "info/exclude")
         rules = [
             file.read_bytes().removeprefix(b"\xef\xbb\xbf") for file in files if file.is_file()
         ]
         (git_dir / "info").mkdir(exist_ok=True)
         replace_file(git_dir / "info/exclude", b"\n".join(rules))
+
+
+class UntrustedRepository(Repository):
+    """One whose `.git` a sandboxed job may have written."""
+
+    is_trusted = False
+
+    @staticmethod
+    def root_of(folder: str) -> Path:
+        path = Path(folder).resolve()
+        if root := next((p for p in (path, *path.parents) if os.path.lexists(p / ".git")), None):
+            return root
+        raise Refused(_needs_git(folder))
+
+    @cached_property
+    def git(self) -> GuardedGit:
+        git = GuardedGit(self.root, self.dirs, self.scratch, self.lenders)
+        self._copy_ignore_rules(git.git_dir, git.git_dir)
+        return git
+
+    @property
+    def settings(self) -> Git:
+        return Git(self.root, {"GIT_DIR": os.devnull})
+
+    @cached_property
+    def dirs(self) -> GitDirs:
+        return git_dirs(self.root)
+
+    @property
+    def readable_dirs(self) -> GitDirs:
+        return GitDirs(self.git.git_dir, self.git.git_dir)
+
+
+def _needs_git(folder: str) -> str:
+    return (
+        f"worktree needs a folder inside a git repository. Run `git init` in {folder}, "
+        "or leave worktree out."
+    )

@@ -6,15 +6,18 @@ and no hook, filter or line-ending rule of theirs runs.
 
 import os
 import re
+import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from aicli_core.api import Refused
 from aicli_plugin_worktree.snapshots.git import (
     Git,
     Version,
@@ -24,6 +27,7 @@ from aicli_plugin_worktree.snapshots.git import (
     readable,
 )
 from aicli_plugin_worktree.snapshots.modes import Modes
+from aicli_plugin_worktree.snapshots.untrusted import is_safe_path, open_in
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 MAX_LISTED_BYTES = 6000
@@ -96,10 +100,7 @@ class Snapshots:
         return self.git.changed(old, new)
 
     def moves(self, old: str, new: str) -> dict[str, str]:
-        """The new path of each file that was renamed, by its old path."""
-        options = ("-r", "-M", "--name-status", "--diff-filter=R")
-        fields = self.git.fields("diff-tree", *options, old, new)
-        return dict(zip(fields[1::3], fields[2::3], strict=True))
+        return self.git.moves(old, new)
 
     def overlay(self, snapshot: str, versions: Mapping[str, Version]) -> str:
         """A snapshot like this one, but with these versions of some files."""
@@ -115,7 +116,7 @@ class Snapshots:
 
     def with_placeholders(self, snapshot: str, paths: Iterable[str]) -> str:
         """A snapshot like this one, but with empty files at those of `paths` that are free."""
-        if not (paths := set(paths)):
+        if not (paths := set(filter(is_safe_path, paths))):
             return snapshot
         empty = f"100644 {self.git.text('hash-object', '-w', '--stdin')}"
         filled = self.overlay(snapshot, dict.fromkeys(paths, empty))
@@ -163,18 +164,54 @@ class View:
         self.modes: dict[str, int] = {}  # of the files last captured, and of their folders
         Path(f"{index}.lock").unlink(missing_ok=True)  # left by a git that was killed
 
-    def capture(self, paths: Iterable[str]) -> str:
-        """Take a snapshot of those of `paths` that are files or links now."""
-        self.modes = _modes(self.git.folder, paths)
+    def capture(self, paths: Iterable[str], guard: int | None = None) -> str:
+        """Take a snapshot of those of `paths` that are files or links now.
+
+        Give `guard` for a folder that a job may be writing to: a time, in nanoseconds, at which the
+        index was right. Git would check a path and then open it, by when it could be a link to a
+        secret. So we read the changed files ourselves.
+        """
+        found = _statuses(self.git.folder, paths)
+        self.modes = {path: status.st_mode for path, status in found.items()}
         present = [path for path, mode in self.modes.items() if not stat.S_ISDIR(mode)]
-        if gone := set(self.paths()).difference(present):
+        known = set(self.paths())
+        if gone := known.difference(present):
             self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
-        self.git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=listing(present))
-        return self.git.text("write-tree")
+        if guard is None:
+            self.git.run(
+                "update-index", "--add", "--remove", "-z", "--stdin", stdin=listing(present)
+            )
+        else:
+            differing = set(self._trusting_times().fields("diff-files", "--name-only"))
+            self._add_safely(
+                path
+                for path in present
+                if path in differing
+                or path not in known
+                or max(found[path].st_mtime_ns, found[path].st_ctime_ns) >= guard
+            )
+        return (self.git if guard is None else self._trusting_times()).text("write-tree")
+
+    def _trusting_times(self) -> Git:
+        """Git's times are in seconds, so it would reread every file as new as its index."""
+        with suppress(FileNotFoundError):
+            os.utime(self.index, (later := time.time() + 2, later))
+        return self.git
+
+    def _add_safely(self, paths: Iterable[str]) -> None:
+        with TemporaryDirectory(dir=self.index.parent, prefix=".") as scratch:
+            added = [path for path in paths if _copy_safely(self.git.folder, path, Path(scratch))]
+            git = self._trusting_times().with_env(GIT_WORK_TREE=scratch)
+            options = ("--add", "--replace", "-z", "--stdin")
+            git.run("-C", scratch, "update-index", *options, stdin=listing(added))
 
     def versions(self) -> dict[str, Version]:
         entries = self.git.fields("ls-files", "--stage")
         return {path: details[:-2] for details, path in (e.split("\t", 1) for e in entries)}
+
+    def links(self) -> list[str]:
+        entries = self.git.run("ls-files", "-z", "--stage")
+        return list(map(os.fsdecode, re.findall(rb"\x00120000 [^\t]+\t([^\0]+)", b"\0" + entries)))
 
     def paths(self) -> list[str]:
         return self.git.fields("ls-files")
@@ -203,25 +240,45 @@ class View:
         self.git.run("checkout-index", "-z", "--stdin", stdin=listing(paths))
 
 
-def _modes(root: Path, paths: Iterable[str]) -> dict[str, int]:
-    """The modes of those of `paths` that are files or links, and of the folders above them."""
-    modes = {}
+def _copy_safely(root: Path, path: str, folder: Path) -> bool:
+    """False if it has just been removed, or replaced by something that is no file."""
+    (copy := folder / path).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if (root / path).is_symlink():
+            copy.symlink_to(os.readlink(root / path))
+            return True
+        original = open_in(root, path)
+    except PermissionError as error:
+        raise Refused(f"{root / path} cannot be read: {error.strerror}. Fix that.") from None
+    except OSError:
+        return False
+    with original, copy.open("wb") as new:
+        shutil.copyfileobj(original, new)
+        copy.chmod(os.fstat(original.fileno()).st_mode & 0o700 | 0o400)
+    return True
+
+
+def _statuses(root: Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
+    """Of those of `paths` that are files or links, and of the folders above them."""
+    found, prefix = {}, f"{root}/"
 
     @cache
     def is_real_folder(path: str) -> bool:
-        if path and is_real_folder(path.rpartition("/")[0]) and stat.S_ISDIR(mode := mode_of(path)):
-            modes[path] = mode
-        return not path or stat.S_ISDIR(modes.get(path, 0))
+        if not path:
+            return True
+        with suppress(FileNotFoundError):
+            above = path.rpartition("/")[0]
+            if is_real_folder(above) and stat.S_ISDIR((status := os.lstat(prefix + path)).st_mode):
+                found[path] = status
+                return True
+        return False
 
-    def mode_of(path: str) -> int:
-        try:
-            return os.lstat(f"{root}/{path}").st_mode
-        except FileNotFoundError:
-            return 0
-
-    for path in sorted(set(paths)):
+    for path in sorted(paths):
         if is_real_folder(path.rpartition("/")[0]):
-            mode = mode_of(path)
-            if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                modes[path] = mode
-    return modes
+            try:
+                status = os.lstat(prefix + path)
+            except FileNotFoundError:
+                continue
+            if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+                found[path] = status
+    return found

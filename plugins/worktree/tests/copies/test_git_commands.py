@@ -324,7 +324,7 @@ def old_job(busy, git, shell):
         tips = tree / ".git/ai-cli-first-tips"
         refs = tips.read_bytes().splitlines(keepends=True)[:-1]
         tips.write_bytes(b"".join(refs) + git("rev-parse", "HEAD", cwd=tree))
-        shutil.rmtree(tree / ".git/ai-cli")
+        shutil.rmtree(tree.with_name(".watch") / "journal")
         (tree / ".git/logs/HEAD").unlink()
         subprocess.run(script, shell=True, cwd=tree, check=True)
         file = tree.parent.with_suffix(".json")
@@ -364,3 +364,107 @@ def test_an_old_worktree_in_the_macos_state_folder_is_found(repo, tmp_path):
     assert (repo / "one").exists()
     assert client.cleanup_processes()["removed"] == 1
     assert not record.parent.exists()
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir in; mv untracked unstaged in; git checkout -- unstaged; git clean -fd in",
+        "git mv unstaged moved; echo oops >> moved; git restore moved; git mv moved unstaged",
+        "git mv staged-new moved; git reset --hard",
+        "git checkout -b side; git mv staged-new moved; git commit -m Move; git checkout -f main",
+        "mv untracked moved; git add a.txt; mv moved again; git stash -u",
+        "echo untracked > .git/info/exclude; git clean -fX",
+    ],
+)
+def test_work_that_git_removes_after_a_move_is_kept(busy, shell, changes, contents, route, script):
+    before, result = contents(busy), shell(f"{route}set -e; {script}")
+    changes(result["pid"], "apply")
+    assert contents(busy) == before
+
+
+def test_work_that_git_removes_from_a_moved_file_moves_too(busy, shell, changes, route):
+    mine = (busy / "unstaged").read_text()
+    changes(shell(f"{route}git mv unstaged moved; git restore moved")["pid"], "apply")
+    assert (busy / "moved").read_text() == mine
+
+
+def test_a_file_that_is_overwritten_with_its_committed_version(busy, shell, changes):
+    result = shell("git show HEAD:unstaged > unstaged; git diff HEAD staged | patch -Rp1")
+    assert result["changes"]["files"] == ["staged"]
+    assert result["warnings"][0].endswith("takes it) in: unstaged.")
+    assert result["warnings"][1] == "The changes undo all your uncommitted edits in: staged."
+
+
+ADD = "echo agent >> upstream"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"{ADD}; git pull --rebase --autostash origin top",
+        f"{ADD}; git commit -am Mine; git pull --rebase origin top",
+        f"git stash; git pull --rebase origin top; git stash pop; {ADD}",
+        f"{ADD}; git diff upstream > .git/p; git checkout upstream; git apply .git/p",
+        f"cp upstream .git/p; git checkout upstream; cp .git/p upstream; {ADD}",
+        f"git config core.autocrlf true; git stash; git stash pop; {ADD}",
+    ],
+)
+def test_an_edit_beside_work_that_is_still_there(busy, git, commit, shell, changes, route, script):
+    remote = busy.with_name("remote")
+    git("checkout", "-b", "top", "main", cwd=remote)
+    subprocess.run(edit_top("upstream"), shell=True, cwd=remote, check=True)
+    commit(cwd=remote)
+    (busy / "upstream").write_text(mine := (busy / "upstream").read_text() + "mine\n")
+    result = shell(f"{route}set -e; {script}")
+    assert changes(result["pid"], "apply")["changes"]["files"] == ["upstream"]
+    assert (busy / "upstream").read_bytes().decode() == mine + "agent\n"
+
+
+def test_a_follow_up_pops_what_was_stashed(busy, shell, changes, contents):
+    before, first = contents(busy), shell("git stash -u")
+    second = shell("git stash pop; echo more >> untracked", session_id=first["session_id"])
+    changes(second["pid"], "apply")
+    assert contents(busy) == before | {"untracked": before["untracked"] + b"more\n"}
+
+
+def test_the_agents_commit_is_its_own_after_a_pull_on_top(busy, shell, route):
+    result = shell(
+        f"{route}set -e; git checkout -b fix; echo 1 > new; git add new; git commit -m Fix new; "
+        "git push -u origin fix; git clone -b fix $(git remote get-url origin) .git/bot; "
+        "(cd .git/bot; echo 2 >> new; git -c user.name=B -c user.email=b@c commit -am B; "
+        "git push); "
+        "git pull --ff-only"
+    )
+    assert result["changes"]["files"] == ["new"]
+
+
+def test_remotes_can_be_changed_as_in_the_folder(busy, git, shell, tmp_path):
+    git("init", "--bare", fork := tmp_path / "fork")
+    git("remote", "set-head", "origin", "main")
+    git("branch", "-u", "origin/main")
+    result = shell(
+        f"set -e; git symbolic-ref refs/remotes/origin/HEAD; git remote set-url origin {fork}; "
+        "git push -q origin HEAD:wip; git branch -qu origin/wip; git rev-parse --abbrev-ref @{u}; "
+        "git remote rename origin other; git remote remove other; git remote"
+    )
+    assert answer(result).startswith("refs/remotes/origin/main\norigin/wip\n/")
+    assert b"wip" not in git("branch", cwd=tmp_path / "remote")
+
+
+def test_a_checkout_beside_the_copy_is_kept(repo, shell, client):
+    result = shell("git worktree add ../fix -b fix; echo work > ../fix/only")
+    assert result["warnings"][0].endswith("are not in changes: ../fix/.")
+    assert client.cleanup_processes()["removed"] == 0
+
+
+def test_a_follow_up_after_apply_has_the_agents_branches(busy, shell, changes):
+    first = shell("git checkout -b fix; echo new > new; git add new; git commit -m Fix new")
+    changes(first["pid"], "apply")
+    second = shell("git log -1 --format=%s fix", session_id=first["session_id"])
+    assert (answer(second).split()[0], second.get("warnings")) == ("Fix", None)
+
+
+def test_a_fixture_that_looks_like_an_environment_is_a_change(repo, shell):
+    result = shell("mkdir fixture; touch fixture/pyvenv.cfg fixture/data")
+    assert result["changes"]["files"] == ["fixture/data", "fixture/pyvenv.cfg"]

@@ -32,13 +32,12 @@ def test_a_dirty_checkout_is_copied_and_left_alone(repo, git, work, changes, con
         "git('commit', '-m', 'Mine'); git('branch', '-D', 'main'); write('loose.txt', 'two\\n')"
     )
 
-    files = [".git", ".gitignore", "a.txt", "staged.txt", "untracked.txt"]
+    files = [".git", ".gitignore", "a.txt", "secret", "staged.txt", "untracked.txt"]
     status = " M a.txt\nA  staged.txt\n?? .gitignore\n?? untracked.txt\n"
     assert answer(result) == repr((files, "edited\n", "", status, "First\n"))
     made = {"committed.txt": b"one\n", "loose.txt": b"two\n"}
     assert result["changes"] == {"files": list(made), "insertions": 2, "deletions": 0}
-    assert result["warnings"][0] == "Ignored files were left out of the worktree: secret."
-    assert result["warnings"][1].endswith(": .gitignore, a.txt, staged.txt, untracked.txt.")
+    assert result["warnings"][-1].endswith(": .gitignore, a.txt, staged.txt, untracked.txt.")
     assert contents(repo) == before
     changes(result["pid"], "apply")
     assert contents(repo) == before | made
@@ -164,15 +163,10 @@ def test_modes_links_and_changes_of_kind(repo, commit, work, changes):
     assert (repo / "to-link/inner").read_text() == "in"
 
 
-def test_submodules_are_left_out_but_the_agents_own_repositories_count(repo, git, work, tmp_path):
-    git("clone", repo, tmp_path / "library")
-    git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "lib")
+def test_the_agents_own_repositories_count(repo, work):
     result = work(
-        "say(repr(os.listdir('lib'))); write('lib/x')\n"
         "git('init', 'app'); write('app/main'); git('init', 'app/in'); write('app/in/deep')"
     )
-    assert answer(result) == "[]"
-    assert result["warnings"][0] == "Submodules were left out of the worktree: lib/."
     assert result["changes"]["files"] == ["app/in/deep", "app/main"]
 
 
@@ -218,11 +212,6 @@ def test_a_killed_job_keeps_its_work(repo, start, client, changes):
         changes(pid, "apply")
     client.kill_process(pid)
     assert client.get_result(pid)["changes"]["files"] == ["half"]
-
-
-def test_a_prompt_that_names_the_real_folder_gets_a_warning(repo, work):
-    [warning] = work(f"# Edit {repo / 'a.txt'}")["warnings"]
-    assert "not isolated" in warning
 
 
 def test_only_writers_that_share_a_folder_get_a_warning(repo, client, start):

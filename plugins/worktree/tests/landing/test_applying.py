@@ -125,7 +125,7 @@ def test_cleanup_keeps_only_unapplied_work(repo, work, changes, client, home):
 def test_a_job_below_full_access_cannot_apply_or_discard(repo, work, run):
     pid = work("write('new')")["pid"]
     script = f"say(repr([ai_cli(a, {pid}).returncode for a in ('diff', 'apply', 'discard')]))"
-    assert answer(run(script, access="workspace")) == "[0, 1, 1]"
+    assert answer(run(script, access="workspace", after=[pid])) == "[0, 1, 1]"
     assert not (repo / "new").exists()
 
 
@@ -205,8 +205,8 @@ def test_cleanup_keeps_an_ignored_file_that_is_a_jobs_only_work(repo, work, chan
 
 def test_cleanup_keeps_work_inside_a_submodule(repo, git, work, client):
     git("init", "lib")
-    assert work("write('lib/fix')")["warnings"][1].endswith("are not in changes: lib/.")
-    assert "lib/" in client.cleanup_processes()["kept"][0]["reason"]
+    assert work("write('lib/fix')")["changes"]["files"] == ["lib/fix"]
+    assert "unapplied changes" in client.cleanup_processes()["kept"][0]["reason"]
 
 
 def test_caches_and_by_products_do_not_hold_up_cleanup(repo, work, changes, client):
@@ -214,7 +214,7 @@ def test_caches_and_by_products_do_not_hold_up_cleanup(repo, work, changes, clie
     caches = work(
         "for name in ('p/__pycache__/a', 'node_modules/b', 'env/pyvenv.cfg', 'env/c', 'dist/d'):\n"
         "    os.makedirs(os.path.dirname(name), exist_ok=True); write(name)\n"
-        "write('env/.gitignore', '*')",
+        "write('env/.gitignore', '*'); os.mkdir('env/bin'); write('env/bin/python')",
         verify="echo > made-by-verify.o",
     )
     assert "warnings" not in caches

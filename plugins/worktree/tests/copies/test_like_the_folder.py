@@ -1,0 +1,240 @@
+"""A project runs in its copy as it does in the folder, in each way of giving a copy."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from aicli_core.api import Refused
+from aicli_core.testing import answer
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+
+# What setuptools installs for a project without a `src` folder.
+FINDER = """
+import sys
+from importlib.util import spec_from_file_location
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return spec_from_file_location(name, {!r}) if name == "pkg" else None
+sys.meta_path.append(Finder)
+"""
+IMPORT = '-c "import pkg; print(pkg.X)"'
+
+
+@pytest.fixture
+def venv(repo, commit, put):
+    """Makes an environment in which the project is an editable install, with a script."""
+    put(repo / "src/pkg/__init__.py", "X = 'original'\n")
+    put(repo / ".gitignore", "__pycache__\n")
+    commit()
+
+    def venv(place, by_finder=False):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", place], check=True)
+        packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(place)}))
+        put(packages / "project.pth", "import finder\n" if by_finder else f"{repo}/src\n")
+        put(packages / "finder.py", FINDER.format(f"{repo}/src/pkg/__init__.py"))
+        put(place / "bin/tool", f"#!{place}/bin/python\nimport pkg; print(pkg.X)\n", 0o755)
+        put(place / ".gitignore", "*\n")
+        for number in range(300):
+            put(packages / f"library/{number}.py")
+        return place
+
+    return venv
+
+
+@pytest.fixture
+def node_modules(repo, commit, put):
+    put(repo / ".gitignore", "node_modules\n.env\nout\n")
+    put(repo / "packages/app/index.js", "original\n")
+    commit()
+    for number in range(300):
+        put(repo / f"node_modules/library/{number}.js", "installed\n")
+    (repo / "node_modules/app").symlink_to("../packages/app")
+    (repo / "node_modules/absolute").symlink_to(repo / "packages/app")
+    put(repo / ".env", f"DATA={repo}/packages\n", 0o600)
+    return repo / "node_modules"
+
+
+def test_an_editable_install_in_the_folder(way, repo, venv, output, contents, monkeypatch, client):
+    monkeypatch.setenv("PATH", str(venv(repo / ".venv") / "bin"), prepend=os.pathsep)
+    before = contents(repo)
+    verify = f"python {IMPORT}; tool; {repo}/.venv/bin/python -I {IMPORT}; touch .venv/bin/more"
+    result = output("echo 'X = \"copy\"' > src/pkg/__init__.py; .venv/bin/tool", verify=verify)
+    assert result["output"] + result["verify"]["output"] == "copy\n" * 4
+    assert (result["changes"]["files"], result.get("warnings")) == (["src/pkg/__init__.py"], None)
+    assert contents(repo) == before
+    client.tool("changes")(result["pid"], "apply")
+    assert client.cleanup_processes()["removed"] == 1
+    assert not os.path.exists(result["workdir"])
+
+
+@pytest.mark.parametrize("by_finder", [False, True])
+def test_an_environment_outside_imports_the_copy(way, venv, output, tmp_path, by_finder):
+    place = venv(tmp_path / "outside", by_finder)
+    verify = f"{place}/bin/tool; PYTHONPATH=other {place}/bin/python {IMPORT}"
+    result = output("echo 'X = \"copy\"' > src/pkg/__init__.py", verify=verify)
+    assert result["verify"]["output"] == "copy\ncopy\n"
+
+
+def test_an_isolated_python_outside_never_passes(way, venv, run, tmp_path):
+    verify = f"{venv(tmp_path / 'outside')}/bin/python -I {IMPORT}"
+    result = run("write('src/pkg/__init__.py', 'broken(')", worktree=True, verify=verify, repairs=0)
+    assert result["status"] == "failed"
+    assert "project.pth" in str(result) or "SyntaxError" in str(result)
+
+
+def test_ignored_files_are_there_and_private(way, repo, node_modules, output, contents, client):
+    before = contents(repo)
+    first = output(
+        "echo copy > packages/app/index.js; . ./.env; ls -l .env | cut -c 1-10; "
+        "cat node_modules/app/* node_modules/absolute/* $DATA/app/* node_modules/library/1.js; "
+        "echo changed > node_modules/library/1.js; rm node_modules/library/2.js",
+        verify="test ! -e node_modules/library/2.js",
+    )
+    assert first["output"] == "-rw-------\ncopy\ncopy\ncopy\ninstalled\n"
+    assert (first["changes"]["files"], first.get("warnings")) == (["packages/app/index.js"], None)
+    assert contents(repo) == before
+    (repo / ".env").write_text("newer\n")
+    second = output("cat .env node_modules/library/1.js", session_id=first["session_id"])
+    assert second["output"] == "newer\nchanged\n"
+    client.tool("changes")(second["pid"], "apply")
+    assert client.cleanup_processes()["removed"] == 2
+
+
+def test_carried_files_count_only_once_edited(way, repo, node_modules, output, put, client):
+    for number in range(300):
+        put(repo / f"out/{number}")
+    untouched = output("rm .gitignore; git add -A")
+    assert untouched["changes"]["files"] == [".gitignore"]
+    edited = output("echo KEY=1 >> .env; echo report > out/report")
+    assert edited["warnings"][0].endswith("are not in changes: .env, out/.")
+    assert Path(edited["workdir"], "out/report").read_text() == "report\n"
+    assert edited["pid"] in [kept["pid"] for kept in client.cleanup_processes()["kept"]]
+
+
+def test_the_folders_full_path_means_the_copy(way, repo, output, home, put, tmp_path, monkeypatch):
+    (home / "link").symlink_to(repo)
+    put(tmp_path / "work-2/file", "sibling\n")
+    tool = put(repo / "tool", "#!/bin/sh\necho original\n", 0o755)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/linked").symlink_to(tool)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("PROJECT", str(repo))
+    result = output(
+        f"echo > {repo}/one; echo > ~/link/two; echo > $PROJECT/three; echo 'echo copy' >> tool",
+        verify=f"cd {repo} && ls one two three && cat {repo}-2/file && linked",
+    )
+    assert result["verify"]["output"] == "one\nthree\ntwo\nsibling\noriginal\ncopy\n"
+    assert result["changes"]["files"] == ["one", "three", "tool", "two"]
+    assert sorted(os.listdir(repo)) == [".git", "a.txt", "tool"]
+
+
+@pytest.fixture
+def submodule(repo, git, commit, tmp_path):
+    git("clone", repo, tmp_path / "library")
+    git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "library", "lib")
+    commit()
+    return repo / "lib"
+
+
+def test_a_submodule(way, repo, submodule, git, output, changes, put, client):
+    put(submodule / ".gitignore", "built\n")
+    put(submodule / "built", "built\n")
+    script = "git status -s; git submodule status; git -C lib status -sb | tail -1; cat lib/built"
+    expected = subprocess.check_output(script, shell=True, cwd=repo, text=True)
+    result = output(f"{script}; git -C lib clean -qf; echo more >> lib/a.txt; echo > lib/new")
+    assert result["output"] == expected
+    assert result["changes"]["files"] == ["lib/a.txt", "lib/new"]
+    changes(result["pid"], "apply")
+    assert git("status", "-s", cwd=submodule) == b" M a.txt\n?? .gitignore\n?? new\n"
+
+
+def test_identity_hooks_and_filters(way, repo, git, commit, output, home, put):
+    put(home / "work.inc", "[user]\nname = At Work\nemail = work@localhost\n")
+    put(
+        home / ".gitconfig", f'[user]\nname = Home\n[includeIf "gitdir:{repo}/"]\npath = work.inc\n'
+    )
+    put(repo / ".gitignore", "tools\n")
+    put(repo / "tools/shout", "#!/bin/sh\ntr a-z A-Z\n", 0o755)
+    put(repo / ".gitattributes", "*.loud filter=shout\n")
+    git("config", "filter.shout.clean", "tools/shout")
+    commit()
+    put(repo / ".git/hooks/post-commit", f"#!/bin/sh\necho > {repo}/hook-ran\n", 0o755)
+    result = output("echo hi > a.loud; git add .; git commit -qm A; git show --format=%an | cat")
+    assert result["output"].startswith("At Work\n") and result["output"].endswith("+HI\n")
+    assert result["changes"]["files"] == ["a.loud", "hook-ran"]
+    assert not (repo / "hook-ran").exists()
+
+
+def test_base(way, repo, submodule, git, commit, output, changes, put):
+    git("branch", "old")
+    put(submodule / "later")
+    commit(cwd=submodule)
+    put(repo / "later")
+    commit()
+    put(repo / "untracked")
+    put(repo / ".git/info/exclude", ".env\n")
+    put(repo / ".env")
+    with (repo / "a.txt").open("a") as file:
+        file.write("uncommitted\n")
+    script = "git status -sb; ls .env * | xargs; tail -1 a.txt; echo > new"
+    result = output(script, base="old", worktree=None)
+    assert result["output"] == "## old\n.env a.txt lib: a.txt\nline 20\n"
+    assert result["changes"]["files"] == ["new"]
+    changes(result["pid"], "apply", force=True)
+    assert git("status", "-s") == b" M a.txt\n?? new\n?? untracked\n"
+
+
+def test_a_base_that_cannot_work_is_refused(repo, start, work, run):
+    for base in ("nowhere", "--all", " ", "HEAD:a.txt"):
+        with pytest.raises(Refused, match="is no commit"):
+            start("pass", base=base)
+    with pytest.raises(Refused, match="base needs a worktree"):
+        start("pass", base="main", worktree=False)
+    second = run("pass", base="main", session_id=work("write('one')")["session_id"])
+    assert "without the unapplied changes" in second["error"]["message"]
+
+
+def test_jobs_that_a_job_starts_work_on_its_copy(way, repo, node_modules, work, contents):
+    before = contents(repo)
+    inner = (
+        "write('NAME')\n"
+        "shown = 'cat node_modules/library/[12].js node_modules/absolute/*; git log --format=%s'\n"
+        "say(subprocess.check_output(shown, shell=True, text=True))"
+    )
+    result = work(
+        "said = ''; write('packages/app/index.js', 'outer\\n')\n"
+        "write('node_modules/library/1.js', 'outer\\n')\n"
+        f"folder = {str(repo)[:5]!r} + {str(repo)[5:]!r}\n"
+        "for name, flags in (('here', []), ('apart', ['--worktree'])):\n"
+        f"    script = {inner!r}.replace('NAME', name)\n"
+        "    done = ai_cli('run', '--model=standin', '--wait', '--cwd', folder, *flags, script)\n"
+        "    assert not done.returncode, done\n"
+        "    job = json.loads(done.stdout); said += job['agentOutput']['message']\n"
+        "assert 'b/apart' in ai_cli('diff', job['pid']).stdout; say(said)"
+    )
+    assert answer(result).split() == ["outer", "installed", "outer", "More", "First"] * 2
+    assert result["changes"]["files"] == ["here", "packages/app/index.js"]
+    assert contents(repo) == before
+
+
+def test_another_checkout_and_what_is_too_large_stay_behind(repo, git, work, put):
+    put(repo / ".gitignore", "trees\ndata\n")
+    git("worktree", "add", "--detach", "trees/other")
+    put(repo / "trees/notes")
+    with (repo / "data").open("wb") as file:
+        file.truncate(6 * 10**9)
+    can_clone = not subprocess.run(["cp", "--reflink=always", "a.txt", "b"], cwd=repo).returncode
+    result = work("say(repr([os.listdir('trees'), os.path.exists('data')]))")
+    if can_clone or sys.platform == "darwin":
+        assert answer(result) == "[['notes'], True]"
+    else:
+        assert answer(result) == "[['notes'], False]"
+        assert result["warnings"][0].endswith("These were left out: data.")
+    shutil.rmtree(result["workdir"])
