@@ -20,6 +20,7 @@ LAZY_BORDERS = {
     "aicli_core/engine/host.py",
     "aicli_core/system/folders.py",
     "aicli_core/system/posix.py",
+    "aicli_core/system/windows.py",
     "aicli_core/service/client.py",
     "aicli_core/engine/context.py",
     "aicli_core/plugin/discovery.py",

@@ -21,8 +21,6 @@ import msvcrt  # noqa: E402
 from ctypes import WinError  # noqa: E402
 from subprocess import CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW, DETACHED_PROCESS  # noqa: E402
 
-import psutil  # noqa: E402
-
 from aicli_core.model.errors import Refused  # noqa: E402
 from aicli_core.system import windows_api as api  # noqa: E402
 from aicli_core.system import windows_relay, windows_shims  # noqa: E402
@@ -135,6 +133,8 @@ def start_detached(
 @contextmanager
 def _ancestor_outside_jobs() -> Iterator[int]:
     """Only this user's own will do: a child runs with the rights of its parent."""
+    import psutil  # `ps` and `result` need only the locks
+
     me = psutil.Process()
     access = api.PROCESS_CREATE_PROCESS | api.PROCESS_QUERY_INFORMATION
     with suppress(psutil.Error):

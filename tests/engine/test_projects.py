@@ -8,7 +8,8 @@ from aicli_core.testing.mcp_client import mcp_server
 
 
 @pytest.fixture
-def projects(tmp_path):
+def projects(tmp_path, monkeypatch):
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "worktree")  # it would need real repositories
     for name in "ab":
         (tmp_path / name / ".git").mkdir(parents=True)
         (tmp_path / name / "src").mkdir()
