@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from benchmarks.streams import write_stream
 from benchmarks.subject import milliseconds
 from benchmarks.wide.bench import Bench, Rows
 from benchmarks.wide.repository import make_files
@@ -12,9 +13,10 @@ _FAILS_ONCE = "test -e seen && rm seen || ! touch seen"
 def job(bench: Bench, files: int) -> Rows:
     make_files(bench.folder, files)
     make_files(bench.folder / "node_modules", files)
+    script = f"cat {write_stream(bench.folder / 'stream', 'tools', 0)}"
 
     def run(**arguments: object) -> None:
-        bench.finish(bench.start("answer", **arguments))
+        bench.finish(bench.start(script, **arguments))
 
     cases: dict[str, dict[str, object]] = {
         "`verify` alone": {"verify": "true"},

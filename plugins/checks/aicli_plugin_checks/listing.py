@@ -53,7 +53,10 @@ class Entry(NamedTuple):
 
 
 class Listing:
-    """The files of `folder` at one moment, as stored in `file`."""
+    """The files of `folder` at one moment, as stored in `file`.
+
+    `folder` is a path with no link in it. If it comes to have one, it counts as empty.
+    """
 
     def __init__(self, file: Path, folder: str, scope: Scope) -> None:
         self._file = file
@@ -62,21 +65,24 @@ class Listing:
 
     def record(self) -> None:
         with self._file.open("w", encoding="ascii") as lines:
-            print(json.dumps(root := os.path.realpath(self._folder)), file=lines)
-            lines.writelines(json.dumps(entry[:2]) + "\n" for entry in self._walk(root, None, []))
+            lines.writelines(json.dumps(entry[:2]) + "\n" for entry in self._entries())
 
     def changes(self) -> Iterator[tuple[str, str]]:
         """Each path that differs now, and whether it was `added`, `changed` or `deleted`."""
         with self._file.open(encoding="ascii") as lines:
-            root = json.loads(next(lines))
             old = (Entry(parts, state, True) for parts, state in map(json.loads, lines))
-            new = self._walk(root, None, []) if os.path.realpath(root) == root else ()
-            for parts, (first, *others) in groupby(merge(old, new), attrgetter("parts")):
+            for parts, (first, *others) in groupby(
+                merge(old, self._entries()), attrgetter("parts")
+            ):
                 path = os.fsencode("/".join(parts)).decode(errors="backslashreplace")
                 if not others:
                     yield path, "deleted" if first.is_old else "added"
                 elif first.state != others[0].state:
                     yield path, "changed"
+
+    def _entries(self) -> Iterator[Entry]:
+        if os.path.realpath(self._folder) == self._folder:
+            yield from self._walk(self._folder, None, [])
 
     def _walk(self, name: str, parent: int | None, parts: list[str]) -> Iterator[Entry]:
         """`name` is relative to the open folder `parent`, or else a full path."""

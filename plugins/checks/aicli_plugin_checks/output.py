@@ -42,13 +42,12 @@ def excerpt(output: str) -> str:
 
 def _start_of_cause(output: str) -> int:
     """Where the first of the most telling lines starts, or else the last line."""
-    lines, start = [], 0
-    for line in output.split("\n"):
-        if text := line.strip():
-            lines.append((start, text[:300]))
-        start += len(line) + 1
-    for pattern in map(re.compile, _CAUSES):
-        for start, text in lines:
+    better = [re.compile(pattern) for pattern in _CAUSES]
+    best, last = None, 0
+    for line in re.finditer(r"\S.*", output):
+        last, text = line.start(), line[0][:300].rstrip()
+        for rank, pattern in enumerate(better):
             if pattern.match(text):
-                return start
-    return lines[-1][0] if lines else 0
+                best, better = last, better[:rank]
+                break
+    return last if best is None else best

@@ -1,14 +1,14 @@
 """`protect`: files that a job may not change, add to or delete."""
 
 import os
-from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from aicli_core.api import Host, Job, Refused
 from aicli_plugin_checks.listing import Listing
-from aicli_plugin_checks.wanted import Wanted
+from aicli_plugin_checks.wanted import Progress, Wanted
 
 MAX_NAMED = 100
 
@@ -29,21 +29,22 @@ def check_globs(job: Job) -> None:
         raise Refused("protect has only exceptions. Give a pattern without ! before them.")
 
 
-def record(job: Job, host: Host) -> Iterator[str]:
+def record(job: Job, host: Host, folder: str) -> tuple[str, ...]:
     """Note the protected files as they are now. Gives warnings."""
-    globs = [glob for glob in Wanted.by(job).protect if not glob.startswith("!")]
+    if not (globs := [glob for glob in Wanted.by(job).protect if not glob.startswith("!")]):
+        return ()
     scope = _Protected(job, unmatched={glob: _spec(job, glob) for glob in globs})
-    _listing(job, host, scope).record()
-    return (
-        f"protect {glob!r} matches no file in {job.request.folder}." for glob in scope.unmatched
-    )
+    Listing(_file(job, host), folder, scope).record()
+    where = job.request.folder
+    return tuple(f"protect {glob!r} matches no file in {where}." for glob in scope.unmatched)
 
 
 def violations(job: Job, host: Host) -> dict[str, str]:
     """The first few protected files that differ, and how."""
     if not Wanted.by(job).protect:
         return {}
-    return dict(islice(_listing(job, host, _Protected(job, {})).changes(), MAX_NAMED))
+    listing = Listing(_file(job, host), Progress.of(job).folder, _Protected(job, unmatched={}))
+    return dict(islice(listing.changes(), MAX_NAMED))
 
 
 class _Protected:
@@ -69,8 +70,8 @@ class _Protected:
         return True  # times can be put back
 
 
-def _listing(job: Job, host: Host, scope: _Protected) -> Listing:
-    return Listing(host.files(job.pid).folder / "protected.jsonl", job.workdir, scope)
+def _file(job: Job, host: Host) -> Path:
+    return host.files(job.pid).folder / "protected.jsonl"
 
 
 def _spec(job: Job, *globs: str) -> GitIgnoreSpec:

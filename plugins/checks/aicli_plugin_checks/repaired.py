@@ -9,6 +9,7 @@ from pathspec import GitIgnoreSpec
 
 from aicli_core.api import Host, Job, write_private
 from aicli_plugin_checks.listing import Listing, read_blocks
+from aicli_plugin_checks.wanted import Progress
 
 MAX_NAMED = 100
 _LARGEST_READ = 256 * 1024
@@ -18,10 +19,11 @@ def record(job: Job, host: Host) -> None:
     """Begin a repair, unless one is under way that a fallback or a schema's repair continues."""
     listing, ignored = _files(job, host)
     if not ignored.exists():
-        rules = b""
+        folder, rules = Progress.of(job).folder, b""
         with suppress(OSError):
-            rules = next(read_blocks(os.path.join(job.workdir, ".gitignore")), b"")
-        Listing(listing, job.workdir, _NotIgnored(rules)).record()
+            if os.path.realpath(file := os.path.join(folder, ".gitignore")) == file:
+                rules = next(read_blocks(file), b"")
+        Listing(listing, folder, _NotIgnored(rules)).record()
         write_private(ignored, rules)  # kept, as the repair may change them
 
 
@@ -30,7 +32,8 @@ def collect(job: Job, host: Host) -> list[str]:
     listing, ignored = _files(job, host)
     if not ignored.exists():
         return []
-    changes = Listing(listing, job.workdir, _NotIgnored(ignored.read_bytes())).changes()
+    scope = _NotIgnored(ignored.read_bytes())
+    changes = Listing(listing, Progress.of(job).folder, scope).changes()
     paths = [path for path, _ in islice(changes, MAX_NAMED + 1)]
     ignored.unlink()
     return paths

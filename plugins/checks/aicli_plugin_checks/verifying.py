@@ -1,5 +1,6 @@
 """The repair loop: `protect` and `verify` judge the work, and a failure goes back to the agent."""
 
+import os
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,10 +25,11 @@ CLOSING = "Then give your whole final answer to the original request, as it repl
 
 
 def before_attempt(job: Job, host: Host) -> Update | None:
+    if not job.attempts:
+        folder = os.path.realpath(job.workdir)
+        return Update(note=Progress(folder), warnings=protection.record(job, host, folder))
     if Progress.of(job).repairs:
         repaired.record(job, host)
-    if Wanted.by(job).protect and not job.attempts:
-        return Update(warnings=tuple(protection.record(job, host)))
     return None
 
 

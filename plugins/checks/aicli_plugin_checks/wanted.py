@@ -63,6 +63,7 @@ def _check_command(name: str, command: str, request: Request) -> None:
 class Progress(Struct, frozen=True):
     """The plugin's note on a job."""
 
+    folder: str = ""  # the real path of its workdir, before the agent could put a link there
     repairs: int = 0  # how many times a failed verify has gone back to the agent
     reformatted: int | None = None  # `repairs`, when an answer last went back for its schema
 

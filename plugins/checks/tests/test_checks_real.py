@@ -1,5 +1,7 @@
 """Real CLIs repair their work, with default settings."""
 
+import subprocess
+
 import pytest
 
 from aicli_core.testing import answer
@@ -21,6 +23,7 @@ class Test(unittest.TestCase):
 def test_an_agent_fails_verify_and_repairs_it(ask, model, put, folder, home, agent):
     (home / "config" / "config.json").unlink()
     put("test_calc.py", TESTS)
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
     seen = []
 
     def repair(request):
@@ -29,7 +32,7 @@ def test_an_agent_fails_verify_and_repairs_it(ask, model, put, folder, home, age
 
     model.on("Write add()", shell("echo 'def add(a, b): return a - b' > calc.py"), say("Written."))
     model.on("The verify command failed", repair, say("It adds now."))
-    result = ask("Write add()", model=agent, verify="python -m unittest", protect=["test_*.py"])
+    result = ask("Write add()", model=agent, verify="python -m unittest", protect=["*", "!calc.py"])
     assert result["status"] == "completed", result["error"]
     assert answer(result) == "It adds now."
     assert result["sandbox"] and "handoffFrom" not in result

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -139,6 +140,29 @@ def test_a_folder_that_becomes_a_link_is_not_entered(changed, folder, tmp_path, 
     swap = f"os.rename({str(folder)!r}, {str(tmp_path / 'old')!r}); "
     swap += f"os.symlink({str(outside)!r}, {str(folder)!r})"
     assert changed(swap, ["*"]) == ["kept", "tests"]
+
+
+@posix
+def test_repaired_files_are_not_looked_for_behind_a_link(run, folder, tmp_path):
+    (outside := tmp_path / "outside").mkdir()
+    (outside / "prose.py").write_text("write('private')")
+    swap = f"os.rename({str(folder)!r}, {str(tmp_path / 'old')!r}); "
+    swap += f"os.symlink({str(outside)!r}, {str(folder)!r})"
+    assert run(swap, verify="test -e private")["verify"]["repairedFiles"] == []
+    assert (outside / "private").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_any_name_and_depth_can_be_reported(changed):
+    deep = "tests/" + "d/" * 100
+    script = f"open(b'tests/\\xff\\n', 'w'); os.makedirs('{deep}more'); write('{deep}more/a')"
+    assert changed(script) == [deep, "tests/\\xff\n"]
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_nothing_that_ai_cli_itself_does_counts(access, changed, folder, worktree):
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    assert changed("pass", ["*"], verify="git status", worktree=worktree) == []
 
 
 def test_the_walk_also_works_without_descriptors(folder, put, tmp_path, monkeypatch):
