@@ -32,7 +32,14 @@ def command(policy: Policy) -> list[str]:
     policy = policy.outer or policy
     steps = [(_RULES["write"], os.path.realpath(os.path.expanduser("~/Library/Keychains")))]
     steps += [(_RULES[rule], path) for path, rule in policy.in_order() if rule != "scratch"]
+    # Or the job could put a link in its place, for ai-cli or a later job to follow.
+    steps += [("(deny file-write-unlink ITSELF)", path) for path in policy.paths("write")]
     steps += [("(allow network-outbound PATH)", path) for path in policy.sockets]
-    lines = [text.replace("PATH", f'(subpath (param "P{n}"))') for n, (text, _) in enumerate(steps)]
+    lines = [
+        text.replace("PATH", f'(subpath (param "P{n}"))').replace(
+            "ITSELF", f'(literal (param "P{n}"))'
+        )
+        for n, (text, _) in enumerate(steps)
+    ]
     parameters = [f"-DP{n}={path}" for n, (_, path) in enumerate(steps)]
     return [PROGRAM, "-p", _START + "\n".join(lines), *parameters, "--"]

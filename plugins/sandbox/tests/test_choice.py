@@ -114,7 +114,7 @@ def test_the_profile_for_macos_ends_with_the_deepest_rule():
     rules = {f"{odd}/.git": "read", odd: "write", "/work": "hidden"}
     _, _, profile, *parameters, _ = seatbelt.command(Policy(rules, sockets=["/job"]))
     paths = dict(word[2:].split("=", 1) for word in parameters)
-    lines = re.findall(r'\((\w+) ([^()]*) \(subpath \(param "(\w+)"\)\)\)', profile)
+    lines = re.findall(r'\((\w+) ([^()]*) \(\w+ \(param "(\w+)"\)\)\)', profile)
     read = "file-read-data file-read-xattr"
     everything = f"{read} file-write* network-outbound"
     assert [(verb, what, paths[name]) for verb, what, name in lines] == [
@@ -123,6 +123,7 @@ def test_the_profile_for_macos_ends_with_the_deepest_rule():
         ("allow", everything, odd),
         ("allow", read, f"{odd}/.git"),
         ("deny", "file-write*", f"{odd}/.git"),
+        ("deny", "file-write-unlink", odd),
         ("allow", "network-outbound", "/job"),
     ]
     assert profile.startswith("(version 1)\n(allow default)\n(deny file-write*)\n")
