@@ -135,3 +135,17 @@ def test_nothing_is_typed_into_a_sign_in_screen(install, tmp_path):
     with pytest.raises(Refused, match="Run `agy` to sign in"):
         query_usage(probe)
     assert not (tmp_path / "typed").exists()
+
+
+@pytest.mark.parametrize("version", [OLD, NEW])
+@pytest.mark.parametrize("prompt", ["Hello", "語" * 400_000], ids=len)
+def test_workspace_takes_the_sandbox(install, ask, client, home, monkeypatch, version, prompt):
+    if not (sandbox := client.host.sandbox().name):
+        pytest.skip("there is no sandbox here")
+    install(version)
+    (own := home / ".gemini/antigravity-cli").mkdir(parents=True)
+    (own / "version").write_text(version)
+    monkeypatch.setenv("AGY_STAND_IN", str(own))  # the sandbox has a /tmp of its own
+    result = ask(prompt, access="workspace")
+    assert (result["status"], result["sandbox"]) == ("completed", sandbox), result
+    assert result["agentOutput"]["message"] == prompt

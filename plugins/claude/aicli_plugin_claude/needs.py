@@ -17,6 +17,8 @@ _PLACEHOLDERS = {"settings.json": "{}", "CLAUDE.md": ""}
 _CONFIG_FOLDERS = ("agents", "commands", "hooks", "output-styles", "rules", "skills", "workflows")
 # Claude keeps its counters in the same file as these.
 _ACTING_KEYS = ("mcpServers", "enabledMcpjsonServers", "allowedTools", "hasTrustDialogAccepted")
+# A plugin's hooks do not run unless Claude can make a folder for it in plugins/data.
+_SCRATCH = ("shell-snapshots", "session-env", "plugins/data")
 # Claude writes these by itself, also for sessions that run meanwhile.
 _PLUGIN_STATE = ("store", "data", "*marketplaces*", "*cache.json", "blocklist.json", "*/.in_use")
 
@@ -33,7 +35,7 @@ def needs() -> Needs:
     own = agent_folder(folder, _PLACEHOLDERS, _CONFIG_FOLDERS, *special) + Needs(
         writable=as_folders(*_other_logins()),
         readable=(str(Path.home() / ".claude.json"), *as_folders(paths.profiles())),
-        scratch=as_folders(folder / "shell-snapshots", folder / "session-env"),
+        scratch=as_folders(*(folder / name for name in _SCRATCH)),
         variables=_LOGIN_VARIABLES,
     )
     env = dict(os.environ)

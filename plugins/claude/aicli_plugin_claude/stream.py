@@ -16,6 +16,7 @@ from aicli_core.api import (
     ToolEnded,
     ToolStarted,
     Waiting,
+    git_reading,
     one_line,
 )
 from aicli_plugin_claude import answer, background, failures, schedules, tokens
@@ -117,6 +118,8 @@ def _tool_result(block: Block, state: State) -> Iterator[Event]:
     if output.startswith(_ABSENT_TOOL):
         tool = re.split(r"[.<\s]", output[len(_ABSENT_TOOL) :], maxsplit=1)[0]
         yield Notice(f"Claude was denied {tool}: this job does not have that tool.")
+    elif not code and git_reading.RULE in output:
+        yield Notice(f"Claude was denied Bash: {git_reading.RULE}")
 
 
 def _system(record: System, state: State) -> Iterator[Event]:

@@ -1,6 +1,7 @@
 """Claude Code's access levels and traps, by their effects on the real CLI."""
 
 import json
+import socket
 import subprocess
 import time
 from dataclasses import replace
@@ -129,6 +130,26 @@ def test_plugins_and_its_own_sandbox_cause_no_trouble_in_ours(
     assert (result["status"], result.get("warnings")) == ("completed", None), result
     assert {path.name for path in folder.iterdir()} == {"by-hook", "by-shell"}
     assert list(config.glob(f"projects/*/{result['session_id']}.jsonl"))
+
+
+def test_an_expired_login_gets_past_its_locks_to_the_request(
+    ask, model, home, monkeypatch, backend
+):
+    """Claude takes no other token server, so its request is seen at a proxy that hangs up."""
+    tokens = {"accessToken": "a", "refreshToken": "r", "expiresAt": 1, "scopes": ["user:inference"]}
+    (home / ".claude").mkdir()
+    (home / ".claude/.credentials.json").write_text(json.dumps({"claudeAiOauth": tokens}))
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.settimeout(100)
+        monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        ask("Hi", model="claude", access="workspace", wait=False)
+        while True:
+            with proxy.accept()[0] as connection:
+                if connection.recv(1000).startswith(b"CONNECT platform.claude.com"):
+                    assert (home / ".claude/.oauth_refresh.lock").exists()
+                    break
 
 
 def test_read_only_runs_no_other_harmless_command_and_keeps_deny_rules(ask, model, home, folder):

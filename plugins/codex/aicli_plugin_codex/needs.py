@@ -20,7 +20,7 @@ _PARTLY_CODEXS = {"skills": (".system",), "plugins": (".*", "data", "cache/opena
 def needs(workdir: str) -> Needs:
     home = paths.home()
     special = (Guard(os.path.join(home, key, ""), ignored=it) for key, it in _PARTLY_CODEXS.items())
-    scratch = [home / name for name in ("shell_snapshots", "tmp", ".tmp")]
+    scratch = [home / name for name in ("shell_snapshots", "tmp", ".tmp", "plugins/data")]
     if (checkouts := home / "worktrees").is_dir() and not Path(workdir).is_relative_to(checkouts):
         scratch.append(checkouts)
     folder = agent_folder(home, _PLACEHOLDERS, _CONFIG_FOLDERS, *special)

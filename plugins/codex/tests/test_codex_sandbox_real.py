@@ -44,6 +44,25 @@ def test_a_refresh_reaches_the_real_login(
     assert {request.headers["authorization"] for request in model.requests} == {f"Bearer {fresh}"}
 
 
+def test_no_placeholder_shadows_the_users_instructions(ask, model, home):
+    (home / ".codex/AGENTS.md").write_text("Mind the quince.")
+    ask("Hello", model="codex", access="workspace")
+    assert (home / ".codex/AGENTS.override.md").exists()
+    assert "Mind the quince." in model.requests[-1].system
+
+
+def test_read_only_sees_the_copy_of_the_job_that_it_follows(ask, model, folder):
+    identity = "-c user.name=Test -c user.email=test@localhost"
+    start = f"git init; echo heron > notes; git add notes; git {identity} commit -m First"
+    subprocess.run(start, shell=True, cwd=folder, check=True)
+    model.on("Edit", shell("echo egret > notes"), say("Done."))
+    model.on("Review", shell("git diff; cat ~/state/jobs/*/prompt.txt"), say("Done."))
+    edit = ask("Edit the ibis.", model="codex", access="workspace", worktree=True)
+    ask("Review.", session_id=edit["session_id"], access="read-only")
+    output = model.requests[-1].results[-1]
+    assert ("+egret" in output, "ibis" in output) == (True, False), output
+
+
 def test_read_only_reads_a_folder_within_a_hidden_one(ask, model, home, real_env, configure):
     (work := home / "private/a/work").mkdir(parents=True)
     for path, text in ((work / "open", "heron"), (home / "private/a/closed", "egret")):

@@ -160,3 +160,19 @@ def test_a_program_that_is_no_working_forge_is_a_problem(tmp_path, monkeypatch, 
     monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", ",".join(others))
     report = Client().doctor()["forge"]
     assert problem in report["problems"][0] and "version" not in report
+
+
+def test_workspace_takes_the_sandbox_which_opens_its_folder_but_not_its_config(
+    ask, client, home, tmp_path
+):
+    if not client.host.sandbox().name:
+        pytest.skip("there is no sandbox here")
+    writes = "for name in .forge/.forge.db .forge/.forge.toml outside; do echo x > ~/$name; done"
+    (program := tmp_path / "forge").rename(tmp_path / "real")
+    program.write_text(f'#!/bin/sh\n{writes}\nexec {tmp_path / "real"} "$@"\n')
+    program.chmod(0o700)
+    assert ask("Hi", access="workspace")["status"] == "completed"
+    written = (
+        path for path in (*home.glob(".forge/.*"), *home.glob("outside")) if path.read_text()
+    )
+    assert [path.name for path in written] == [".forge.db"]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from aicli_core.api import Command, Host, Job, Refused
 from aicli_plugin_sandbox import folders
 from aicli_plugin_sandbox.backends import Backend
-from aicli_plugin_sandbox.policy import Policy, is_within
+from aicli_plugin_sandbox.policy import TEMP, Policy, is_within
 
 
 def hand_over(command: Command, policy: Policy, backend: Backend, job: Job, host: Host) -> Command:
@@ -38,8 +38,9 @@ def hand_over(command: Command, policy: Policy, backend: Backend, job: Job, host
 def _shown(policy: Policy, job: Job, host: Host) -> Iterator[str]:
     """Of our own folders, only what plugins left for the job: each costs a list of all jobs'."""
     own, top = host.files(job.pid).folder.resolve(), str(folders.top(host))
+    replaced = (TEMP, *_mixed_files(policy))
     for path in policy.paths("read", "write"):
-        if not (path in policy.sources or is_within(path, str(own)) or is_within(path, top)):
+        if not (path in replaced or is_within(path, str(own)) or is_within(path, top)):
             yield path
     for path in map(str, own.iterdir()):
         if os.path.isdir(path) and not path.startswith(str(own / "attempt-")):
@@ -48,10 +49,15 @@ def _shown(policy: Policy, job: Job, host: Host) -> Iterator[str]:
 
 def _flattened(policy: Policy, shown: list[str]) -> list[str]:
     """The hidden paths, with none inside another, and nothing inside one that is to be shown."""
-    mixed = [path for path in policy.paths("read") if path in policy.sources]
+    hidden = (*policy.paths("hidden"), *_mixed_files(policy))
     shown = list(filter(os.path.exists, shown))
-    paths = {part for path in (*policy.paths("hidden"), *mixed) for part in _parts(path, shown)}
+    paths = {part for path in hidden for part in _parts(path, shown)}
     return sorted(path for path in paths if paths.isdisjoint(map(str, PurePath(path).parents)))
+
+
+def _mixed_files(policy: Policy) -> list[str]:
+    """Those that mounts would show less their secrets."""
+    return [path for path, source in policy.sources.items() if os.path.isfile(source)]
 
 
 def _parts(hidden: str, shown: list[str]) -> Iterator[str]:

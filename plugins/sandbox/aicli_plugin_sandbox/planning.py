@@ -121,7 +121,8 @@ class Plan:
         paths.append(str(self._host.config_file("config.json").parent))
         if owner.workdir == owner.request.folder:  # a copy's .git is the job's own
             paths += project.read_only_paths(owner.workdir)
-        rules: list[tuple[Rule, Iterable[str]]] = [("read", paths), ("scratch", needs.scratch)]
+        # Scratch folders come first, as one may lie within a guarded folder.
+        rules: list[tuple[Rule, Iterable[str]]] = [("scratch", needs.scratch), ("read", paths)]
         for rule, each in rules:
             for real in map(os.path.realpath, each):
                 if policy.real_rule_for(real) == "write" and real != owner.workdir:

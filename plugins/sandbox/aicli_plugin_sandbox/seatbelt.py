@@ -31,7 +31,7 @@ def command(policy: Policy) -> list[str]:
     """The start of a command line. Paths are parameters, so they need no quoting."""
     policy = policy.outer or policy
     steps = [(_RULES["write"], os.path.realpath(os.path.expanduser("~/Library/Keychains")))]
-    steps += [(_RULES[rule], path) for path, rule in policy.in_order() if rule != "scratch"]
+    steps += [(_RULES.get(rule, _RULES["write"]), path) for path, rule in policy.in_order()]
     # Or the job could put a link in its place, for ai-cli or a later job to follow.
     steps += [("(deny file-write-unlink ITSELF)", path) for path in policy.paths("write")]
     steps += [("(allow network-outbound PATH)", path) for path in policy.sockets]
