@@ -58,7 +58,8 @@ def test_read_only_sees_the_copy_of_the_job_that_it_follows(ask, model, folder):
     model.on("Edit", shell("echo egret > notes"), say("Done."))
     model.on("Review", shell("git diff; cat ~/state/jobs/*/prompt.txt"), say("Done."))
     edit = ask("Edit the ibis.", model="codex", access="workspace", worktree=True)
-    ask("Review.", session_id=edit["session_id"], access="read-only")
+    review = ask(f"Review {folder}/notes", session_id=edit["session_id"], access="read-only")
+    assert model.requests[-1].prompt.endswith(f"Review {review['workdir']}/notes")
     output = model.requests[-1].results[-1]
     assert ("+egret" in output, "ibis" in output) == (True, False), output
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from aicli_core.api import Command, Host, Job, Refused
+from aicli_core.api import Command, Host, Job, Refused, redirect_paths
 from aicli_plugin_sandbox import folders
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.policy import TEMP, Policy, is_within
@@ -32,7 +32,11 @@ def hand_over(command: Command, policy: Policy, backend: Backend, job: Job, host
     search = (command.env.get("PATH") or os.environ.get("PATH", os.defpath)).split(os.pathsep)
     env = command.env | {"PATH": os.pathsep.join(it for it in search if not is_theirs(it))}
     hidden = _flattened(policy, list(_shown(policy, job, host)))
-    return replace(command, env=env, hidden=tuple(hidden))
+    stdin = command.stdin
+    for mount in command.needs.mounts:  # it gets none, so the prompt has to name the real place
+        if not mount.overlay and is_within(job.workdir, mount.source):
+            stdin = redirect_paths(stdin, mount.path, mount.source)
+    return replace(command, stdin=stdin, env=env, hidden=tuple(hidden))
 
 
 def _shown(policy: Policy, job: Job, host: Host) -> Iterator[str]:

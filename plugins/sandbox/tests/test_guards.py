@@ -116,7 +116,7 @@ def test_config_that_is_replaced_from_outside_is_named(backend, start, client, s
 def test_project_files_that_act_outside_are_named(backend, shell, folder, put):
     put(folder / ".git/config")
     script = "mkdir .agent; echo x | tee .agent/hook .envrc code.py .git/config"
-    warning = shell(script)["warnings"][0]
+    [warning] = (each for each in shell(script)["warnings"] if "outside the sandbox" in each)
     named = {
         name for name in (".agent/hook", ".envrc", "code.py", ".git/config") if name in warning
     }
