@@ -25,11 +25,11 @@ from aicli_core.api import (
 from aicli_plugin_worktree.relations import (
     BASE,
     NAME,
+    RESOLVES,
     checkout_written_by,
     earlier_jobs_with_changes,
     has_copy,
     involves_worktrees,
-    shared_folder_warnings,
     tree_around,
 )
 
@@ -46,36 +46,41 @@ job_controls = lazy_hook("aicli_plugin_worktree.landing.controls.job_controls")
 @hookimpl
 def run_options() -> list[Option]:
     what = "Work in a private git copy of the folder"
-    arg = Arg(f"{what}; see changes.", cli_help=f"{what}; then use diff, apply or discard.")
+    arg = Arg(
+        f"{what}; see changes. Default: only if another job writes there, and then auto-applied.",
+        cli_help=f"{what}, to diff, apply or discard; or never, even if another job writes there.",
+        negatable=True,
+    )
     base = Arg("Start that copy from this git ref, without uncommitted work.")
-    return [Option(NAME, bool, arg), Option(BASE, str, base)]
+    resolves = Option(RESOLVES, dict[str, Any], Arg(internal=True))
+    return [Option(NAME, bool, arg), Option(BASE, str, base), resolves]
 
 
 @hookimpl
-def check_run(job: Job, host: Host) -> Update:
-    if involves_worktrees(job, host):
-        from aicli_plugin_worktree.lifecycle import check
+def check_run(job: Job, host: Host) -> Update | None:
+    if not involves_worktrees(job, host):
+        return None
+    from aicli_plugin_worktree.lifecycle import check
 
-        if update := check(job, host):
-            return update
-    return Update(warnings=shared_folder_warnings(job, host))
+    return check(job, host)
 
 
 @hookimpl
 def prepare_job(job: Job, host: Host) -> Update | None:
-    if (
+    if not (
         involves_worktrees(job, host)
         or earlier_jobs_with_changes(job, host)
         or tree_around(job.request.folder, host)
     ):
-        from aicli_plugin_worktree.lifecycle import prepare
-
-        return prepare(job, host)
-    if checkout_written_by(job):
+        if not checkout_written_by(job):
+            return None
         from aicli_plugin_worktree.in_place.tracking import begin
 
-        return begin(job, host)
-    return None
+        if in_place := begin(job, host):
+            return in_place
+    from aicli_plugin_worktree.lifecycle import prepare
+
+    return prepare(job, host)
 
 
 @hookimpl
@@ -85,6 +90,15 @@ def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> Comman
     from aicli_plugin_worktree.lifecycle import before_command
 
     return before_command(command, job, host)
+
+
+@hookimpl
+def complete_job(job: Job, host: Host) -> Update | None:
+    if not has_copy(job):
+        return None
+    from aicli_plugin_worktree.lifecycle import complete
+
+    return complete(job, host)
 
 
 @hookimpl
@@ -115,11 +129,18 @@ def changes(
     pids: Annotated[Sequence[JobRef], Arg("Apply several, in order.")] = (),
     commit: Annotated[bool, Arg("Apply and commit.")] = False,
     branch: Annotated[str | None, Arg("Commit there instead.")] = None,
+    resolve: Annotated[bool, Arg("Merge queue: agents fix conflicts. Gives pids.")] = False,
 ) -> Any:
     """A job's edits in git: diff (even while running), apply, undo or discard. All or nothing."""
     if action not in get_args(Action):
         raise Refused(f"Unknown action {action!r}. Use diff, apply, undo or discard.")
-    for_apply = {"force": force, "pids": pids, "commit": commit, "branch": branch}
+    for_apply = {
+        "force": force,
+        "pids": pids,
+        "commit": commit,
+        "branch": branch,
+        "resolve": resolve,
+    }
     if action != "apply" and (given := [name for name in for_apply if for_apply[name]]):
         raise Refused(f"{given[0]} is only for the action apply.")
     if (pid == "") == (not pids):
@@ -136,7 +157,10 @@ def changes(
         return {"pid": pid, "state": state, "diff": text, **more}
     client.require_full_access(f"{action} changes")
     if action == "apply":
-        replies = actions.apply(client, refs, apply.How(force, commit, branch))
+        how = apply.How(force, commit, branch)
+        if resolve:
+            return actions.resolve(client, refs, how)
+        replies = actions.apply(client, refs, how)
         return replies if pids else replies[0]
     return actions.undo(client, refs[0]) if action == "undo" else actions.discard(client, refs[0])
 

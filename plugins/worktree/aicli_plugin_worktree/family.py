@@ -74,7 +74,7 @@ class Applying(msgspec.Struct, frozen=True):
     before: str
     after: str
     new_folders: list[str]
-    outcome: Outcome | None = None  # None in old records, where the job's state tells `done`
+    outcome: Outcome | None = None  # with None the record stays as it is, as in old ones
     committing: Committing | None = None
     done: bool = False
 
@@ -84,6 +84,15 @@ class Commit(msgspec.Struct, frozen=True):
 
     message: str
     files: dict[str, Version]
+
+
+class Resolving(msgspec.Struct, frozen=True):
+    """The job whose changes a step of a merge queue began with."""
+
+    pid: int
+    base: str
+    result: str
+    conflicts: tuple[str, ...]
 
 
 class Filled(msgspec.Struct, frozen=True, kw_only=True):
@@ -113,6 +122,8 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     landed: Landed | None = None
     carried_by: int | None = None  # the job whose apply took this one's changes along
     commits: tuple[Commit, ...] = ()
+    resolves: Resolving | None = None
+    merged_as: int | None = None  # the step of a merge queue that applied it
 
     # The user's folder, as the first job in this line found it.
     base: str  # a snapshot
@@ -234,6 +245,13 @@ class Family:
         while work.parent:
             child, work = work, self.work(work.parent)
             yield work, child.inherited or work.result or work.base
+
+    def original_of(self, work: Work) -> "tuple[Family, Work] | None":
+        """The job that `work` merges, if it is a step of a merge queue and that is still there."""
+        job = self.host.job(work.resolves.pid) if work.resolves else None
+        if job and (family := Family.of(job, self.host)) and (found := family.find(job.pid)):
+            return family, found
+        return None
 
     def changes(self, work: Work) -> Changes:
         """Earlier jobs' changes are part of a job's, until they are applied or discarded."""

@@ -8,15 +8,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from aicli_core.api import Command, Host, Job, Refused, Update
+from aicli_core.api import Command, Host, Job, Needs, Refused, Update
 from aicli_plugin_worktree.copies.base import commit_of
 from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
 from aicli_plugin_worktree.copies.copy import Copy, up_to_date
+from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.copies.projects import check_project, repository_around, repository_for
-from aicli_plugin_worktree.copies.start import Start
 from aicli_plugin_worktree.copies.surroundings import Surroundings
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import tracking
+from aicli_plugin_worktree.landing.delivery import deliver, is_delivered, start_in_copy
 from aicli_plugin_worktree.landing.journal import turn
 from aicli_plugin_worktree.landing.replaced import keep_held_back, remove_expired
 from aicli_plugin_worktree.landing.warnings import warnings_about
@@ -51,20 +52,21 @@ def prepare(job: Job, host: Host) -> Update:
         # A confined agent reads only its own folder, and the diff's file must not go in the user's.
         with suppress(Refused):
             repository = repository_around(job, host)
-    if repository:
-        with turn(Family(host, repository.key)):
-            pass  # so that no half-applied files are copied
-        update = Start(job, host, repository).run()
-        quotes = briefing(job, host, update.workdir, diffs)
+    update = None if repository else tracking.begin(job, host)
+    if update is None:
+        copied = repository or repository_around(job, host)
+        update = start_in_copy(job, host, copied, crowded=repository is None)
+        quotes = briefing(job, host, update.workdir, diffs) + update.quotes
         return replace(update, quotes=quotes, warnings=warnings + update.warnings)
     lacking = ["its session's unapplied changes"] if session_tree(job, host) else []
     if earlier_worktree_jobs(job, host) and job.request.access != "read-only":
         lacking.append("the unapplied changes of the jobs in `after`")
     warnings += tuple(f"This job runs in the folder itself, which lacks {it}." for it in lacking)
-    update = tracking.begin(job, host)
     if found := Family.around(job.request.folder, host):  # another job's copy
         update = Surroundings(*found).added_to(update, job)
     quotes = briefing(job, host, None, diffs)
+    if (whole_diffs := host.files(job.pid).folder / DIFFS_FOLDER).exists():
+        update = replace(update, needs=update.needs + Needs(readable=(str(whole_diffs),)))
     return replace(update, quotes=quotes, warnings=warnings + update.warnings)
 
 
@@ -91,11 +93,31 @@ def _after_checks(before: Work, work: Work, job: Job) -> Work:
     return replace(work, left_out=left_out, by_products=work.by_products | made)
 
 
+def complete(job: Job, host: Host) -> Update | None:
+    if not ((family := Family.of(job, host)) and is_delivered(job, host)):
+        return None
+    with turn(family):
+        _record(job, family)
+        return deliver(job, family)
+
+
 def finish(job: Job, host: Host) -> Update | None:
-    """Record the worktree as the checks left it, since that is what passed."""
     if (family := Family.of(job, host)) is None:
         _remove_unfinished_tree(job, host)
         return None
+    if not is_delivered(job, host):
+        return _record(job, family)
+    with turn(family):  # its supervisor may have died half-way through applying it
+        update, state = _record(job, family), family.work(job.pid).state
+    summary = job.result.get("changes", {}) | update.result["changes"]
+    if state != "unapplied":
+        return replace(update, result={"changes": summary | {"state": state}})
+    advice = f"Its changes are in a copy, not in the folder. See `ai-cli diff {job.pid}`."
+    return replace(update, warnings=update.warnings + (advice,) * bool(summary["files"]))
+
+
+def _record(job: Job, family: Family) -> Update:
+    """Record the worktree as the checks left it, since that is what passed."""
     before = family.work(job.pid)
     work = family.save(_after_checks(before, Copy(family, before).look(), job))
     changes = family.changes(work)

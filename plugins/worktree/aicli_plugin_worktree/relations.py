@@ -7,8 +7,11 @@ from aicli_core.api import Host, Job
 
 # A job's note has "root", the repository to copy, and once the copy is made "family".
 # If the job works in a repository itself, it has "in_place" instead: that repository's key.
+# "automatic" says that it got a copy as the folder was in use, and is applied as it completes.
 NAME = "worktree"
 BASE = "base"
+RESOLVES = "resolves"  # the option that makes a job a step of a merge queue
+AUTOMATIC_FAMILY = "-auto"  # in the family's name, which a session remembers after `cleanup`
 
 
 def worktree_folders(host: Host) -> tuple[Path, ...]:
@@ -25,6 +28,17 @@ def worktree_folders(host: Host) -> tuple[Path, ...]:
 def has_copy(job: Job) -> bool:
     """Whether it runs in a copy, or is going to."""
     return "root" in job.notes.get(NAME, {})
+
+
+def is_automatic(job: Job) -> bool:
+    return bool(job.notes.get(NAME, {}).get("automatic"))
+
+
+def follows_automatic_job(job: Job, host: Host) -> bool:
+    """Whether it goes on in a copy that nobody asked for, and so is to be applied likewise."""
+    session = host.session(job.request.session_id)
+    last = host.job(session.pid) if session and session_tree(job, host) else None
+    return bool(last and is_automatic(last)) and asks_for_copy(job) is None
 
 
 def checkout_written_by(job: Job) -> Path | None:
@@ -50,6 +64,10 @@ def session_tree(job: Job, host: Host) -> Path | None:
     session = host.session(job.request.session_id)
     if session is None or session.workdir == session.folder:
         return None
+    if f"{AUTOMATIC_FAMILY}{os.sep}" in session.workdir:
+        last = host.job(session.pid)
+        if last is None or (is_automatic(last) and not last.error and job.request.access == "full"):
+            return None  # its work is in the folder, where this job can carry on
     return tree_around(session.workdir, host)
 
 
@@ -70,35 +88,11 @@ def has_trusted_folder(job: Job, host: Host) -> bool:
 
 
 def earlier_worktree_jobs(job: Job, host: Host) -> list[Job]:
-    return [earlier for earlier in earlier_jobs_with_changes(job, host) if has_copy(earlier)]
+    """Without those that are applied by now, as nobody asked for their copies."""
+    jobs = earlier_jobs_with_changes(job, host)
+    return [earlier for earlier in jobs if has_copy(earlier) and not is_automatic(earlier)]
 
 
 def earlier_jobs_with_changes(job: Job, host: Host) -> list[Job]:
     jobs = map(host.job, dict.fromkeys(job.request.after))
     return [earlier for earlier in jobs if earlier and earlier.notes.get(NAME)]
-
-
-def shared_folder_warnings(job: Job, host: Host) -> tuple[str, ...]:
-    if job.request.access == "read-only":
-        return ()
-    folder = Path(job.request.folder)
-    in_turn = {*job.request.after, *job.waits_for}
-    rivals = []
-    for other in reversed(host.unfinished_jobs(most_queued=16)):
-        if other.pid in in_turn:
-            in_turn.update(other.waits_for)
-        elif _writes_in(other, folder) and other.pid not in job.ancestors:
-            rivals.append(str(other.pid))
-    if not rivals:
-        return ()
-    more = f" and {len(rivals) - 3} more" if len(rivals) > 3 else ""
-    return (
-        f"This folder is shared with unfinished job {', '.join(rivals[:3])}{more}, "
-        "so edits may overwrite each other. Use worktree, or after.",
-    )
-
-
-def _writes_in(job: Job, folder: Path) -> bool:
-    if job.request.access == "read-only" or has_copy(job):
-        return False
-    return folder.is_relative_to(job.workdir) or Path(job.workdir).is_relative_to(folder)

@@ -15,7 +15,12 @@ from aicli_plugin_worktree.copies.ignored import inner_repositories
 from aicli_plugin_worktree.copies.projects import is_project_of
 from aicli_plugin_worktree.copies.surroundings import Surroundings, can_mount
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.relations import BASE, earlier_worktree_jobs, session_tree
+from aicli_plugin_worktree.relations import (
+    AUTOMATIC_FAMILY,
+    BASE,
+    earlier_worktree_jobs,
+    session_tree,
+)
 from aicli_plugin_worktree.snapshots.git import name_some
 from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
 from aicli_plugin_worktree.snapshots.repository import MAX_UNTRACKED_FILE_MB, Repository
@@ -41,10 +46,13 @@ class Start:
         self.session_tree = session_tree(job, host)
         self.outer = (Family.around(str(repository.root), host) or (None, None))[1]
         self.warnings: list[str] = []
+        self.is_automatic = False
+        self.is_fresh = False  # it starts without its session's or an earlier job's changes
 
     def run(self) -> Update:
         with (new_family := self._new_family()).lock():
             family, parent = self._origin() or Origin(new_family)
+            parent = None if self.is_fresh else parent
             work, previous, is_ready = self._claim_tree(family, self._begin(family, parent))
         filling, tree = Filling(family, work, self.repository), Path(work.tree)
         if parent and is_ready:
@@ -67,8 +75,8 @@ class Start:
         return Surroundings(family, work).added_to(update, self.job)
 
     def _new_family(self) -> Family:
-        name = f"{self.repository.key}-{self.job.pid}"
-        while (family := Family(self.host, name)).folder.exists():  # a new store reuses pids
+        name, end = f"{self.repository.key}-{self.job.pid}", AUTOMATIC_FAMILY * self.is_automatic
+        while (family := Family(self.host, name + end)).folder.exists():  # a new store reuses pids
             name += "x"
         return family
 

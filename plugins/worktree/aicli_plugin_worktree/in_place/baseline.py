@@ -38,6 +38,7 @@ class Record(msgspec.Struct):
     ignored: list[str]
     copied: dict[str, Version] = {}
     modes: Modes = Modes()
+    taken: int = 0  # when the files were copied, by the file system's clock
     skipped: dict[str, Stamp] = {}  # too large or unreadable
 
 
@@ -57,9 +58,12 @@ class Baseline:
 
     @staticmethod
     def take(
-        folder: Path, root: Path, scope: str | None, ours: list[str], umask: int
+        folder: Path, root: Path, scope: str | None, ours: list[str], umask: int, *, is_shared: bool
     ) -> "Baseline":
-        """`scope` is where untracked files count, and `ours` are folders that never do."""
+        """`scope` is where untracked files count, and `ours` are folders that never do.
+
+        `is_shared` if another job is writing there, which may swap a file for a link as we read it.
+        """
         record, prefixes = Record([], scope, list(ours)), [""]
         tracked, optional = set[str](), set[str]()
         for number, prefix in enumerate(prefixes):
@@ -75,7 +79,8 @@ class Baseline:
         baseline = Baseline(folder, record)
         baseline._store.create(baseline.checkout.object_format)
         fitting, record.skipped = _within_limits(root, optional - tracked)
-        record.copied, modes = _capture(baseline._view(folder / "index"), tracked.union(fitting))
+        record.taken, view = folder.stat().st_mtime_ns, baseline._view(folder / "index")
+        record.copied, modes = _capture(view, tracked.union(fitting), 0 if is_shared else None)
         record.modes = Modes.of(modes, umask)
         replace_file(baseline._file, json.dumps(msgspec.to_builtins(record)).encode())
         return baseline
@@ -95,7 +100,7 @@ class Baseline:
             untracked += _worth_keeping(self.root, status.untracked, record.ignored)
         fitting, too_large = _within_limits(self.root, set(untracked) - touched - {*record.skipped})
         touched = touched.union(fitting).difference(record.skipped)
-        after, modes = _capture(self._view(self.folder / "index"), touched)
+        after, modes = _capture(self._view(self.folder / "index"), touched, record.taken)
         before = {path: record.copied.get(path, ABSENT) for path in touched}
         for checkout in record.checkouts:
             before |= self._from_index(checkout, touched.difference(record.copied), after)
@@ -132,10 +137,12 @@ class Baseline:
         return git.run("hash-object", "-w", "--stdin", stdin=text).decode().strip()
 
 
-def _capture(view: View, paths: Collection[str]) -> tuple[dict[str, Version], dict[str, int]]:
+def _capture(
+    view: View, paths: Collection[str], guard: int | None
+) -> tuple[dict[str, Version], dict[str, int]]:
     if not paths:
         return {}, {}
-    view.capture(paths)
+    view.capture(paths, guard)
     return dict.fromkeys(paths, ABSENT) | view.versions(), view.modes
 
 

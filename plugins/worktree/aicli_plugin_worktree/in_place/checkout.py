@@ -19,8 +19,8 @@ _SETTINGS = (
     r"^core\.(excludesfile|attributesfile|filemode|symlinks|ignorecase|precomposeunicode"
     r"|trustctime|checkstat)$"
 )
-# In `ls-files -v --stage`: entries that git never compares with their files, and submodules.
-_UNUSUAL = re.compile(rb"\0(?:[a-zS] |H 160000 )[^\0]*")
+_FLAGGED = re.compile(rb"\0[a-zS] ([^\0]*)")  # entries that git never compares with their files
+_SUBMODULE = re.compile(rb"\x00160000 [^\t]*\t([^\0]*)")
 _STAGED = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0.*?size: (\d+)\t[^\n]*\n", re.DOTALL)
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
 _MAX_PATHSPEC_CHARS = 8000
@@ -100,14 +100,12 @@ class Checkout(Struct, frozen=True):
 
     def unusual(self) -> tuple[list[str], list[str]]:
         """The files that are flagged, such as skip-worktree, and the submodules."""
-        flagged, submodules = [], []
-        for entry in _UNUSUAL.findall(b"\0" + self.git.run("ls-files", "-z", "-v", "--stage")):
-            details, path = os.fsdecode(entry).split("\t", 1)
-            if " 160000 " in details:
-                submodules.append(f"{path}/")
-            else:
-                flagged.append(path)
-        return self._paths(flagged), self._paths(submodules)
+        submodules = []
+        flagged = _FLAGGED.findall(b"\0" + self.git.run("ls-files", "-z", "-v"))
+        if os.path.exists(Path(self.root, self.prefix, ".gitmodules")):
+            submodules = _SUBMODULE.findall(b"\0" + self.git.run("ls-files", "-z", "--stage"))
+        folders = [f"{os.fsdecode(path)}/" for path in submodules]
+        return self._paths(list(map(os.fsdecode, flagged))), self._paths(folders)
 
     def converted(self) -> list[str]:
         """The files that git stores in another form, as with LFS, apart from line endings."""

@@ -1,16 +1,16 @@
 """The stages of a job that works in place. Trouble here never fails the job."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from aicli_core.api import Host, Job, Refused, Update
 from aicli_plugin_worktree.family import Family, Landed, Work, remove_folder
-from aicli_plugin_worktree.in_place import writers
+from aicli_plugin_worktree.in_place import overwrites, writers
 from aicli_plugin_worktree.in_place.baseline import Baseline
 from aicli_plugin_worktree.landing.journal import turn
 from aicli_plugin_worktree.relations import (
+    NAME,
     checkout_written_by,
     has_trusted_folder,
     worktree_folders,
@@ -25,20 +25,34 @@ from aicli_plugin_worktree.snapshots.repository import (
 from aicli_plugin_worktree.snapshots.store import Snapshots
 
 
-def begin(job: Job, host: Host) -> Update:
+def begin(job: Job, host: Host) -> Update | None:
+    """None if another job is writing there, so that this one had better work in a copy."""
     if (root := checkout_written_by(job)) is None:
         return Update(note={})
     repository = Repository(root)
-    family = Family.in_place(host, repository.key, job.pid)
+    family, is_crowded = Family.in_place(host, repository.key, job.pid), False
     try:
         with turn(family):
-            if not _take_baseline(family, job, repository):
-                remove_folder(family.folder)
-                return Update(note={})
+            is_crowded = _must_give_way(job, family)
+            writers.enter(family, job)
+            if is_crowded and Path(job.request.folder) == root:
+                return None
+            is_in_git = _take_baseline(family, job, repository)
+            if is_in_git and not is_crowded:
+                return Update(note={"in_place": family.key})
+            remove_folder(family.folder)
+            if not is_in_git:
+                writers.leave(family, job)
+            return None if is_in_git else Update(note={})
     except (Refused, OSError) as trouble:
         remove_folder(family.folder)
-        return _untracked(trouble)
-    return Update(note={"in_place": family.key})
+        return None if is_crowded else _untracked(trouble)
+
+
+def _must_give_way(job: Job, family: Family) -> bool:
+    if job.request.access != "workspace" or NAME in job.request.options:
+        return False
+    return any(other.pid not in (job.pid, *job.ancestors) for other in writers.writers(family))
 
 
 def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
@@ -49,7 +63,10 @@ def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
     ours = [f"{it.relative_to(root).as_posix()}/" for it in folders if root in it.parents]
     family.folder.mkdir(mode=0o700)
     scope, umask = repository.untracked_scope(subfolder), umask_in(family.folder)
-    baseline = Baseline.take(family.folder / "baseline", root, scope, ours, umask)
+    is_shared = bool(job.ancestors) or any(it.pid != job.pid for it in writers.writers(family))
+    baseline = Baseline.take(
+        family.folder / "baseline", root, scope, ours, umask, is_shared=is_shared
+    )
     if baseline.ignores(f"{subfolder.as_posix()}/"):
         return False
     checkout = baseline.checkout
@@ -61,7 +78,6 @@ def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
         outer = Family.around(job.request.folder, host)
         work = replace(work, is_trusted=False, lenders=outer[1].lenders if outer else ())
     family.save(work, head=checkout.head, base_modes=baseline.record.modes, **identity)
-    writers.enter(family, job)
     return True
 
 
@@ -73,14 +89,17 @@ def finish(job: Job, host: Host) -> Update:
             writers.leave(family, job)
             work, warnings = family.work(job.pid), tuple[str, ...]()
             if work.result is None:  # or an earlier supervisor got this far
+                restored = overwrites.restore(family, work)
                 work, warnings = look(family, work)
+                warnings += restored
                 family.save(work)
             summary = family.snapshots.summary(work.base, work.result or work.base)
     except (Refused, OSError) as trouble:
         return _untracked(trouble)
     finally:
         remove_folder(family.folder / "baseline")
-    return Update(result={"changes": summary | {"state": "applied"}}, warnings=warnings)
+    state = {"state": "applied"} if summary["files"] else {}
+    return Update(result={"changes": summary | state}, warnings=warnings)
 
 
 def look(family: Family, work: Work) -> tuple[Work, tuple[str, ...]]:
@@ -122,25 +141,13 @@ def _without(
     """Add what arrived to `base`. Where the job had changed those lines, take it from `result`."""
     rest, mixed = [], []
     for arrival in arrivals:
-        base, conflicts = _merge_files(store, arrival.before, base, arrival.after)
+        base, conflicts = store.merge_files(arrival.before, base, arrival.after)
         rest.append((arrival, conflicts))
     for arrival, paths in reversed(rest):
         if paths:
-            result, conflicts = _merge_files(store, arrival.after, result, arrival.before, paths)
+            result, conflicts = store.merge_files(arrival.after, result, arrival.before, paths)
             mixed += conflicts
     return *store.narrowed(base, result), sorted(set(mixed))
-
-
-def _merge_files(
-    store: Snapshots, base: str, ours: str, theirs: str, only: Iterable[str] | None = None
-) -> tuple[str, list[str]]:
-    """Like a merge, but a file that conflicts stays as it is in `ours`."""
-    merged, conflicts = store.merge(base, ours, theirs)
-    allowed = set(store.changed(base, theirs) if only is None else only)
-    clean = allowed.difference(conflicts)
-    edits = {path: new for path, (_, new) in store.git.versions(ours, merged).items()}
-    kept = store.overlay(ours, {path: edits[path] for path in edits.keys() & clean})
-    return kept, sorted(allowed.intersection(conflicts))
 
 
 def _untracked(trouble: Exception) -> Update:

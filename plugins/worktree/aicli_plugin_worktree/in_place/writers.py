@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from aicli_core.api import Job, Refused, replace_file
 from aicli_plugin_worktree.family import Applying, Family
-from aicli_plugin_worktree.relations import NAME
+from aicli_plugin_worktree.relations import NAME, is_automatic
 
 
 class Arrival(NamedTuple):
     """An apply or an undo of another job."""
 
     id: str
-    pid: int
     before: str
     after: str
+    is_unasked: bool  # as neither the user nor the job that it reached knew of it
 
 
 def writers(family: Family) -> list[Job]:
@@ -28,7 +28,7 @@ def writers(family: Family) -> list[Job]:
 
 
 def enter(family: Family, job: Job) -> None:
-    family.host.save(_key(family), [*(other.pid for other in writers(family)), job.pid])
+    family.host.save(_key(family), sorted({job.pid, *(other.pid for other in writers(family))}))
 
 
 def leave(family: Family, job: Job) -> None:
@@ -37,8 +37,12 @@ def leave(family: Family, job: Job) -> None:
 
 def announce(family: Family, pid: int, applying: Applying) -> None:
     """Tell each job that works in place that these changes are not its own. Safe to repeat."""
-    arrival = Arrival(applying.stage, pid, applying.before, applying.after)
+    source = family.host.job(pid)
     for job in writers(family):
+        is_unasked = bool(
+            source and is_automatic(source) and not source.ended and job.pid not in source.ancestors
+        )
+        arrival = Arrival(applying.stage, applying.before, applying.after, is_unasked)
         theirs = Family.in_place(family.host, family.key, job.pid)
         if job.pid != pid and theirs.folder.exists():
             with suppress(OSError, Refused):  # its changes then have too much, which is safe

@@ -12,9 +12,12 @@ from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import tracking
 from aicli_plugin_worktree.in_place.writers import writers
 from aicli_plugin_worktree.landing import apply as applying
+from aicli_plugin_worktree.landing import queue
 from aicli_plugin_worktree.landing import undo as undoing
 from aicli_plugin_worktree.landing.apply import How
+from aicli_plugin_worktree.landing.commits import branch_ref
 from aicli_plugin_worktree.landing.journal import settle, show_in_result, turn
+from aicli_plugin_worktree.landing.messages import with_commits
 from aicli_plugin_worktree.relations import checkout_written_by, has_copy
 from aicli_plugin_worktree.snapshots.git import name_some
 
@@ -54,7 +57,7 @@ def _look(family: Family, pid: int) -> tuple[str, str, str]:
 
 def apply(client: Client, refs: Sequence[JobRef], how: How) -> list[dict[str, Any]]:
     """In order, stopping at the first that cannot be applied."""
-    pids, replies = checked(client, refs, how), list[dict[str, Any]]()
+    pids, replies = _checked(client, refs, how), list[dict[str, Any]]()
     for at, pid in enumerate(pids):
         try:
             with _deciding(client, pid) as (family, work):
@@ -66,13 +69,46 @@ def apply(client: Client, refs: Sequence[JobRef], how: How) -> list[dict[str, An
     return replies
 
 
-def checked(client: Client, refs: Sequence[JobRef], how: How) -> list[int]:
+def _checked(client: Client, refs: Sequence[JobRef], how: How) -> list[int]:
     """The jobs' pids. What would stop one of them is found before the first is applied."""
-    pids = list(dict.fromkeys(client.find(ref, exact=True).pid for ref in refs))
+    pids = list(dict.fromkeys(_as_it_landed(client, ref) for ref in refs))
     for pid in pids[1:]:
         with _deciding(client, pid) as (family, work):
             applying.intent_of(family, work, how)
     return pids
+
+
+def resolve(client: Client, refs: Sequence[JobRef], how: How) -> dict[str, Any]:
+    """Start a job for each that is still to be applied. Each waits for the one before it."""
+    waiting, pids = [], list[int]()
+    for pid in dict.fromkeys(_as_it_landed(client, ref) for ref in refs):
+        with _deciding(client, pid) as (family, work):
+            work, changes, is_written = applying.intent_of(family, work, how)
+            if how.branch:
+                branch_ref(family.repository(work), how.branch)
+            if is_written and how.makes_commits:
+                applying.apply(family, work, how)
+            elif not is_written:
+                with_commits(family, work, changes)  # a step may take its copy over
+                waiting.append(pid)
+    for pid in waiting:
+        try:
+            pids.append(queue.enqueue(client, client.find(pid), how, after=pids[-1:]))
+        except Refused as error:
+            started = f" Job {_listed(pids)} will merge those before it." if pids else ""
+            raise Refused(f"Job {pid} cannot be merged: {error}{started}") from None
+    return {"pids": pids}
+
+
+def _as_it_landed(client: Client, ref: JobRef) -> int:
+    """A job that a merge queue applied is undone, and applied again, in its merged form."""
+    job = client.find(ref, exact=True)
+    work = _family_of(client, job).find(job.pid) if job.ended else None
+    if work and work.merged_as and (step := client.host.job(work.merged_as)):
+        merged = _family_of(client, step).find(step.pid)
+        if merged and merged.state == work.state:
+            return step.pid
+    return job.pid
 
 
 def _listed(pids: list[int]) -> str:
@@ -83,7 +119,7 @@ def undo(client: Client, ref: JobRef) -> dict[str, Any]:
     inside = client.inside and client.host.job(client.inside.pid)
     for writer in writers(_family_of(client, client.find(ref, exact=True))):
         client.find(writer.pid)  # which ends one that is lost
-    with _deciding(client, ref) as (family, work):
+    with _deciding(client, _as_it_landed(client, ref)) as (family, work):
         return undoing.undo(family, work, (inside.pid, *inside.ancestors) if inside else ())
 
 

@@ -11,7 +11,6 @@ from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.copies.projects import is_project_of, moved_away
 from aicli_plugin_worktree.family import Changes, Family, Landed, Outcome, Work
 from aicli_plugin_worktree.landing.commits import Committer
-from aicli_plugin_worktree.landing.files import InTheWay
 from aicli_plugin_worktree.landing.hooks import hooks_among
 from aicli_plugin_worktree.landing.journal import land, show_in_result
 from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
@@ -27,14 +26,11 @@ class How(Struct, frozen=True):
     force: bool = False
     commit: bool = False
     branch: str | None = None
+    unattended: bool = False  # so `force` was given before these changes were made
 
     @property
     def makes_commits(self) -> bool:
         return self.commit or self.branch is not None
-
-
-class NotMerged(Refused):
-    """The job's changes do not fit what is there now."""
 
 
 class Intent(NamedTuple):
@@ -57,12 +53,15 @@ def intent_of(family: Family, work: Work, how: How) -> Intent:
         raise Refused(moved_away(work.pid, work.root))
     objection = _objection(family, work, changes, how)
     doubt = None if is_written else doubt_about(work)
-    if doubt and not how.force:
+    is_forced = how.force and not how.unattended
+    if doubt and not is_forced:
         raise Refused(_about_doubt(work, doubt))
+    if not (is_written or is_forced) and (marked := _with_markers(family, work, changes)):
+        raise Refused(f"Nothing was applied: job {work.pid} left conflict markers in {marked}.")
     if objection and not how.force:
         raise Refused(f"Nothing was applied: {objection}. To go on regardless, add {_FORCE}.")
     # One `force` is not taken as leave for two things: what was held back needs its own.
-    if how.force and work.files and (doubt or not objection):
+    if is_forced and work.files and (doubt or not objection):
         base = changes.result if is_written else changes.base
         if base != work.files:
             return Intent(work, changes._replace(base=base, result=work.files), False)
@@ -80,6 +79,16 @@ def _objection(family: Family, work: Work, changes: Changes, how: How) -> str | 
     if paths and (hooks := hooks_among(repository, paths)):
         return f"job {work.pid} changed {name_some(hooks, 20)}, which a commit would run as you"
     return None
+
+
+def _with_markers(family: Family, work: Work, changes: Changes) -> str:
+    """The files that still have those of a merge queue, which end in a commit's id."""
+    if not any(it.resolves for it in (work, *(earlier for earlier, _ in family.ancestors(work)))):
+        return ""
+    _, changed = family.snapshots.narrowed(changes.base, changes.result)
+    markers = ("-lE", r"^(<{7,}|>{7,}) [0-9a-f]{40}", changed)
+    found = family.snapshots.git.fields("grep", *markers, ok=(0, 1))
+    return name_some([entry.partition(":")[2] for entry in found], 20)
 
 
 def _named(ref: str) -> str:
@@ -152,7 +161,7 @@ def _merged(family: Family, work: Work, changes: Changes) -> tuple[str, str]:
     try:
         return merge_with_folder(family, work, changes.base, changes.result)
     except Conflict as files:
-        raise NotMerged(_about_conflict(work, changes, "the folder", files)) from None
+        raise Refused(_about_conflict(work, changes, "the folder", files)) from None
 
 
 def _about_conflict(work: Work, changes: Changes, where: str, files: Conflict) -> str:
@@ -180,13 +189,17 @@ def _after_earlier(family: Family, work: Work, landed: Landed) -> Landed:
 
 def _planned(family: Family, intent: Intent, landed: Landed, how: How, scratch: Path) -> Committer:
     work, changes, _ = intent
-    message = message_from_answer(family.host, work.pid)
+    # The commits of a step in a merge queue are those of the job that it merges.
+    author, base = (
+        (work.resolves.pid, work.resolves.base) if work.resolves else (work.pid, changes.base)
+    )
+    message = message_from_answer(family.host, author)
     try:
         committer = Committer(family, work, how.branch, scratch)
-        committer.plan(landed.before, landed.after, changes.base, work.commits, message)
+        committer.plan(landed.before, landed.after, base, work.commits, message)
     except Conflict as files:
         if how.branch:
-            raise NotMerged(
+            raise Refused(
                 _about_conflict(work, changes, f"the branch {how.branch}", files)
                 + " If it builds on work that you have not committed, commit that first."
             ) from None
@@ -209,8 +222,6 @@ def _write(
 ) -> None:
     try:
         land(family, work, before, after, outcome, committer.commit if committer else None)
-    except InTheWay as error:
-        raise NotMerged(f"Nothing was applied: {error}. Move it, and apply again.") from None
     except OSError as error:
         raise Refused(f"Nothing was applied: {error}. Fix that, and apply again.") from None
     except Refused as error:

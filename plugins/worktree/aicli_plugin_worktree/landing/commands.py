@@ -35,10 +35,13 @@ def diff(job: str, as_patch: bool, as_json: bool) -> None:
 )
 @click.option("--commit", is_flag=True, help="Also commit each job, as you and with your hooks.")
 @click.option("--branch", metavar="NAME", help="Commit to this branch, and leave the folder alone.")
+@click.option("--resolve", is_flag=True, help="Have agents resolve conflicts, and verify again.")
 @click.option("--force", is_flag=True, help="Go on despite a failed verify, or another doubt.")
 def apply(jobs: tuple[str, ...], as_json: bool, **how: Any) -> None:
     """Merge jobs' changes into their folder, in order: all of a job's, or none."""
-    replies = changes(Client(), action="apply", pids=jobs, **how)
+    replies = changes(client := Client(), action="apply", pids=jobs, **how)
+    if how["resolve"]:
+        sys.exit(_follow_queue(client, replies["pids"], as_json))
     emit(replies if len(jobs) > 1 else replies[0], as_json, lambda _: _show_outcomes(*replies))
 
 
@@ -54,6 +57,34 @@ def undo(job: str, as_json: bool) -> None:
 def discard(job: str, as_json: bool) -> None:
     """Give up a worktree job's changes, and remove its worktree."""
     emit(changes(Client(), job, "discard"), as_json, _show_outcomes)
+
+
+def _follow_queue(client: Client, pids: list[int], as_json: bool) -> int:
+    """Gives the exit code. A person sees each step as it ends, and a program all at the end."""
+    results, is_live = [], sys.stdout.isatty() and not as_json
+    try:
+        for pid in pids:
+            if is_live:
+                click.secho(f"Job {pid}: {client.find(pid).request.name} ...", dim=True)
+            results += client.wait([pid], timeout=0)
+            if is_live:
+                _show_step(dict(results[-1]))
+    except KeyboardInterrupt:
+        way_back = f"ai-cli wait {' '.join(map(str, pids))}"
+        click.echo(f"\nStopped waiting; the merge goes on. To follow it: {way_back}", err=True)
+        return 130
+    if not is_live:
+        emit(results, as_json)
+    elif not pids:
+        click.echo("Nothing is left to merge.")
+    return int(any(result["status"] != "completed" for result in results))
+
+
+def _show_step(result: dict[str, Any]) -> None:
+    if error := result.get("error"):
+        click.secho(f"Job {result['pid']}: {error['message'].translate(_VISIBLE)}", fg="red")
+    else:
+        _show_outcomes({"state": "applied"} | result | result.get("changes", {}))
 
 
 def _show_diff(reply: dict[str, Any]) -> None:

@@ -12,10 +12,6 @@ from aicli_plugin_worktree.snapshots.modes import Modes, executable_like
 from aicli_plugin_worktree.snapshots.store import Snapshots
 
 
-class InTheWay(OSError):
-    """A file that the merge knew nothing of is where one has to go."""
-
-
 def write(snapshots: Snapshots, root: Path, applying: Applying, modes: Modes) -> None:
     """Write the new files beside the folder's first, so that all that remains is to rename."""
     if not (changed := snapshots.changed(applying.before, applying.after)):
@@ -109,7 +105,7 @@ def _set_permissions(modes: Modes, path: str, new: Path, old: Path | None) -> No
 
 def _make_room(root: Path, modes: Modes, path: str) -> None:
     """Other files were not in the merge, so they may be in the way. Links are not followed."""
-    in_the_way = InTheWay(f"a file or link is in the way of {readable(path)}")
+    in_the_way = OSError(f"a file or link is in the way of {readable(path)}")
     for parent in reversed(Path(path).parents):
         if not os.path.lexists(folder := root / parent):
             folder.mkdir(stat.S_IRWXU)

@@ -37,7 +37,7 @@ def land(
     work: Work,
     before: str,
     after: str,
-    outcome: Outcome,
+    outcome: Outcome | None,
     commit: Callable[[], Committing | None] | None = None,
 ) -> None:
     """Turn the files of the snapshot `before` into those of `after`. Call it in a `turn`.
@@ -49,7 +49,7 @@ def land(
     parents = {parent for path in changed for parent in Path(path).parents}
     new_folders = [str(path) for path in parents if not os.path.isdir(root / path)]
     applying = Applying(f".ai-cli-apply-{os.urandom(4).hex()}", before, after, new_folders, outcome)
-    modes = work.modes if work.modes and outcome.state == "applied" else work.base_modes
+    modes = work.modes if work.modes and outcome and outcome.landed else work.base_modes
     replace_file(family.shared_file("writing"), str(work.pid).encode())
     work = family.save(work, applying=applying)
     hooks_may_have_edited = False
@@ -72,7 +72,7 @@ def settle(family: Family, work: Work, *, even_edited: bool = False) -> None:
     if (applying := work.applying) is None:
         return
     root, committing = Path(work.root), applying.committing
-    is_done = applying.done if applying.outcome else work.state == "applied"
+    is_done = applying.done or (applying.outcome is None and work.state == "applied")
     if is_done or (committing and refs.has_moved(work.root, committing)):
         work = _finish(family, work, applying)
     elif (root / applying.stage / "old").is_dir():
@@ -90,7 +90,7 @@ def _finish(family: Family, work: Work, applying: Applying) -> Work:
     if work.state == "unapplied":
         _carry_back(family, work)
     else:
-        _carry_along(family, work)
+        _carry_along(family, work, work)
         if not (work.landed and (was_applied or work.landed.branch)):
             files.withdraw_permissions(root, work)
     changed = family.snapshots.changed(applying.before, applying.after)
@@ -116,21 +116,39 @@ def _take_back(family: Family, work: Work, applying: Applying, even_edited: bool
         ) from None
 
 
-def _carry_along(family: Family, work: Work) -> None:
-    """An earlier job that was edited after it passed its result on still has something to apply."""
+def _carry_along(family: Family, work: Work, carrier: Work) -> None:
+    """Mark as applied the jobs whose changes were part of those of `work`.
+
+    An earlier job that was edited after it passed its result on still has something to apply.
+    """
+    if work.resolves and (found := family.original_of(work)):
+        theirs, original = found
+        if original.result == work.resolves.result and original.state == "unapplied":
+            _carry_along(theirs, original, carrier)
+            _mark_carried(theirs, replace(original, merged_as=carrier.pid), carrier)
     for earlier, passed in family.ancestors(work):
-        if earlier.state != "unapplied" and earlier.carried_by != work.pid:
+        if earlier.state != "unapplied" and earlier.carried_by != carrier.pid:
             return
         if earlier.result == passed:
-            family.save(earlier, state="applied", carried_by=work.pid)
-            show_in_result(family, earlier.pid, {"state": "applied"})
+            if earlier.resolves:
+                _carry_along(family, earlier, carrier)
+            _mark_carried(family, earlier, carrier)
 
 
-def _carry_back(family: Family, work: Work) -> None:
-    for earlier in family.members():
-        if earlier.carried_by == work.pid:
-            show_in_result(family, earlier.pid, {"state": "unapplied"})
-            family.save(earlier, state="unapplied", carried_by=None)
+def _mark_carried(family: Family, work: Work, carrier: Work) -> None:
+    show_in_result(family, work.pid, {"state": "applied"})
+    on_branch = carrier.landed if carrier.landed and carrier.landed.branch else None
+    landed = on_branch and replace(on_branch, before=work.base, after=work.result or work.base)
+    family.save(work, state="applied", carried_by=carrier.pid, landed=landed)
+
+
+def _carry_back(family: Family, carrier: Work) -> None:
+    originals = filter(None, map(family.original_of, family.members()))
+    for theirs in (family, *(other for other, _ in originals)):
+        for work in theirs.members():
+            if work.carried_by == carrier.pid:
+                show_in_result(theirs, work.pid, {"state": "unapplied"})
+                theirs.save(work, state="unapplied", carried_by=None)
 
 
 def show_in_result(

@@ -5,7 +5,9 @@ import textwrap
 from contextlib import suppress
 from pathlib import Path
 
-from aicli_core.api import Host, Refused, clip, plain
+from msgspec.structs import replace
+
+from aicli_core.api import Host, Job, Refused, clip, plain
 from aicli_plugin_worktree.copies.copy import Copy
 from aicli_plugin_worktree.family import Changes, Commit, Family, Work
 from aicli_plugin_worktree.snapshots.git import ABSENT, Git
@@ -17,7 +19,12 @@ MAX_BODY_CHARS = 4000
 
 def with_commits(family: Family, work: Work, changes: Changes) -> Work:
     """Save the agent's commits, so that they outlast its copy. Without them there is just one."""
-    if work.has_tree and work.state == "unapplied" and Path(work.tree).is_dir():
+    if (
+        work.has_tree
+        and work.state == "unapplied"
+        and not work.resolves
+        and Path(work.tree).is_dir()
+    ):
         with suppress(Refused):
             return family.save(work, commits=_read_commits(family, work, changes))
     return work
@@ -60,7 +67,7 @@ def _no_files(git: Git) -> str:
 def message_from_answer(host: Host, pid: int) -> str:
     """The answer's first sentence that says something, then the answer. Failing that, the task."""
     job = host.job(pid)
-    answer = plain(host.answer(job, 2 * MAX_BODY_CHARS)).strip() if job else ""
+    answer = plain(_first_answer(host, job)).strip() if job else ""
     task = plain(job.request.name or host.prompt(job)[:MAX_BODY_CHARS]) if job else ""
     sentences = [] if answer.startswith(("{", "[", "```")) else _sentences(answer)
     telling = (sentence for sentence in sentences if len(sentence) > 10)
@@ -70,6 +77,13 @@ def message_from_answer(host: Host, pid: int) -> str:
         subject = textwrap.wrap(subject, MAX_SUBJECT_CHARS - 3)[0] + "..."
     body = clip(answer, MAX_BODY_CHARS) if sentences and not is_all else ""
     return f"{subject}\n\n{body}".strip() + "\n"
+
+
+def _first_answer(host: Host, job: Job) -> str:
+    """A repair's answer tells only of the repair."""
+    good = (at for at, attempt in enumerate(job.attempts, 1) if not attempt.error)
+    attempts = job.attempts[: next(good, None)]
+    return host.answer(replace(job, attempts=attempts), 2 * MAX_BODY_CHARS)
 
 
 def _sentences(text: str) -> list[str]:

@@ -78,12 +78,16 @@ class Snapshots:
     def capture(self, folder: Path, paths: Iterable[str]) -> str:
         """A snapshot of just these files."""
         with self.scratch() as scratch:
-            return self.view(folder, scratch / "index").capture(paths)
+            return self.view(folder, scratch / "index").capture(paths, guard=0)
 
     def tree_of(self, versions: Mapping[str, Version]) -> str:
         """A snapshot of just these versions."""
-        empty = self.git.text("mktree")
-        return self.overlay(empty, {path: version for path, version in versions.items() if version})
+        entries = listing(f"{version}\t{path}" for path, version in versions.items() if version)
+        with self.scratch() as folder:
+            git = self.git.with_env(GIT_INDEX_FILE=folder / "index")
+            if entries:
+                git.run("update-index", "-z", "--index-info", stdin=entries)
+            return git.text("write-tree")
 
     def narrowed(self, old: str, new: str) -> tuple[str, str]:
         """Two snapshots, without the files that they have in common."""
@@ -153,6 +157,16 @@ class Snapshots:
         options = ("--write-tree", "--name-only", "--no-messages")
         merged, *conflicts = self.git.fields("merge-tree", *options, *sides, ok=(0, 1))
         return merged, sorted({re.sub(f"~({'|'.join(sides)})$", "", path) for path in conflicts})
+
+    def merge_files(
+        self, base: str, ours: str, theirs: str, only: Iterable[str] | None = None
+    ) -> tuple[str, list[str]]:
+        """Like `merge`, but a file that conflicts, or is not in `only`, stays as in `ours`."""
+        merged, conflicts = self.merge(base, ours, theirs)
+        allowed = set(self.changed(base, theirs) if only is None else only)
+        edits, clean = self.git.versions(ours, merged), allowed.difference(conflicts)
+        kept = self.overlay(ours, {path: edits[path][1] for path in edits.keys() & clean})
+        return kept, sorted(allowed.intersection(conflicts))
 
 
 class View:

@@ -242,6 +242,12 @@ def test_the_next_job_is_shown_the_diff_and_stays_in_place(repo, here, run):
     assert "+a telling line" in answer(second) and (repo / "second").exists()
 
 
+def test_a_sandboxed_job_can_read_all_of_a_long_diff(repo, here, run):
+    first = here("write('long', 'line\\n' * 9000 + 'the end\\n')")["pid"]
+    script = "say(open(quoted.split('Read all of it in ')[1].splitlines()[0]).read()[-20:])"
+    assert "+the end" in answer(run(script, after=[first], access="workspace"))
+
+
 def test_cleanup_keeps_a_job_only_while_it_is_undone(repo, here, changes, client, home):
     kept, undone = (here(f"write({name!r})")["pid"] for name in "ab")
     changes(undone, "undo")

@@ -125,6 +125,13 @@ async def test_work_done_in_place_can_be_committed_over_mcp(repo, git, work):
     assert git("log", "-1", "--format=%an") == b"The User\n" and not git("status", "--porcelain")
 
 
+def test_the_message_is_about_the_task_and_not_its_repair(repo, git, commit, work, changes):
+    (repo / "prose.py").write_text("write('fixed'); say('Repaired the check.')")
+    commit()
+    pid = work("write('new'); say('Added the feature.')", verify="git hash-object fixed")["pid"]
+    assert changes(pid, "apply", commit=True)["commits"][0]["subject"] == "Added the feature"
+
+
 def test_the_first_commit_of_a_repository(tmp_path, git, work, changes):
     git("init", new := tmp_path / "new")
     for name in ("user.name", "user.email"):
@@ -231,6 +238,14 @@ def test_a_branch_gets_the_jobs_and_the_checkout_nothing(busy, git, work, change
         with pytest.raises(Refused, match=why):
             changes(clash, "apply", branch=name)
     assert state()[:2] == before[:2]
+
+
+def test_a_follow_up_goes_on_from_the_branch(repo, git, work, changes):
+    first = work("write('new', 'one')")
+    changes(first["pid"], "apply", branch="topic")
+    second = work("edit('one', 'two', 'new')", session_id=first["session_id"])["pid"]
+    changes(second, "apply", branch="topic")
+    assert git("show", "topic~:new", "topic:new") == b"onetwo" and not (repo / "new").exists()
 
 
 def test_no_commit_is_made_in_the_middle_of_a_merge(repo, git, work, changes):
