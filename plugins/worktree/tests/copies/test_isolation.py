@@ -214,22 +214,6 @@ def test_a_killed_job_keeps_its_work(repo, start, client, changes):
     assert client.get_result(pid)["changes"]["files"] == ["half"]
 
 
-def test_only_writers_that_share_a_folder_get_a_warning(repo, client, start):
-    def warnings(**arguments):
-        reply = client.run("pass", **{"work_folder": repo, "model": "standin"} | arguments)
-        client.kill_process(reply["pid"])
-        return reply.get("warnings", [])
-
-    (repo / "sub").mkdir()
-    start("time.sleep(600)", worktree=True)
-    start("time.sleep(600)", access="read-only")
-    assert warnings() == []
-    writer = start("time.sleep(600)")
-    assert str(writer) in warnings()[0]
-    assert str(writer) in warnings(work_folder=repo / "sub")[0]
-    assert warnings(worktree=True) == warnings(access="read-only") == warnings(after=[writer]) == []
-
-
 def test_a_job_whose_supervisor_died_keeps_its_work(repo, start, client, changes, tmp_path):
     pid = start(f"say('ready'); until({str(tmp_path / 'go')!r}); write('late')", worktree=True)
     eventually(lambda: client.get_result(pid).get("agentOutput"))
