@@ -179,9 +179,9 @@ def test_a_failed_check_reads_as_a_failure_with_its_output(run, folder):
         "The job failed. Its last answer was:",
         "All done.",
         "setup: command seq 9 · exitCode 0",
-        *("  7", "  8", "  9"),
+        *("7", "8", "9"),
         "verify: command cat out; exit 3 · exitCode 3 · runs 1",
-        *("  one", "  error: 2J[red]markup[/red]", "      three", "  four"),
+        *("one", "error: 2J[red]markup[/red]", "    three", "four"),
         "error (verify): error: 2J[red]markup[/red]",
         "`cat out; exit 3` exited with code 3.",
     ]

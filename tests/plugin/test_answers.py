@@ -132,6 +132,19 @@ def test_an_ill_typed_outcome_fails_the_job(hooks, run, error):
     assert "Plugin extra gave an Outcome" in run("hi", model="extra")["error"]["message"]
 
 
+def test_a_review_cannot_pass_a_failed_check(hooks, run):
+    check = "Update(verdict=Check('lint', 'exit 3', 'lint'))"
+    hooks(review_attempt=check, review_check="Update(result={'lint': {'exitCode': 0}})")
+    assert run("pass")["error"] == {"kind": "lint", "message": "`exit 3` exited with code 3."}
+
+
+def test_a_check_before_the_agent_cannot_be_retried(hooks, run):
+    check = "Update(verdict=Check('fetch', 'exit 3', 'fetch'))"
+    hooks(prepare_job=check, review_check="Update(verdict=Retry(prompt='pass'))")
+    result = run("pass")
+    assert "Retry before the first attempt" in result["error"]["message"] and "usage" not in result
+
+
 def test_what_a_hook_does_to_its_arguments_stays_out_of_the_job(hooks, run, client):
     meddle = "job.request.options.clear(); job.plugins['x'] = True; job.output['message'] = 'mine'"
     names = ("check_run", "prepare_job", "review_attempt", "finish_job")

@@ -95,7 +95,7 @@ def _from_plugin(key: str, value: Any) -> Iterator[Text]:
         lines = lines[-_PASSED_CHECK_LINES:] if value["exitCode"] == 0 else lines
         value = value | {"output": ""}
     yield text(one_line(f"{key}: {_in_words(value)}", 300), "dim")
-    yield from (text(f"  {line}") for line in lines)
+    yield from map(text, lines)
 
 
 def _in_words(value: object) -> str:

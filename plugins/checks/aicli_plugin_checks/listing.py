@@ -94,8 +94,9 @@ class Listing:
                 with os.scandir(name if folder is None else folder) as found:
                     children = sorted(found, key=attrgetter("name"))
                 for child in children:
-                    if self._is_cache(child, path := prefix + child.name, folder):
+                    if self._is_cache(child, folder):
                         continue
+                    path = prefix + child.name
                     if not _is_folder(child):
                         if self._scope.includes(path):
                             yield Entry([*parts, child.name], self._state(child, folder))
@@ -105,11 +106,11 @@ class Listing:
             if parts and self._scope.includes(prefix):  # it could hide anything
                 yield Entry([*parts, ""], "unreadable")
 
-    def _is_cache(self, child: os.DirEntry[str], path: str, parent: int | None) -> bool:
+    def _is_cache(self, child: os.DirEntry[str], parent: int | None) -> bool:
         if child.name in self._scope.names:
             return False
         # Cargo's folder has too common a name to go by that alone.
-        if child.name == "target" and not self._scope.includes(f"{path}/"):
+        if child.name == "target":
             with suppress(OSError):
                 return bool(os.lstat(os.path.join(child.path, "CACHEDIR.TAG"), dir_fd=parent))
         return child.name in _CACHES

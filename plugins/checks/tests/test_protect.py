@@ -55,6 +55,10 @@ def test_what_counts_as_a_change(changed, script, files):
     assert changed(script) == files
 
 
+def test_cargos_output_does_not_count_in_a_protected_folder(changed):
+    assert changed("os.mkdir('tests/target'); write('tests/target/CACHEDIR.TAG')") == []
+
+
 def test_globs_are_read_as_in_gitignore(changed, put, folder):
     names = ["tests/out/log", "a.lock", "sub/b.lock", "top", "sub/top", "full", ".venv/x", ".env"]
     for name in names:
