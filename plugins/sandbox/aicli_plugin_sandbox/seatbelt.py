@@ -21,9 +21,9 @@ _START = r"""(version 1)
 """
 _READ = "file-read-data file-read-xattr"
 _RULES: dict[Rule, str] = {
-    "hidden": f"(deny {_READ} file-write* PATH)",
-    "read": f"(allow {_READ} PATH)\n(deny file-write* PATH)",
-    "write": f"(allow {_READ} file-write* network-outbound PATH)",
+    "hidden": f"(deny {_READ} file-write* (subpath {{0}}))",
+    "read": f"(allow {_READ} (subpath {{0}}))\n(deny file-write* (subpath {{0}}))",
+    "write": f"(allow {_READ} file-write* network-outbound (subpath {{0}}))",
 }
 
 
@@ -33,13 +33,8 @@ def command(policy: Policy) -> list[str]:
     steps = [(_RULES["write"], os.path.realpath(os.path.expanduser("~/Library/Keychains")))]
     steps += [(_RULES.get(rule, _RULES["write"]), path) for path, rule in policy.in_order()]
     # Or the job could put a link in its place, for ai-cli or a later job to follow.
-    steps += [("(deny file-write-unlink ITSELF)", path) for path in policy.paths("write")]
-    steps += [("(allow network-outbound PATH)", path) for path in policy.sockets]
-    lines = [
-        text.replace("PATH", f'(subpath (param "P{n}"))').replace(
-            "ITSELF", f'(literal (param "P{n}"))'
-        )
-        for n, (text, _) in enumerate(steps)
-    ]
+    steps += [("(deny file-write-unlink (literal {0}))", path) for path in policy.paths("write")]
+    steps += [("(allow network-outbound (subpath {0}))", path) for path in policy.sockets]
+    lines = [text.format(f'(param "P{n}")') for n, (text, _) in enumerate(steps)]
     parameters = [f"-DP{n}={path}" for n, (_, path) in enumerate(steps)]
     return [PROGRAM, "-p", _START + "\n".join(lines), *parameters, "--"]
