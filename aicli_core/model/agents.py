@@ -119,6 +119,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     has_fallback: bool = False  # another model takes over after a rate_limit or auth error
     options: dict[str, Any] = {}  # what the caller gave for plugins' `run_options`
     earlier_attempts: int = 0  # of this job
+    copies: dict[str, str] = {}  # by folder, the copy that the agent sees at another path instead
 
     @property
     def unrestricted(self) -> bool:

@@ -22,7 +22,7 @@ from aicli_core.supervisor.stopping import Stopped, Stopper
 from aicli_core.supervisor.verdict import LOG_DAMAGED, STDERR_BYTES, judge
 from aicli_core.system.binaries import environment_with, program_of
 from aicli_core.system.files import size_of, write_private
-from aicli_core.system.paths import text_for
+from aicli_core.system.paths import copies_elsewhere, text_for
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
@@ -95,6 +95,7 @@ def _launch(record: JobRecord, turn: Turn) -> Launch:
         has_fallback=job.has_fallback,
         options=job.request.options,
         earlier_attempts=len(job.attempts),
+        copies=copies_elsewhere(job),
     )
 
 

@@ -36,11 +36,15 @@ def redirect_paths(text: str, folder: str, copy: str) -> str:
     return text
 
 
+def copies_elsewhere(job: Job) -> dict[str, str]:
+    """The job's `paths`, less those where the copy is mounted at the folder's own."""
+    return {it: copy for it, copy in job.paths.items() if Mount(it, copy) not in job.needs.mounts}
+
+
 def text_for(job: Job, text: str) -> str:
     """A prompt or a command, with the paths that mean the job's copy leading there."""
-    for folder, copy in job.paths.items():
-        if Mount(folder, copy) not in job.needs.mounts:
-            text = redirect_paths(text, folder, copy)
+    for folder, copy in copies_elsewhere(job).items():
+        text = redirect_paths(text, folder, copy)
     return text
 
 

@@ -1,10 +1,11 @@
 """The command line and environment of one turn."""
 
 import os
+from pathlib import Path
 
 import msgspec
 
-from aicli_core.api import Command, Launch, Needs, fits_in_argument, write_private
+from aicli_core.api import Command, Launch, Needs, fits_in_argument, redirect_paths, write_private
 from aicli_plugin_claude import access
 from aicli_plugin_claude.needs import needs
 from aicli_plugin_claude.schema import for_claude
@@ -45,7 +46,7 @@ def build_command(launch: Launch) -> Command:
         argv += flags
         env = variables | env
     else:
-        argv += access.unrestrict(launch)
+        argv += access.unrestrict(launch) + _local_server_flags(launch)
     if launch.model:
         argv.append(f"--model={launch.model}")
     if launch.effort:
@@ -61,6 +62,25 @@ def build_command(launch: Launch) -> Command:
         prompt = f" {prompt}"  # its own commands ignore the mode: /config writes your settings
     wanted = needs() if launch.sandboxed else Needs()
     return Command(argv, stdin=prompt, env=env, state=dict(state), needs=wanted)
+
+
+def _local_server_flags(launch: Launch) -> list[str]:
+    """`claude mcp add` registers a server by the folder's path, which a copy does not have."""
+    if not launch.copies:
+        return []
+    folder, copy = next(iter(launch.copies.items()))
+    try:
+        file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json")
+        project = msgspec.json.decode(file.read_bytes())["projects"][Path(folder).as_posix()]
+        off = project.get("disabledMcpServers", ())
+        servers = {name: it for name, it in project["mcpServers"].items() if name not in off}
+    except (OSError, msgspec.DecodeError, LookupError, TypeError, AttributeError):
+        return []
+    if not servers:
+        return []
+    text = redirect_paths(msgspec.json.encode({"mcpServers": servers}).decode(), folder, copy)
+    write_private(path := launch.job_dir / "claude-servers.json", text.encode())
+    return [f"--mcp-config={path}"]
 
 
 def _system_prompt_flags(launch: Launch) -> list[str]:

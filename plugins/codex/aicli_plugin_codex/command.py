@@ -21,6 +21,7 @@ def build_command(launch: Launch) -> Command:
     env = WITHOUT_PARENT_SESSION
     if launch.unrestricted:
         argv.append("--dangerously-bypass-approvals-and-sandbox")
+        argv += config.trust_in(launch.copies)
     else:
         flags, variables = access.restrict(launch)
         argv += flags

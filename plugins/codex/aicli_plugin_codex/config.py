@@ -44,6 +44,23 @@ def every_config(workdir: str) -> list[dict[str, Any]]:
     return [user_config(), *map(_read, files)]
 
 
+def trust_in(copies: dict[str, str]) -> list[str]:
+    """Flags that give each copy of a folder the trust that the user has given the folder."""
+    if not copies:
+        return []
+    try:
+        projects = msgspec.convert(user_config().get("projects", {}), dict[str, dict[str, Any]])
+    except (Refused, msgspec.ValidationError):  # Codex itself reports a config that is broken
+        return []
+    own = {
+        str(Path(copy).resolve() / Path(path).relative_to(folder)): settings
+        for folder, copy in copies.items()
+        for path, settings in projects.items()
+        if Path(path).is_relative_to(folder)
+    }
+    return overrides({"projects": own}) if own else []
+
+
 def describe_variables() -> Variables:
     providers = _providers().model_providers.values()
     keys = tuple(provider.env_key for provider in providers if provider.env_key)

@@ -1,9 +1,13 @@
 """Gemini CLI's command line."""
 
+import os
+
 from aicli_core.api import Command, Launch, Needs, Refused
 from aicli_plugin_gemini import access, storage, telemetry
 from aicli_plugin_gemini.needs import needs, variables_from_home
 from aicli_plugin_gemini.state import State
+
+_TRUST = "GEMINI_CLI_TRUST_WORKSPACE"
 
 
 def build_command(launch: Launch) -> Command:
@@ -19,6 +23,8 @@ def build_command(launch: Launch) -> Command:
         env["GEMINI_SANDBOX"] = "false"  # its own cannot start inside ours
     if launch.unrestricted:
         argv.append("--approval-mode=yolo")
+        if _TRUST not in os.environ and storage.is_trusted_copy(launch.workdir, launch.copies):
+            env[_TRUST] = "true"
     else:
         flags, variables = access.restrict(launch)
         argv += flags

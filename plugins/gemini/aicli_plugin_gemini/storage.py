@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from aicli_core.api import json_line_reader
@@ -35,6 +36,24 @@ def settings_files(workdir: Path) -> Iterator[Path]:
     yield from (system, Path(defaults or system.parent / "system-defaults.json"))
     yield from (home() / "settings.json", workdir / ".gemini/settings.json")
     yield from variable_files(workdir)
+
+
+def is_trusted_copy(workdir: str, copies: dict[str, str]) -> bool:
+    """Whether it is in a copy, at a place that the user trusts. The nearest rule counts."""
+    if not copies:
+        return False
+    folder, copy = next(iter(copies.items()))
+    file = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or home() / "trustedFolders.json"
+    try:
+        original = Path(folder, Path(workdir).relative_to(copy))
+        rules = msgspec.json.decode(Path(file).read_bytes(), type=dict[str, str])
+    except (OSError, ValueError, msgspec.DecodeError):
+        return False
+    for path in sorted(rules, key=len, reverse=True):
+        place = Path(path).parent if rules[path] == "TRUST_PARENT" else Path(path)
+        if original.is_relative_to(os.path.realpath(place)):
+            return rules[path] in ("TRUST_FOLDER", "TRUST_PARENT")
+    return False
 
 
 def variable_files(workdir: Path) -> Iterator[Path]:
