@@ -42,7 +42,8 @@ def sandbox_for(
 def advice_without(sandbox: Sandbox) -> str:
     return (
         f"No sandbox works here, so a job has to be given its access. {sandbox.advice} "
-        "To let agents run with all your rights, run `ai-cli config set defaultAccess full`."
+        "To let agents run with all your rights, run `ai-cli config set defaultAccess full`. "
+        "With workspace in place of full, they write only in their folder, but most get no shell."
     )
 
 

@@ -53,8 +53,8 @@ class Wanted(Struct, frozen=True):
 def _check_command(name: str, command: str, request: Request) -> None:
     if request.access == "read-only" or (request.access == "workspace" and not request.sandbox):
         raise Refused(
-            f"{name} needs access 'workspace' with a sandbox (see `ai-cli doctor`), or 'full', "
-            f"and this job has {request.access!r}. Raise access, or leave {name} out."
+            f"{name} needs access 'full', or 'workspace' where a sandbox works: see `ai-cli "
+            f"doctor`. Raise access, or leave {name} out."
         )
     if not command.strip() or "\0" in command:
         raise Refused(f"{name} is blank or has a NUL character. Give a shell command.")

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aicli_core.api import Command, Guard, Host, Job, Update, project_of, replace_file
-from aicli_plugin_sandbox import folders, mounts, own_sandbox, project
+from aicli_plugin_sandbox import caches, folders, mounts, own_sandbox, project, variables
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.guards import Mode, Watched, add_placeholder
 from aicli_plugin_sandbox.hints import hints
@@ -70,16 +70,12 @@ def confine(command: Command, job: Job, host: Host) -> Command:
     _watch(record, command, job, backend)
     record.temps.append(str(plan.temp))
     record.save(job, host)
-    temp = TEMP if TEMP in policy.sources else str(plan.temp)
-    env = withheld | folders.cache_variables(plan.cache)
-    env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), temp)
-    if (npmrc := plan.copies.get(str(Path.home() / ".npmrc"))) and not backend.has_mounts:
-        env["NPM_CONFIG_USERCONFIG"] = npmrc
+    env = withheld | variables.for_tools(command, job, plan, policy)
     argv, cwd = mounts.as_seen(command, policy, command.cwd or job.workdir)
     own = host.files(job.pid).folder
     overlaying = mounts.overlaying(policy, own, folders.of_job(job, host))
     argv = [*overlaying, *backend.command(policy, cwd, own), *argv]
-    return replace(command, argv=argv, env=env | command.env, sandboxed=True)
+    return replace(command, argv=argv, env=env, sandboxed=True)
 
 
 def _watch(record: Record, command: Command, job: Job, backend: Backend) -> None:
@@ -112,7 +108,7 @@ def finish(job: Job, host: Host) -> Update:
         *hints(job, host, record.policy, sorted(record.withheld)),
     )
     folders.remove(folders.of_job(job, host))
-    folders.remove_unused_caches(host)
+    caches.remove_unused(host)
     return Update(warnings=warnings)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aicli_core.api import Command, Host, Job, Needs, Refused, project_of, write_private
-from aicli_plugin_sandbox import folders, mounts, project
+from aicli_plugin_sandbox import caches, folders, mounts, project
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.policy import TEMP, Policy, Rule, is_within, place_of
 from aicli_plugin_sandbox.secrets import Secrets
@@ -30,9 +30,9 @@ class Plan:
         self._backend, self._secrets = backend, secrets
         self._note = Note.of(job)
         self._writes = job.request.access == "workspace"
-        self._own = host.files(job.pid).folder.resolve()
+        self.own = host.files(job.pid).folder.resolve()
         self.temp = folders.new_temp(job, host)
-        self.cache = folders.cache_of(job, host)
+        self.cache = caches.cache_of(job, host)
         self.copies: dict[str, str] = {}  # of files less their secrets, by the original's path
 
     def policy(self) -> Policy:
@@ -58,15 +58,15 @@ class Plan:
             [os.path.join(folder, expand(path)) for path in paths]
             for paths in split(self._note.settings.hidden)
         )
-        self._hide(policy, hidden)
+        self._hide(policy, folder, hidden)
         # What a plugin has declared for the whole job counts as its folder.
         work = [folder, *owner.needs.writable]
         extra = [expand(path) for path in self._note.settings.writable]
         own = [path for path in needs.writable if path not in work]
         _allow(policy, "write", [str(self.temp), str(self.cache), *own])
         _allow(policy, "write" if self._writes else "read", [*work, *extra])
-        _allow(policy, "read", [str(self._own), *needs.readable, *shown, *_LOOKUPS, *_SYSTEM])
-        self._hide_mixed_files(policy, shown)
+        _allow(policy, "read", [str(self.own), *needs.readable, *shown, *_LOOKUPS, *_SYSTEM])
+        self._hide_mixed_files(policy, folder, shown)
         self._keep_usable(policy, folder)
         if not self._backend.can_guard and self._writes:
             _refuse_to_expose(policy, [*work, *extra])
@@ -75,26 +75,28 @@ class Plan:
             mounts.hide_alike(policy, original, os.path.realpath(copy))
         if self._backend.has_mounts:
             mounts.add(policy, needs.mounts)
-        policy.sockets = [str(self._own), *_LOOKUPS, *(extra if self._writes else ())]
+        policy.sockets = [str(self.own), *_LOOKUPS, *(extra if self._writes else ())]
         policy.sockets = list(map(os.path.realpath, policy.sockets))
         return policy
 
-    def _hide(self, policy: Policy, more: list[str]) -> None:
+    def _hide(self, policy: Policy, folder: str, more: list[str]) -> None:
         ours = [str(self._host.state_dir), str(folders.top(self._host))]
         system = ["/run"] if sys.platform == "linux" else []
-        for path in (*self._secrets.paths(), *self._note.private, *ours, *system, *more):
+        secrets = [path for path in self._secrets.paths() if not _is_kept_in(folder, path)]
+        for path in (*secrets, *self._note.private, *ours, *system, *more):
             if os.path.exists(path):
                 policy.rules[os.path.realpath(path)] = "hidden"
         if self._backend.has_mounts:
             policy.rules[TEMP], policy.sources[TEMP] = "write", str(self.temp)
 
-    def _hide_mixed_files(self, policy: Policy, shown: list[str]) -> None:
-        for path, text in self._secrets.mixed_files():
+    def _hide_mixed_files(self, policy: Policy, folder: str, shown: list[str]) -> None:
+        for number, (path, text) in enumerate(self._secrets.mixed_files()):
             real = os.path.realpath(path)
-            if path not in shown and policy.rule_for(real) != "hidden":
-                write_private(copy := self._own / f"without-secrets-{Path(path).name}", text)
-                self.copies[path] = policy.sources[real] = str(copy)
-                policy.rules[real] = "read" if self._backend.has_mounts else "hidden"
+            if path in shown or policy.rule_for(real) == "hidden" or _is_kept_in(folder, path):
+                continue
+            write_private(copy := self.own / f"without-secrets-{number}", text)
+            self.copies[path] = policy.sources[real] = str(copy)
+            policy.rules[real] = "read" if self._backend.has_mounts else "hidden"
 
     def _keep_usable(self, policy: Policy, folder: str) -> None:
         """Show the programs and files that the command would miss in a hidden or temp folder."""
@@ -131,6 +133,11 @@ class Plan:
 
 def temp_paths_in(text: str) -> list[str]:
     return list(dict.fromkeys(_IN_TEMP.findall(text)))[:100]
+
+
+def _is_kept_in(folder: str, path: str) -> bool:
+    """Whether the path leads into the job's folder from outside, as to a repository of dotfiles."""
+    return is_within(os.path.realpath(path), folder) and not is_within(path, folder)
 
 
 def _is_plain(path: str) -> bool:
@@ -175,5 +182,6 @@ def _refuse_to_expose(policy: Policy, writable: list[str]) -> None:
             if is_within(path, folder):
                 raise Refused(
                     f"{folder} holds {path}, which Landlock alone cannot hide from a job that may "
-                    "write there. Use a project's own folder, or bubblewrap: see `ai-cli doctor`."
+                    "write there. Give a narrower folder, as the job's or in sandbox.writable, or "
+                    "get bubblewrap to work: see `ai-cli doctor`."
                 )

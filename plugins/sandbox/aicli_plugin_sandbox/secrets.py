@@ -1,7 +1,6 @@
 """The variables and files that a job must not see."""
 
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from aicli_core.api import Command, is_secret
+from aicli_plugin_sandbox import mixed_files
 from aicli_plugin_sandbox.settings import Settings, split
 
 if sys.platform != "win32":
@@ -20,7 +20,9 @@ _IN_HOME = (
     *(".terraformrc", ".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json"),
     *(".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
     *(".m2/settings-security.xml", ".cache/huggingface/token", ".cache/huggingface/stored_tokens"),
-    *(".env", ".pgpass", ".my.cnf", ".Xauthority", ".bash_history", ".zsh_history"),
+    *(".env", ".pgpass", ".my.cnf", ".s3cfg", ".boto", ".Xauthority"),
+    *(".bash_history", ".zsh_history", ".local/share/fish/fish_history", ".local/share/atuin"),
+    *(".python_history", ".node_repl_history", ".psql_history", ".mysql_history"),
     *(".password-store", ".1password", ".local/share/keyrings", ".local/share/kwalletd"),
     *(".mozilla", "snap/firefox", "Library/Cookies", "Library/Application Support/Firefox"),
     "Library/Application Support/Google/Chrome",
@@ -37,16 +39,6 @@ _NAMED_BY = (
 _HANDLES = (
     *("SSH_AUTH_SOCK", "GPG_AGENT_INFO", "KRB5CCNAME", "XAUTHORITY", "TMUX"),
     *("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),
-)
-# A job needs the rest of these files, and its shell would set the withheld variables again.
-_MIXED_FILES = (
-    *(".profile", ".bash_profile", ".bash_login", ".bashrc", ".zshenv", ".zprofile", ".zshrc"),
-    *(".config/fish/config.fish", ".npmrc"),
-)
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+|set[ \t]+-\w+[ \t]+|//\S*:)?(?P<name>\w+)[ \t]*[= ]"""
-    r"""(?P<value>(?:"[^"\n]*"|'[^'\n]*'|[^"'\n\\])+)$""",
-    re.MULTILINE,
 )
 
 
@@ -68,6 +60,13 @@ class Secrets:
         return (name in _HANDLES or is_secret(name, value)) and not _matches(name, self._allowed)
 
     def paths(self) -> Iterator[str]:
+        """With what the links in them lead to, as a key may be kept among the user's dotfiles."""
+        for path in filter(os.path.exists, self._usual_paths()):
+            yield path
+            with suppress(OSError), os.scandir(path) as entries:
+                yield from (it.path for it in entries if it.is_symlink() and it.is_file())
+
+    def _usual_paths(self) -> Iterator[str]:
         for home in _homes():
             yield from (os.path.join(home, name) for name in _IN_HOME)
             yield from (os.path.join(home, ".config", name) for name in _IN_CONFIG)
@@ -80,20 +79,9 @@ class Secrets:
 
     def mixed_files(self) -> Iterator[tuple[str, bytes]]:
         """The files that have secrets among other settings, each with its text less those."""
-        for name in _MIXED_FILES:
-            with suppress(OSError):
-                text = os.fsdecode((path := Path.home() / name).read_bytes())
-                # A shell's `if` cannot be empty.
-                filler = "" if name == ".npmrc" else "true"
-                if (kept := self._without_secrets(text, filler)) != text:
-                    yield str(path), os.fsencode(kept)
-
-    def _without_secrets(self, text: str, filler: str) -> str:
-        def kept(line: re.Match[str]) -> str:
-            name, value = line["name"], line["value"].strip("\"' \r")
-            return filler if name not in _HANDLES and self._withholds(name, value) else line[0]
-
-        return _ASSIGNMENT.sub(kept, text)
+        return mixed_files.without_secrets(
+            lambda name, value: name not in _HANDLES and self._withholds(name, value)
+        )
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

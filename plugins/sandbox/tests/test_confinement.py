@@ -134,14 +134,53 @@ def test_secret_variables_are_withheld(shell, monkeypatch, configure, folder):
     assert b"GITHUB_TOKEN" not in (folder / "all").read_bytes()
 
 
-def test_a_shells_profile_does_not_bring_them_back(backend, shell, home, put, folder):
-    put(home / ".profile", f"if true; then\n  export GITHUB_TOKEN='{TOKEN}'\nfi\nexport PLAIN=1\n")
-    put(home / ".npmrc", f"registry=http://m.invalid/\n//m.invalid/:_authToken={TOKEN}\n")
-    shell('sh -lc env >seen; cat ~/.profile ~/.npmrc "$NPM_CONFIG_USERCONFIG" >>seen')
+@pytest.mark.parametrize(
+    "line",
+    [
+        "if true; then\n  export GH_TOKEN='SECRET'\nfi",
+        "export GH_TOKEN=SECRET # don't share",
+        'export A=1 NPM_TOKEN="SECRET" B=2',
+        "declare -x GH_TOKEN=SECRET",
+        "# export OLD_API_KEY=SECRET",
+        'export GH_TOKEN="$(echo SECRET)"',
+        "DB=postgres://u:SECRET@db/x; export DB",
+    ],
+)
+def test_a_shells_profile_does_not_bring_them_back(line, backend, shell, home, put, folder):
+    put(home / ".profile", '[ -f ~/.secrets ] && . "$HOME/.secrets"\n')
+    put(home / ".secrets", f"{line.replace('SECRET', TOKEN)}\nexport PLAIN=1\n")
+    assert "warnings" not in shell("bash -lc env >seen; cat ~/.secrets >>seen")
     seen = (folder / "seen").read_text()
     assert TOKEN not in seen
-    assert "registry=http://m.invalid/" in seen
     assert ("\nPLAIN=1" in seen) == (backend == "bubblewrap")
+
+
+def test_a_login_shell_keeps_its_programs(shell, home, put, monkeypatch):
+    put(home / "bin/tool", "#!/bin/sh\necho found").chmod(0o755)
+    put(home / ".profile", f"export GH_TOKEN={TOKEN} PATH=~/bin:$PATH\n")
+    monkeypatch.setenv("PATH", str(home / "bin"), prepend=os.pathsep)
+    assert shell("bash -lc tool 2>/dev/null")["output"] == "found\n"
+
+
+def test_npm_keeps_its_settings_but_not_its_token(shell, home, put, folder):
+    put(home / ".npmrc", f"registry=http://m.invalid/\n//m.invalid/:_authToken={TOKEN}\n")
+    shell('cat ~/.npmrc "$NPM_CONFIG_USERCONFIG" >seen')
+    assert (folder / "seen").read_text() == "registry=http://m.invalid/\n\n"
+
+
+def test_a_key_among_the_dotfiles_is_hidden_unless_they_are_the_folder(shell, home, put):
+    (home / ".ssh").mkdir()
+    (home / ".ssh/id").symlink_to(put(home / "dotfiles/id"))
+    (home / ".bashrc").symlink_to(put(home / "dotfiles/bashrc", "export GH_TOKEN=short\n"))
+    assert shell("cat ~/.ssh/id ~/dotfiles/id 2>/dev/null")["output"] == ""
+    edited = shell("echo more >>bashrc; cat bashrc", work_folder=home / "dotfiles")
+    assert edited["output"] == "export GH_TOKEN=short\nmore\n"
+
+
+def test_a_user_who_signs_commits_can_have_a_job_make_them(shell, home, put):
+    put(home / ".gitconfig", "[commit]\ngpgsign = true\n[gpg]\nprogram = false\n")
+    script = f"git init -q own; {GIT} -C own commit -qm x --allow-empty && echo made"
+    assert shell(script)["output"] == "made\n"
 
 
 def test_settings_adjust_the_paths(shell, home, put, configure):

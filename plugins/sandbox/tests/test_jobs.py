@@ -164,11 +164,16 @@ def test_the_agent_is_told_that_it_cannot_commit(backend, run, folder):
 
 @pytest.mark.parametrize(
     "script",
-    ["echo x >~/tools/file", "cat ~/.aws/config", 'echo "${DEPLOY_TOKEN:?}" >/dev/null'],
+    [
+        "echo x >~/'my tools'/file",
+        "touch ~/'my tools'/new",
+        "cat ~/.aws/config",
+        'echo "${DEPLOY_TOKEN:?}" >/dev/null',
+    ],
 )
 def test_the_result_gives_the_command_that_allows_it(script, shell, home, put, monkeypatch):
     monkeypatch.setenv("DEPLOY_TOKEN", TOKEN)
-    put(home / "tools/file")
+    put(home / "my tools/file")
     put(home / ".aws/config")
     script = f"({script}) && echo allowed"
     blocked = shell(script)
@@ -177,6 +182,26 @@ def test_the_result_gives_the_command_that_allows_it(script, shell, home, put, m
     assert ai_cli(*shlex.split(warning.split("`")[1])[1:]).returncode == 0
     allowed = shell(script)
     assert (allowed["output"].endswith("allowed\n"), allowed.get("warnings")) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        ("mkdir ~/.config/tool", "sandbox.writable HOME/.config/tool`"),
+        ("echo x >~/'a b'/c/file", "sandbox.writable 'HOME/a b/c'`"),
+        ("git config --global a.b c", "needs access 'full'."),
+        ("echo x >~/.bashrc", "needs access 'full'."),
+        ("echo 'cat: ~/.ssh/id: No such file or directory'", None),
+        ("echo 'If you see \"permission denied\" on ~/a, run chmod.'", None),
+    ],
+)
+def test_no_advice_opens_more_than_was_needed(script, advice, shell, home, put):
+    for name in (".config/gh/hosts.yml", "a b/c/file", ".bashrc", ".ssh/id"):
+        put(home / name)
+    put(home / ".gitconfig", "")
+    warnings = shell(script).get("warnings", [])
+    assert len(warnings) == bool(advice)
+    assert all(text.endswith(advice.replace("HOME", str(home))) for text in warnings), warnings
 
 
 def test_files_that_the_prompt_names_in_tmp(backend, run):
