@@ -21,6 +21,8 @@ def job(bench: Bench, files: int) -> Rows:
     yield from bench.each_way("`diff`", "changes", f"diff {pids[-1]}", pid=pids[-1])
     yield "`apply`, CLI (ms)", milliseconds(lambda: bench.cli("apply", pids[-1]))
     assert (bench.folder / "src/0/0.py").read_text("utf-8").endswith("edited\nedited\n")
+    yield "Whole job, reusing that copy (ms)", milliseconds(lambda: run(worktree=True))
+    bench.cli("discard", pids[-1])
     yield "`cleanup`, CLI (ms)", milliseconds(lambda: bench.cli("cleanup", *pids))
     plain = ("worktree", "add", "--detach", "../plain")
     yield "`git worktree add`, for scale (ms)", milliseconds(lambda: git(bench.folder, *plain))

@@ -8,6 +8,7 @@ worktrees/REPOSITORY-FIRSTPID/
     PID.index       the user's git index, as that job found it
     PID/NAME/       a worktree, made by that job and perhaps taken over by its follow-ups
     PIDm/NAME/      the same, if it is mounted at the folder's own path
+    PID.spare-*/    what is left of a large one, for another job to start from
 
 A job that works in place is a family of its own, kept in the job's folder.
 """
@@ -30,7 +31,8 @@ from aicli_plugin_worktree.relations import NAME, tree_around, worktree_folders
 from aicli_plugin_worktree.snapshots.git import Version
 from aicli_plugin_worktree.snapshots.modes import Modes
 from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
-from aicli_plugin_worktree.snapshots.store import Snapshots, View
+from aicli_plugin_worktree.snapshots.seeding import seed
+from aicli_plugin_worktree.snapshots.store import Snapshots
 
 State = Literal["unapplied", "applied", "discarded"]
 
@@ -277,9 +279,6 @@ class Family:
         kind = Repository if work.is_trusted else UntrustedRepository
         return kind(Path(work.root), self.folder, work.lenders)
 
-    def folder_view(self, repository: Repository) -> View:
-        return self.snapshots.view(repository.root, self.folder / "folder.index")
-
     def capture_folder(
         self, repository: Repository, paths: Iterable[str]
     ) -> tuple[str, dict[str, int]]:
@@ -288,12 +287,12 @@ class Family:
         if state_dir.is_relative_to(repository.root):
             ours = f"{state_dir.relative_to(repository.root).as_posix()}/"
             paths = [path for path in paths if not path.startswith(ours)]
-        view = self.folder_view(repository)
+        view = self.snapshots.view(repository.root, self.folder / "folder.index")
         if not repository.is_trusted:
             return view.capture(paths, guard=0), view.modes
         if view.index.exists():
             return view.capture(paths), view.modes
-        return self.snapshots.seed(view, paths, repository.git_dir), view.modes
+        return seed(self.snapshots, view, paths, repository), view.modes
 
     def remove_tree(self, work: Work, **changes: Any) -> None:
         """It is renamed first, so that a half-removed worktree is never taken for edits."""
@@ -310,6 +309,8 @@ class Family:
     def release(self, pid: int) -> None:
         if work := self.find(pid):
             self.remove_tree(work, released=True)
+            for spare in self.folder.glob(f"{pid}.spare*"):
+                remove_folder(spare)
         if all(member.released for member in self.members()):
             remove_folder(self.folder)
 

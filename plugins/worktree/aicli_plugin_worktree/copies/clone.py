@@ -5,6 +5,7 @@ are its own. `git worktree add` would share the branches and the stash.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -14,8 +15,9 @@ from typing import NamedTuple
 from aicli_core.api import Refused
 from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.family import remove_folder
-from aicli_plugin_worktree.snapshots.git import Git, borrow_objects, listing
+from aicli_plugin_worktree.snapshots.git import Git, borrow_objects, listing, object_stores
 from aicli_plugin_worktree.snapshots.repository import Repository
+from aicli_plugin_worktree.snapshots.store import View
 from aicli_plugin_worktree.snapshots.untrusted import files_in, is_real_folder, open_in, read_in
 
 FIRST_TIPS = "ai-cli-first-tips"  # the refs that a clone began with, and last its HEAD
@@ -55,8 +57,17 @@ class Clone:
         self.source, self.tree, self.git_dir = source, tree, tree / ".git"
         self.git = Git(tree, {"GIT_DIR": str(self.git_dir)}, own_config=True)
 
-    def create(self, head: str | None, index: Path | None, branch: str | None = None) -> None:
-        """`index` is a copy of the user's. Without one, nothing is staged, and flags are as now."""
+    def create(
+        self,
+        head: str | None,
+        index: Path | None,
+        branch: str | None,
+        checkout: tuple[View, str] | None = None,
+    ) -> None:
+        """`index` is a copy of the user's. Without one, nothing is staged, and flags are as now.
+
+        `checkout` is the view that has just written the worktree's files, and their snapshot.
+        """
         source, git, git_dir = self.source, self.git, self.git_dir
         remove_folder(git_dir)
         options = ("--quiet", "--template=", f"--object-format={source.object_format}")
@@ -80,8 +91,36 @@ class Clone:
         else:
             git.run("read-tree", head or "--empty")
             self._copy_flags()
-        git.run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
+        if not (checkout and self._take_times(*checkout)):
+            git.run("update-index", "-q", "--unmerged", "--ignore-submodules", "--refresh")
         (git_dir / FIRST_TIPS).write_bytes(refs + f"{head or ''}\n".encode())
+
+    def _take_times(self, view: View, snapshot: str) -> bool:
+        """Remake the index from the view's, so that git need not read every file to refresh it.
+
+        False if it has more than that can hold, such as a conflict.
+        """
+        index = self.git_dir / "index"
+        flagged = re.search(rb"\0[^H] ", b"\0" + self.git.run("ls-files", "-z", "-v"))
+        theirs = view.git.with_env(
+            GIT_INDEX_FILE=index,
+            GIT_ALTERNATE_OBJECT_DIRECTORIES=object_stores(self.git_dir / "objects"),
+        )
+        fields = theirs.fields("diff-index", "--cached", "--ignore-submodules=none", snapshot, "--")
+        entries = {path: it.split() for it, path in zip(fields[::2], fields[1::2], strict=True)}
+        empty = self.git.text("hash-object", "--stdin")  # as after `git add --intent-to-add`
+        if flagged or any(status == "U" or blob == empty for *_, blob, status in entries.values()):
+            return False
+        written = view.index.stat().st_mtime_ns
+        shutil.copyfile(view.index, index)
+        # Removals come first, so that a file may take the place of a folder.
+        ordered = sorted(entries.items(), key=lambda entry: entry[1][-1] != "D")
+        staged = listing(f"{mode} {blob}\t{path}" for path, (_, mode, _, blob, _) in ordered)
+        for command in (("update-index", "-z", "--index-info"), ("write-tree", "--missing-ok")):
+            os.utime(index, ns=(later := written + 3600 * 10**9, later))  # so that none is reread
+            self.git.run(*command, stdin=staged)
+        os.utime(index, ns=(written, written))
+        return True
 
     def _copy_refs(self) -> bytes:
         kinds = ("refs/heads", "refs/remotes", "refs/tags", "refs/notes")

@@ -1,7 +1,7 @@
 """Read back what a job has done in its copy of the folder."""
 
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from aicli_plugin_worktree.copies.left_out import cache_finder, is_by_product, l
 from aicli_plugin_worktree.copies.traces import Traces
 from aicli_plugin_worktree.copies.watch import Watch
 from aicli_plugin_worktree.family import Family, Work
+from aicli_plugin_worktree.snapshots.git import meanwhile
 from aicli_plugin_worktree.snapshots.modes import Modes
 from aicli_plugin_worktree.snapshots.untrusted import is_real_folder, is_safe_path
 
@@ -62,10 +63,11 @@ class Copy:
             now, links = self.view.versions(), work.filled.links.items()
             originals = {path: old for path, (old, new) in links if now.get(path) == new}
             files = self.snapshots.overlay(files, originals)
-        work = replace(work, set_aside=self._set_aside(), left_out=self.left_out())
+        left_out = meanwhile(self.left_out)
+        work = replace(work, set_aside=self._set_aside())
         if work.state != "unapplied":
             edits = self.snapshots.changed(work.files or work.result or work.base, files)
-            return replace(work, edited_late=tuple(edits))
+            return replace(work, left_out=left_out(), edited_late=tuple(edits))
         if work.modes is None and work.filled is None:  # an old record has no umask
             work = replace(work, base_modes=Modes(~self.tree.parent.stat().st_mode & 0o777))
         state = (self.traces.unfinished(), self.traces.new_conflicts(self.watch.first_index))
@@ -74,7 +76,8 @@ class Copy:
             work = replace(
                 work, unfinished=state[0], disputed=tuple(sorted({*work.disputed, *state[1]}))
             )
-        return replace(work, modes=Modes.of(self.view.modes, work.base_modes.umask))
+        modes = Modes.of(self.view.modes, work.base_modes.umask)
+        return replace(work, left_out=left_out(), modes=modes)
 
     def with_result(self, work: Work, files: str) -> Work:
         return Attribution(self.family, work, self.traces, self.watch).with_result(files)
@@ -83,9 +86,13 @@ class Copy:
         """A snapshot of the files that count, which leaves out what was carried from the folder."""
         if not self.is_there:
             raise Refused(f"The worktree {self.tree} is gone.")
-        known, apart = self.view.paths(), self._apart()
-        staged = filter(is_safe_path, set(self.traces.tracked()).difference(known))
-        new = {*self._new_files(known, apart), *(p for p in staged if not p.startswith(apart))}
+        apart, listed = self._apart(), meanwhile(self.view.paths)
+        untracked = meanwhile(partial(self.view.untracked, apart))
+        staged = filter(is_safe_path, set(self.traces.tracked()).difference(known := listed()))
+        new = {
+            *self._without_caches(untracked(), known),
+            *(p for p in staged if not p.startswith(apart)),
+        }
         carried = self.work.by_products
         new = {path for path in new if not (carried and is_by_product(self.tree, path, carried))}
         filled = self.work.filled
@@ -112,10 +119,10 @@ class Copy:
         paths = (*self.work.submodules, *self.traces.submodules(), *self.traces.linked_worktrees)
         return tuple(path for path in dict.fromkeys(paths) if path not in self.work.inner)
 
-    def _new_files(self, known: list[str], apart: tuple[str, ...]) -> list[str]:
-        """Without caches, other than those that the project keeps files in."""
+    def _without_caches(self, new: list[str], known: list[str]) -> list[str]:
+        """Those that the project keeps files in do count."""
         cache_around = cache_finder(self.tree)
-        caches = {path: cache_around(path) for path in self.view.untracked(apart)}
+        caches = {path: cache_around(path) for path in new}
         found = {f"{cache}/" for cache in caches.values() if cache}
         folders = {path.rpartition("/")[0] for path in known} if found else set()
         kept = {cache for cache in found if any(f"{name}/".startswith(cache) for name in folders)}

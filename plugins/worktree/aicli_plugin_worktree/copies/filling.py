@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,9 +17,10 @@ from aicli_plugin_worktree.copies.ignored import (
     inner_repositories,
 )
 from aicli_plugin_worktree.copies.left_out import is_by_product
+from aicli_plugin_worktree.copies.spares import take_spare
 from aicli_plugin_worktree.copies.surroundings import Surroundings
 from aicli_plugin_worktree.family import Family, Filled, Work, remove_folder
-from aicli_plugin_worktree.snapshots.git import name_some
+from aicli_plugin_worktree.snapshots.git import meanwhile, name_some
 from aicli_plugin_worktree.snapshots.modes import Modes
 from aicli_plugin_worktree.snapshots.repository import Repository
 from aicli_plugin_worktree.snapshots.untrusted import is_real_folder, make_real_folder
@@ -30,13 +32,15 @@ _MARKERS = (".gitignore", "CACHEDIR.TAG", "pyvenv.cfg", "bin/python")
 class Filling:
     """An earlier job may have left anything in the worktree, so no link there is followed."""
 
-    def __init__(self, family: Family, work: Work, source: Repository) -> None:
+    def __init__(self, family: Family, work: Work, source: Repository, scope: str | None) -> None:
+        """`scope` is where in the folder the project's ignored files are."""
         self.family, self.work, self.source = family, work, source
         self.surroundings = Surroundings(family, work)
         self.redirect = self.surroundings.redirect
         self.copy = Copy(family, work)
         self.tree, self.view = self.copy.tree, self.copy.view
         self.inner = inner_repositories(source, work.inner)
+        self._ignored = meanwhile(partial(ignored_in, source, self.inner, scope))
         self.warnings: list[str] = []
 
     def fill(self, parent: Work | None, previous: Work | None) -> None:
@@ -53,6 +57,7 @@ class Filling:
         else:
             remove_folder(self.tree)
             view.index.unlink(missing_ok=True)
+            take_spare(self.family, work)
         self.tree.mkdir(parents=True, exist_ok=True)
         view.check_out(work.base, modes)
         clones = self._make_clones()
@@ -80,7 +85,7 @@ class Filling:
             make_real_folder(self.tree, submodule)
         clones = {"": self._clone(self.source, "")}
         index = self.family.folder / work.index if work.index else None
-        clones[""].create(work.head, index, work.ref)
+        clones[""].create(work.head, index, work.ref, (self.view, work.base))
         for path, source in self.inner.items():
             if make_real_folder(self.tree, path):
                 clones[path] = self._clone(source, path)
@@ -116,23 +121,19 @@ class Filling:
     def _begin(self, filled: Filled, parent: Work | None) -> None:
         """Note what the job finds, and watch it from now on."""
         traces, watch = self.copy.traces, self.copy.watch
-        # Git can also bring back a file that was deleted or renamed.
-        missing = set(traces.tracked()).union(traces.committed())
-        missing.difference_update(self.view.paths())
-        watched = self.family.snapshots.with_placeholders(filled.files, missing)
-        watch.start(watched, self.view.index, filled.checked_out, traces.index)
+        watch.start(filled.files, self.view.index, filled.checked_out, traces.index)
         disputed = parent.disputed if parent else ()
         filled = replace(filled, head=traces.head, moves=len(traces.moves()), disputed=disputed)
         self.work = replace(self.work, filled=filled)
 
-    def carry_ignored(self, scope: str | None, outer: Mapping[str, tuple[str, ...]]) -> None:
+    def carry_ignored(self, outer: Mapping[str, tuple[str, ...]]) -> None:
         """Add those that the worktree lacks, and renew the files that no job has written to.
 
         `outer` has the layers of the folder, if that is itself a mounted worktree.
         """
         state_dir = str(self.family.host.state_dir.resolve())
         carrier = Carrier(self.source, self.tree, self.redirect, {state_dir})
-        ignored = ignored_in(self.source, self.inner, scope)
+        ignored = self._ignored()
         ignored = [*outer, *(path for path in ignored if not _is_in_any(path, outer))]
         paths = list(filter(self._make_room, ignored))
         layers = {

@@ -54,12 +54,12 @@ class Start:
             family, parent = self._origin() or Origin(new_family)
             parent = None if self.is_fresh else parent
             work, previous, is_ready = self._claim_tree(family, self._begin(family, parent))
-        filling, tree = Filling(family, work, self.repository), Path(work.tree)
+        filling, tree = Filling(family, work, self.repository, self.scope), Path(work.tree)
         if parent and is_ready:
             filling.take_over(parent)
         else:
             filling.fill(parent, previous)
-        filling.carry_ignored(self.scope, self.outer.layers if self.outer and work.mounted else {})
+        filling.carry_ignored(self.outer.layers if self.outer and work.mounted else {})
         work = family.save(filling.work)
         if not make_real_folder(tree, self.subfolder):
             raise Refused(

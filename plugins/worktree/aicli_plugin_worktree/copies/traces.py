@@ -51,11 +51,6 @@ class Traces:
         """The files in the index, where `git mv` and `git add -f` put even ignored ones."""
         return self._list_index().split("\0")[:-1]
 
-    def committed(self) -> list[str]:
-        with suppress(Refused):
-            return self.git.fields("ls-tree", "-r", "--name-only", "HEAD")
-        return []
-
     @property
     def index(self) -> Path | None:
         with suppress(Refused):

@@ -8,6 +8,7 @@ from typing import Any
 
 from aicli_core.api import Client, Job, JobRef, Refused, replace_file
 from aicli_plugin_worktree.copies.copy import Copy, index_of, up_to_date
+from aicli_plugin_worktree.copies.spares import keep_as_spare
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import tracking
 from aicli_plugin_worktree.in_place.writers import writers
@@ -141,6 +142,7 @@ def discard(client: Client, ref: JobRef) -> dict[str, Any]:
                 f"{name_some(earlier)}. Take what you want from there, then discard again."
             ]
         else:
+            keep_as_spare(family, work)
             family.remove_tree(work, state=state, result=work.result or work.base)
     return reply
 

@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from concurrent.futures.thread import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
+from typing import TypeVar
 
 from aicli_core.api import Refused, clip, find_program, plain
 
@@ -46,6 +48,8 @@ NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
 # One state of a file: git's mode and the id of its contents, as "MODE ID", or ABSENT.
 Version = str
 ABSENT: Version = ""
+
+T = TypeVar("T")
 
 
 class Git:
@@ -156,6 +160,14 @@ def object_stores(*folders: Path) -> str:
     """A value for GIT_ALTERNATE_OBJECT_DIRECTORIES."""
     escaped = (path.as_posix().replace("\\", "\\\\").replace('"', '\\"') for path in folders)
     return os.pathsep.join(f'"{path}"' for path in escaped)
+
+
+def meanwhile(call: Callable[[], T]) -> Callable[[], T]:
+    """Start a call in a thread, so that git scans a large folder while we do. Gives its waiter."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(call)
+    pool.shutdown(wait=False)
+    return future.result
 
 
 def listing(paths: Iterable[str]) -> str:

@@ -7,12 +7,12 @@ import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 from aicli_core.api import Refused, replace_file
-from aicli_plugin_worktree.snapshots.git import Git, listing, name_some, object_stores
+from aicli_plugin_worktree.snapshots.git import Git, listing, meanwhile, name_some, object_stores
 from aicli_plugin_worktree.snapshots.untrusted import (
     GitDirs,
     GuardedGit,
@@ -146,12 +146,13 @@ class Repository:
         return f":(literal){subfolder.as_posix()}" if is_project else None
 
     def files(self, scope: str | None) -> Files:
+        options = ("--others", "--exclude-standard", "--")
+        others = meanwhile(partial(self.git.fields, "ls-files", *options, scope)) if scope else list
         staged = [entry.split("\t", 1) for entry in self.git.fields("ls-files", "--stage")]
         staged = staged if self.is_trusted else [e for e in staged if is_safe_path(e[1])]
         links = [f"{path}/" for details, path in staged if details.startswith("160000")]
         files = Files([path for _, path in staged], links)
-        options = ("--others", "--exclude-standard", "--")
-        for path in self.git.fields("ls-files", *options, scope) if scope else ():
+        for path in others():
             with suppress(FileNotFoundError):
                 self._sort_untracked(path, files)
         for path in list(dict.fromkeys(files.submodules)):
@@ -182,7 +183,10 @@ class Repository:
     def copy_index(self, target: Path) -> None:
         """The index holds what is staged, and flags such as skip-worktree."""
         if (self.readable_dirs.own / "index").exists():
-            shutil.copyfile(self.readable_dirs.own / "index", target)
+            # Its time tells git which entries are too new to trust.
+            written = (index := self.readable_dirs.own / "index").stat().st_mtime_ns
+            shutil.copyfile(index, target)
+            os.utime(target, ns=(written, written))
             if any(self.readable_dirs.own.glob("sharedindex.*")):
                 self.git.with_env(GIT_INDEX_FILE=target).run("update-index", "--no-split-index")
 

@@ -9,10 +9,10 @@ import re
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,13 +21,13 @@ from aicli_core.api import Refused
 from aicli_plugin_worktree.snapshots.git import (
     Git,
     Version,
-    borrow_objects,
     listing,
+    meanwhile,
     object_stores,
     readable,
 )
 from aicli_plugin_worktree.snapshots.modes import Modes
-from aicli_plugin_worktree.snapshots.untrusted import is_safe_path, open_in
+from aicli_plugin_worktree.snapshots.untrusted import open_in
 
 ATTRIBUTES = "* -text -filter -ident -working-tree-encoding !eol !diff !merge\n"
 MAX_LISTED_BYTES = 6000
@@ -44,21 +44,6 @@ class Snapshots:
         (self.git_dir / "info").mkdir(parents=True, exist_ok=True)
         self.git.run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
         (self.git_dir / "info/attributes").write_text(ATTRIBUTES, "utf-8")
-
-    def seed(self, view: "View", paths: Iterable[str], source: Path) -> str:
-        """Take a first snapshot. Copying packed objects from `source` beats writing each anew."""
-        alternates = borrow_objects(self.git_dir, source)
-        try:
-            snapshot = view.capture(paths)
-            options = ("--quiet", "--revs", "--window=0", "--compression=1")
-            self.git.run("pack-objects", *options, "objects/pack/pack", stdin=f"{snapshot}\n")
-        except BaseException:
-            view.index.unlink(missing_ok=True)  # it names objects that were not copied
-            raise
-        finally:
-            alternates.unlink()
-        self.git.run("prune-packed", "--quiet")
-        return snapshot
 
     def view(self, folder: Path, index: Path) -> "View":
         env = {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": index}
@@ -118,15 +103,6 @@ class Snapshots:
             git.run("update-index", "-z", "--index-info", stdin=entries)
             return git.text("write-tree")
 
-    def with_placeholders(self, snapshot: str, paths: Iterable[str]) -> str:
-        """A snapshot like this one, but with empty files at those of `paths` that are free."""
-        if not (paths := set(filter(is_safe_path, paths))):
-            return snapshot
-        empty = f"100644 {self.git.text('hash-object', '-w', '--stdin')}"
-        filled = self.overlay(snapshot, dict.fromkeys(paths, empty))
-        displaced = self.git.versions(snapshot, filled).items()
-        return self.overlay(filled, {path: old for path, (old, _) in displaced if old})
-
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         with TemporaryDirectory(dir=self.git_dir, ignore_cleanup_errors=True) as folder:
@@ -178,33 +154,47 @@ class View:
         self.modes: dict[str, int] = {}  # of the files last captured, and of their folders
         Path(f"{index}.lock").unlink(missing_ok=True)  # left by a git that was killed
 
-    def capture(self, paths: Iterable[str], guard: int | None = None) -> str:
+    def capture(
+        self,
+        paths: Iterable[str],
+        guard: int | None = None,
+        sizes: Callable[[], Mapping[str, int]] | None = None,
+    ) -> str:
         """Take a snapshot of those of `paths` that are files or links now.
 
         Give `guard` for a folder that a job may be writing to: a time, in nanoseconds, at which the
         index was right. Git would check a path and then open it, by when it could be a link to a
         secret. So we read the changed files ourselves.
+
+        Give `sizes` for an index that was made elsewhere: an entry holds only at its size there.
         """
-        found = _statuses(self.git.folder, paths)
-        self.modes = {path: status.st_mode for path, status in found.items()}
-        present = [path for path, mode in self.modes.items() if not stat.S_ISDIR(mode)]
-        known = set(self.paths())
-        if gone := known.difference(present):
-            self.git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
-        if guard is None:
-            self.git.run(
-                "update-index", "--add", "--remove", "-z", "--stdin", stdin=listing(present)
-            )
-        else:
-            differing = set(self._trusting_times().fields("diff-files", "--name-only"))
-            self._add_safely(
+        git: Callable[[], Git] = (lambda: self.git) if guard is None else self._trusting_times
+        listed = meanwhile(self.paths)
+        differing = meanwhile(
+            partial(git().fields, "diff-files", "--name-only", "--ignore-submodules")
+        )
+        self.modes, files = _scan(self.git.folder, paths)
+        known = set(listed())
+        gone, changed = known - files.keys(), set(differing())
+        if sizes:
+            gone.update(
                 path
-                for path in present
-                if path in differing
-                or path not in known
-                or max(found[path].st_mtime_ns, found[path].st_ctime_ns) >= guard
+                for path, size in sizes().items()
+                if path in files and files[path].st_size != size
             )
-        return (self.git if guard is None else self._trusting_times()).text("write-tree")
+        if gone:
+            git().run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
+        if guard is not None:
+            changed.update(
+                p for p, s in files.items() if s.st_ctime_ns >= guard or s.st_mtime_ns >= guard
+            )
+        changed = ((changed | gone) & files.keys()) | (files.keys() - known)
+        if changed and guard is not None:
+            self._add_safely(sorted(changed))
+        elif changed:
+            options = ("--add", "--remove", "-z", "--stdin")
+            self.git.run("update-index", *options, stdin=listing(sorted(changed)))
+        return git().text("write-tree")
 
     def _trusting_times(self) -> Git:
         """Git's times are in seconds, so it would reread every file as new as its index."""
@@ -245,8 +235,9 @@ class View:
         return self.untracked(left_out) if any(path.endswith("/") for path in paths) else paths
 
     def check_out(self, snapshot: str, modes: Modes) -> None:
+        """Capture first what may have changed since the last checkout."""
         command = ("-c", "checkout.workers=0", "read-tree", "--reset", "-u", snapshot)
-        self.git.run(*command, umask=modes.umask)
+        self._trusting_times().run(*command, umask=modes.umask)
         modes.restore(self.git.folder)
 
     def export(self, snapshot: str, paths: Iterable[str]) -> None:
@@ -272,9 +263,9 @@ def _copy_safely(root: Path, path: str, folder: Path) -> bool:
     return True
 
 
-def _statuses(root: Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
-    """Of those of `paths` that are files or links, and of the folders above them."""
-    found, prefix = {}, f"{root}/"
+def _scan(root: Path, paths: Iterable[str]) -> tuple[dict[str, int], dict[str, os.stat_result]]:
+    """Of those `paths` that are files or links: the modes, their folders' too, and the status."""
+    modes, files, prefix = {}, {}, f"{root}/"
 
     @cache
     def is_real_folder(path: str) -> bool:
@@ -282,17 +273,17 @@ def _statuses(root: Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
             return True
         with suppress(FileNotFoundError):
             above = path.rpartition("/")[0]
-            if is_real_folder(above) and stat.S_ISDIR((status := os.lstat(prefix + path)).st_mode):
-                found[path] = status
+            if is_real_folder(above) and stat.S_ISDIR(mode := os.lstat(prefix + path).st_mode):
+                modes[path] = mode
                 return True
         return False
 
-    for path in sorted(paths):
+    for path in paths:
         if is_real_folder(path.rpartition("/")[0]):
             try:
                 status = os.lstat(prefix + path)
-            except FileNotFoundError:
+            except (FileNotFoundError, NotADirectoryError):
                 continue
-            if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                found[path] = status
-    return found
+            if stat.S_IFMT(mode := status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
+                modes[path], files[path] = mode, status
+    return modes, files
