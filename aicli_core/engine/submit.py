@@ -74,6 +74,7 @@ def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
         time.time(),
         warnings=tuple(_names_from_elsewhere(engine, given, request.folder)),
         depth=_depth(config, inside, request.folder),
+        ancestors=_ancestors(engine, inside),
         continues_in_place=_continues_in_place(engine, agent, request),
         max_concurrent=config.max_concurrent,
         max_log_bytes=config.max_log_bytes,
@@ -183,7 +184,7 @@ def _store_and_start(
 ) -> Job:
     with ExitStack() as undo, ExitStack() as held_leases:
         with engine.store.transaction():
-            job = replace(job, ancestors=_ancestors(engine, inside))
+            _ancestors(engine, inside)  # again, as the caller may be being stopped by now
             job = queue.place(engine, job, config.max_queued)
             if (veto := _breaker_veto(engine, job, prompt)) is None:
                 _make_folder(engine.files(job.pid), prompt, system_prompt, undo)

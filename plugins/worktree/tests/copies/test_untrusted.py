@@ -55,7 +55,8 @@ def decoys(repo, git, commit, home, put, contents, monkeypatch):
     put((vault := home / ".ssh/vault") / "a.txt", f"{SECRET}\n")
     git("init", cwd=vault)
     commit(SECRET, cwd=vault)
-    run = put(home / "bin/run", f"#!/bin/sh\ntouch {home}/ran 2>/dev/null; exec cat\n", 0o755)
+    script = f"#!/bin/sh\ntouch {home}/ran 2>/dev/null; [ $# = 0 ] && exec cat\n"
+    run = put(home / "bin/run", script, 0o755)
     put(home / ".gitconfig", "[user]\nname = A\nemail = a@localhost\n")
     for direction in ("clean", "smudge"):
         git("config", f"filter.users.{direction}", run)
