@@ -30,7 +30,7 @@ def test_a_finished_copy_is_reused_without_a_trace(
     way, large, git, output, changes, client, action
 ):
     first = output(MESS)
-    kept = Path(first["workdir"], "a.txt").stat()
+    kept = Path(first["workdir"], f"many/{9:0100}").stat()
     changes(first["pid"], action)
     git("checkout", ".")
     git("clean", "-f")
@@ -38,7 +38,7 @@ def test_a_finished_copy_is_reused_without_a_trace(
     (large / "many/1").chmod(0o644)
     (large / "many/4").write_text("mine\n")
     second = output(f"{STATE} many | head -12; cat many/[2-4]; ! git config user.name")
-    now = Path(second["workdir"], "a.txt").stat()
+    now = Path(second["workdir"], f"many/{9:0100}").stat()
     assert (now.st_ino, now.st_mtime_ns) == (kept.st_ino, kept.st_mtime_ns)
     lines = second["output"].splitlines()
     assert lines[:2] + lines[-3:] == [" M many/4", "many/4", "2", "3", "mine"]
