@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from aicli_core.engine import access, holders, leases, names, prompts, queue, routing
 from aicli_core.engine.context import Engine

@@ -1,5 +1,6 @@
 """What the plugin does at each stage of a job below `full` access."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
@@ -37,13 +38,14 @@ class Record(Struct):
 
     @staticmethod
     def load(job: Job, host: Host) -> "Record":
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.msgpack.decode(Record.file(job, host).read_bytes(), type=Record)
+        with suppress(OSError, ValueError, msgspec.DecodeError):
+            return msgspec.convert(json.loads(Record.file(job, host).read_bytes()), Record)
         return Record()
 
     def save(self, job: Job, host: Host) -> None:
         (file := Record.file(job, host)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(file, msgspec.msgpack.encode(self))
+        # Unlike msgspec, json takes any file name.
+        replace_file(file, json.dumps(msgspec.to_builtins(self)).encode())
 
 
 def brief(job: Job) -> str | None:

@@ -14,6 +14,7 @@ WHERE = "say(os.getcwd())"
 FILES = "say(' '.join(sorted(os.listdir())[1:]))"
 
 
+@pytest.mark.usefixtures("way")
 def test_a_follow_up_goes_on_in_the_same_worktree(repo, work, changes, client):
     first = work(f"write('one', '1'); git('add', '.'); git('commit', '-m', 'One'); {WHERE}")
     second = work(
@@ -50,6 +51,7 @@ def test_parallel_follow_ups_never_share_a_tree(repo, work, start, client, chang
     assert sorted(os.listdir(repo)) == [".git", "a.txt", "one", "x", "y", "z"]
 
 
+@pytest.mark.usefixtures("way")
 def test_after_apply_discard_or_cleanup_a_follow_up_starts_afresh(repo, work, changes, client):
     first = work(f"write('applied'); {WHERE}")
     session = {"session_id": first["session_id"]}

@@ -20,7 +20,7 @@ def edit_top(name):
 
 
 def tree_of(result):
-    return Path(answer(result).splitlines()[-1])
+    return Path(result["workdir"])
 
 
 def files_in(contents):
@@ -135,6 +135,7 @@ def test_what_a_clean_filter_strips_is_uncommitted_work(repo, git, commit, shell
 
 
 @pytest.mark.parametrize("link", ["session_id", "after"])
+@pytest.mark.usefixtures("way")
 def test_git_commands_do_not_erase_an_earlier_jobs_work(repo, shell, changes, route, link):
     first = shell("echo feature > new; echo feature >> a.txt")
     follows = {link: [first["pid"]] if link == "after" else first[link]}
@@ -187,6 +188,7 @@ def test_a_pull_that_is_committed_by_hand_is_not_the_agents_work(busy, shell, ro
     assert shell(f"{route}{script}; echo new > new")["changes"]["files"] == ["new"]
 
 
+@pytest.mark.usefixtures("way")
 def test_a_link_into_the_folder_leads_into_the_copy(repo, git, commit, shell, changes):
     (repo / "tracked").symlink_to(repo / "a.txt")
     commit()
@@ -203,6 +205,7 @@ def test_a_link_into_the_folder_leads_into_the_copy(repo, git, commit, shell, ch
     assert (repo / "a.txt").read_text() == before + "1\n2\n3\n"
 
 
+@pytest.mark.usefixtures("way")
 def test_the_agents_second_checkout_is_no_change(repo, shell, changes, client):
     clean = shell("git worktree add --detach .worktrees/base; echo new > new")
     assert (clean["changes"]["files"], clean.get("warnings")) == (["new"], None)

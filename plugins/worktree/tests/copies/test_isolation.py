@@ -13,6 +13,7 @@ from aicli_core.testing import answer, eventually, supervisors
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
 
+@pytest.mark.usefixtures("way")
 def test_a_dirty_checkout_is_copied_and_left_alone(repo, git, work, changes, contents):
     (repo / "a.txt").write_text("stashed\n")
     git("stash")
@@ -139,6 +140,7 @@ def test_odd_names(repo, work, changes):
 
 
 @posix_only
+@pytest.mark.usefixtures("way")
 def test_modes_links_and_changes_of_kind(repo, commit, work, changes):
     for name in ("private", "tool", "to-folder"):
         (repo / name).write_text(name)
@@ -205,6 +207,7 @@ def test_what_passed_verify_is_applied_less_caches(repo, work, changes):
     assert (repo / "mine").read_text().strip() == "formatted"
 
 
+@pytest.mark.usefixtures("way")
 def test_a_killed_job_keeps_its_work(repo, start, client, changes):
     pid = start("write('half', 'x'); say('ready'); time.sleep(600)", worktree=True)
     eventually(lambda: client.get_result(pid).get("agentOutput"))
@@ -387,6 +390,7 @@ def test_an_unreadable_untracked_file_is_left_out(repo, work, changes):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid these names")
+@pytest.mark.usefixtures("way")
 def test_folders_whose_names_are_not_utf8(repo, git, work, changes):
     git("init", "nested\udce9")
     result = work("os.mkdir('d\\udce9', 0o700); write('d\\udce9/new', 'x')")
