@@ -93,7 +93,8 @@ def test_waiting_on_an_ancestor_is_refused(run):
     assert "would wait for job 5000001" in answer(run(nested("pass", "--after", "5000001")))
 
 
-def test_a_restricted_job_cannot_get_more_through_us(start, run, client, tmp_path):
+def test_a_restricted_job_cannot_get_more_through_us(start, run, client, tmp_path, monkeypatch):
+    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "sandbox")  # which has its own tests of this
     other = start("time.sleep(600)")
     result = run(
         f"""
@@ -108,5 +109,5 @@ say(json.dumps([done.stderr or done.stdout for done in (ai_cli(*call) for call i
     assert answer(json.loads(inherited)) == "read-only"
     assert "more than the calling job allows" in raised
     assert "can only run jobs in" in elsewhere
-    assert "does not let it" in cleanup and "does not let it kill" in kill
+    assert "does not let it clean up" in cleanup and "does not let it kill" in kill
     assert client.get_result(other)["status"] == "running"
