@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Refused, clip, plain
+from aicli_core.api import Host, Job, Message, Refused, ToolStarted, clip, plain
 from aicli_plugin_worktree.copies.copy import Copy
 from aicli_plugin_worktree.family import Changes, Commit, Family, Work
 from aicli_plugin_worktree.snapshots.git import ABSENT, Git
@@ -83,7 +83,21 @@ def _first_answer(host: Host, job: Job) -> str:
     """A repair's answer tells only of the repair."""
     good = (at for at, attempt in enumerate(job.attempts, 1) if not attempt.error)
     attempts = job.attempts[: next(good, None)]
-    return host.answer(replace(job, attempts=attempts), 2 * MAX_BODY_CHARS)
+    job = replace(job, attempts=attempts)
+    return _closing_words(host, job) or host.answer(job, 2 * MAX_BODY_CHARS)
+
+
+def _closing_words(host: Host, job: Job) -> str:
+    """What follows the last tool call. Some agents' answers begin with "I'll read the file"."""
+    text, end = "", job.attempts[-1].ended if job.attempts else None
+    for event, _ in host.events(job):
+        if end is None or event.at > end:
+            break
+        if isinstance(event, ToolStarted):
+            text = ""
+        elif isinstance(event, Message) and len(text) < 2 * MAX_BODY_CHARS:
+            text += event.text if event.continues else f"\n\n{event.text}"
+    return text.strip()
 
 
 def _sentences(text: str) -> list[str]:

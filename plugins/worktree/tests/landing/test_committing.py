@@ -132,6 +132,13 @@ def test_the_message_is_about_the_task_and_not_its_repair(repo, git, commit, wor
     assert changes(pid, "apply", commit=True)["commits"][0]["subject"] == "Added the feature"
 
 
+def test_the_message_leaves_out_what_was_said_along_the_way(repo, git, work, changes):
+    closing = "say('Added the '); say('feature.', continues=True)"
+    pid = work(f"say('I will look around first.'); tool('ls'); write('new'); {closing}")["pid"]
+    changes(pid, "apply", commit=True)
+    assert git("log", "-1", "--format=%B").strip() == b"Added the feature"
+
+
 def test_the_first_commit_of_a_repository(tmp_path, git, work, changes):
     git("init", new := tmp_path / "new")
     for name in ("user.name", "user.email"):
