@@ -21,7 +21,7 @@ def register_commands() -> list[click.Command]:
     # The tour is for people, even through a pipe such as `| less` or a CI log.
     @click.option("--json", "as_json", is_flag=True, help="Print JSON, and the tour on stderr.")
     def demo(keep: bool, as_json: bool) -> None:
-        """Watch three parallel jobs fix a scratch project. Needs no account or network."""
+        """Watch three jobs go from prompt to commit. Needs no account or network."""
         from aicli_plugin_demo.tour import run_demo
 
         if not as_json:

@@ -1,105 +1,121 @@
-"""The scratch project, its three bugs, and what the scripted model does about each."""
+"""The scratch project: three bugs, of which two are on adjacent lines and so will conflict."""
 
-import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from aicli_core.api import find_program
-from aicli_plugin_demo.scripted import Reply, Request, Script, call, say, shell
+
+SOURCE = """\
+def total(price, percent_off):
+    price -= percent_off
+    return price if price > 50 else price + 5
+
+
+def label(cents):
+    return f"${cents / 100}"
+
+
+def greeting():
+    return "Hello"
+"""
+USERS_EDIT = ('"Hello"', '"Welcome to the shop"')
+TEST_ARGUMENTS = ("-BE", "-m", "unittest")
 
 
 class Bug(NamedTuple):
     name: str
-    parameters: str
+    prompt: str
+    call: str
+    expected: str
     wrong: str
     right: str
-    check: str
     diagnosis: str
-
-    @property
-    def prompt(self) -> str:
-        return f"Make test_{self.name}.py pass."
+    summary: str
+    first_try: str | None = None  # a fix that fails its test
 
 
 BUGS = (
     Bug(
-        "discount",
-        "price, percent",
-        "price * percent / 100",
-        "price * (100 - percent) / 100",
-        "discount(200, 10) == 180",
-        "It returns the saving, not the new price.",
+        name="discount",
+        prompt="10% off 200 should be 180. Fix that, with a test.",
+        call="total(200, 10)",
+        expected="180",
+        wrong="price -= percent_off",
+        right="price -= price * percent_off / 100",
+        diagnosis="It takes off an amount, not a percentage.",
+        summary="Take the discount as a percentage.",
     ),
     Bug(
-        "shipping",
-        "total",
-        "0 if total > 50 else 5",
-        "0 if total >= 50 else 5",
-        "shipping(50) == 0",
-        "An order of exactly 50 should ship free.",
+        name="shipping",
+        prompt="An order of 50 should ship free. Fix that, with a test.",
+        call="total(50, 0)",
+        expected="50",
+        wrong="price > 50",
+        right="price >= 50",
+        diagnosis="The comparison leaves out 50 itself.",
+        summary="Ship an order of exactly 50 free.",
     ),
     Bug(
-        "label",
-        "cents",
-        'f"${cents / 100}"',
-        'f"${cents / 100:.2f}"',
-        'label(1250) == "$12.50"',
-        "The trailing zero gets lost.",
+        name="label",
+        prompt="1250 cents should read $12.50. Fix that, with a test.",
+        call="label(1250)",
+        expected='"$12.50"',
+        wrong="cents / 100",
+        right="cents / 100:.2f",
+        diagnosis="The trailing zero gets lost.",
+        summary="Show prices with two decimals.",
+        first_try="cents / 100:.2",
     ),
 )
 
 
 class Project:
-    """With `one_file`, all the bugs share a file, which only jobs in worktrees can safely edit."""
+    """Without git there are no copies, so each job gets a file of its own to edit."""
 
-    def __init__(self, folder: Path, one_file: bool) -> None:
-        self.folder = folder
-        self._modules = {bug: "shop" if one_file else bug.name for bug in BUGS}
+    def __init__(self, folder: Path, has_git: bool) -> None:
+        self.folder, self.has_git = folder, has_git
         folder.mkdir()
-        for bug, module in self._modules.items():
-            with (folder / f"{module}.py").open("a") as file:
-                gap = "\n\n" if file.tell() else ""
-                file.write(f"{gap}def {bug.name}({bug.parameters}):\n    return {bug.wrong}\n")
-            test = f"from {module} import {bug.name}\n\nassert {bug.check}\n"
-            (folder / f"test_{bug.name}.py").write_text(test)
+        for bug in BUGS:
+            self._write(self.module(bug), SOURCE)
+        if has_git:
+            self.git("init")
+            self.git("config", "user.name", "Demo")
+            self.git("config", "user.email", "demo@localhost")
+            self.git("config", "core.excludesFile", "")
+            self.git("add", ".")
+            self.git("commit", "-m", "Start")
+            self._write("shop", SOURCE.replace(*USERS_EDIT))
 
-    def commit(self) -> None:
-        git = find_program("git") or "git"
-        identity = ["-c", "user.name=ai-cli", "-c", "user.email=ai-cli@localhost"]
-        # Leave out the user's hooks, templates and signing.
-        env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        for step in (["init"], ["add", "--force", "."], ["commit", "-m", "Start"]):
-            argv = [git, *identity, *step]
-            subprocess.run(argv, cwd=self.folder, env=env, check=True, capture_output=True)
+    def module(self, bug: Bug) -> str:
+        return "shop" if self.has_git else bug.name
 
-    def sources(self) -> dict[str, str]:
-        return {path.name: path.read_text() for path in sorted(self.folder.glob("*.py"))}
+    def verify_command(self, bug: Bug) -> str:
+        """In a shared folder, another job's test may be failing at the moment."""
+        only = [] if self.has_git else [f"test_{bug.name}"]
+        return " ".join([Path(sys.executable).name, *TEST_ARGUMENTS, *only])
 
-    def passing_tests(self) -> int:
-        runs = (
-            subprocess.run(_test_argv(bug, sys.executable), cwd=self.folder, capture_output=True)
-            for bug in BUGS
-        )
-        return sum(run.returncode == 0 for run in runs)
+    def git(self, *arguments: str) -> str:
+        argv = [find_program("git") or "git", *arguments]
+        return subprocess.check_output(argv, cwd=self.folder, stderr=subprocess.PIPE, text=True)
 
-    def script(self, bug: Bug, pause: float) -> list[Reply | Script]:
-        path = f"{self._modules[bug]}.py"
-        edit = {"path": path, "old_string": bug.wrong, "new_string": bug.right}
-        run_test = shell(" ".join(_test_argv(bug, Path(sys.executable).name)))
+    def uncommitted_lines(self) -> list[str]:
+        lines = self.git("diff", "HEAD").splitlines()
+        return [line for line in lines if re.match(r"[-+](?![-+])", line)]
 
-        def conclude(request: Request) -> Reply:
-            passed = "exit code" not in request.results[-1]
-            return say("Fixed: the test passes." if passed else "The test still fails.")
+    def passing_tests(self, commit: str | None = None) -> int:
+        """In the folder, or in a fresh checkout of `commit`. It is 0 if any test fails."""
+        folder = self.folder
+        if commit:
+            folder = self.folder.with_name(commit)
+            self.git("clone", ".", str(folder))
+            self.git("-C", str(folder), "checkout", commit)
+        argv = [sys.executable, *TEST_ARGUMENTS]
+        done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
+        ran = re.search(r"Ran (\d+)", done.stderr)
+        return int(ran[1]) if ran and done.returncode == 0 else 0
 
-        return [
-            call("read_file", {"path": path}),
-            (say(bug.diagnosis) + call("edit_file", edit)).after(pause),
-            run_test.after(pause),
-            conclude,
-        ]
-
-
-def _test_argv(bug: Bug, python: str) -> list[str]:
-    return [python, "-BE", f"test_{bug.name}.py"]
+    def _write(self, module: str, text: str) -> None:
+        (self.folder / f"{module}.py").write_text(text, newline="\n")
