@@ -91,8 +91,9 @@ def project(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     monkeypatch.chdir(folder)
     (folder / "calc.py").write_text("print(1 + 1)\n")
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.org")
-    for step in (("init", "-q"), ("add", "."), (*identity, "commit", "-qm", "Start")):
+    (folder / "test_calc.py").write_text("def test_it_loads():\n    import calc\n")
+    identity = (("config", "user.name", "test"), ("config", "user.email", "test@example.org"))
+    for step in (("init", "-q"), *identity, ("add", "."), ("commit", "-qm", "Start")):
         subprocess.run(["git", *step], check=True)
 
 
