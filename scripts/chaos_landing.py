@@ -42,7 +42,14 @@ SABOTAGE = {
     "keep-half": "files.take_back = lambda *_, **__: None",
     "stale-index": "refs.update_index = lambda *_: None",
 }
-SABOTEUR = "from aicli_plugin_worktree.landing import files, refs\n"
+SABOTEUR = """
+from aicli_core.api import hookimpl
+from aicli_plugin_worktree.landing import files, refs
+
+@hookimpl
+def prepare_job():
+    "With a hook, supervisors load this too."
+"""
 
 JOB = """
 for n in range({files}):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks.wide import checks, crowds, direct_api, logs, stored, worktrees
+from benchmarks.wide import checks, crowds, direct_api, in_place, logs, stored, worktrees
 from benchmarks.wide.bench import Bench, Rows, scratch_bench
 
 Scenario = Callable[[Bench, int], Rows]
@@ -16,6 +16,7 @@ SCENARIOS: dict[str, tuple[Scenario, int, int]] = {
     "Log of tool calls, in MB": (logs.tool_calls, 100, 1_000),
     "Log of one answer's deltas, in MB": (logs.deltas, 100, 1_000),
     "Paged answer, in MB": (logs.paged_answer, 6, 60),
+    "In-place job, files": (in_place.job, 5_000, 50_000),
     "Worktree job, files": (worktrees.job, 5_000, 50_000),
     "Checked job, files, and as many in node_modules": (checks.job, 5_000, 50_000),
     "direct-api search, files": (direct_api.search, 5_000, 50_000),

@@ -145,6 +145,8 @@ def changes(
         raise Refused(f"{given[0]} is only for the action apply.")
     if (pid == "") == (not pids):
         raise Refused("Give pid, or for the action apply pids, but not both.")
+    if branch == "":
+        raise Refused("branch is empty. Give the name of the branch to commit to.")
     if offset < 0:
         raise Refused("offset cannot be negative. Use a reply's nextOffset.")
     from aicli_plugin_worktree.landing import actions, apply

@@ -68,14 +68,13 @@ class Baseline:
         tracked, optional = set[str](), set[str]()
         for number, prefix in enumerate(prefixes):
             checkout = Checkout.freeze(root, prefix, folder / str(number))
-            status = checkout.status("." if prefix else scope, ignored=True)
-            flagged, submodules = checkout.unusual()
+            status, (flagged, submodules, converted) = checkout.survey("." if prefix else scope)
             prefixes += [path for path in submodules if _is_checked_out(root / path)]
             record.checkouts.append(checkout)
             record.ignored += status.ignored + [p for p in status.untracked if p.endswith("/")]
             tracked.update(status.modified, flagged)
             optional.update(_worth_keeping(root, status.untracked, record.ignored))
-            optional.update(checkout.converted())
+            optional.update(converted)
         baseline = Baseline(folder, record)
         baseline._store.create(baseline.checkout.object_format)
         fitting, record.skipped = _within_limits(root, optional - tracked)
@@ -95,9 +94,9 @@ class Baseline:
         """
         record, touched, untracked = self.record, {*self.record.copied, *also}, []
         for checkout in record.checkouts:
-            status = checkout.status("." if checkout.prefix else record.scope)
-            touched.update(status.modified)
-            untracked += _worth_keeping(self.root, status.untracked, record.ignored)
+            modified, others = checkout.changed("." if checkout.prefix else record.scope)
+            touched.update(modified)
+            untracked += _worth_keeping(self.root, others, record.ignored)
         fitting, too_large = _within_limits(self.root, set(untracked) - touched - {*record.skipped})
         touched = touched.union(fitting).difference(record.skipped)
         after, modes = _capture(self._view(self.folder / "index"), touched, record.taken)

@@ -7,13 +7,17 @@ So it writes nothing of the user's, and nothing in the checkout can make it run 
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from aicli_plugin_worktree.snapshots.git import Git, borrow_objects
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 _SETTINGS = (
     r"^core\.(excludesfile|attributesfile|filemode|symlinks|ignorecase|precomposeunicode"
@@ -32,6 +36,12 @@ class Status(NamedTuple):
     modified: list[str]
     untracked: list[str]
     ignored: list[str]
+
+
+class Special(NamedTuple):
+    flagged: list[str]  # such as skip-worktree
+    submodules: list[str]
+    converted: list[str]  # git stores them in another form, as with LFS, apart from line endings
 
 
 class Indexed(NamedTuple):
@@ -84,32 +94,51 @@ class Checkout(Struct, frozen=True):
             env |= {f"GIT_CONFIG_KEY_{number}": name, f"GIT_CONFIG_VALUE_{number}": value}
         return Git(folder, env | {"GIT_CONFIG_COUNT": str(len(self.settings))}, own_config=True)
 
-    def status(self, scope: str | None, *, ignored: bool = False) -> Status:
+    def survey(self, scope: str | None) -> tuple[Status, Special]:
         """`scope` is a pathspec for where to look. With None, untracked files are left out."""
-        status = Status([], [], [])
+        untracked = ("-uall", "--ignored=matching") if scope else ("-uno",)
+        return _together(lambda: self._status(scope, *untracked), self._special)
+
+    def changed(self, scope: str | None) -> tuple[list[str], list[str]]:
+        """The modified files, and the untracked ones."""
         if not self.git.folder.is_dir():
-            return status._replace(modified=self._paths(self._without_folder().fields("ls-files")))
-        options = ["--porcelain", "--no-renames", "--ignore-submodules=all"]
-        options += ["-uall", *["--ignored=matching"] * ignored] if scope else ["-uno"]
-        within = () if scope in (None, ".") else ("--", str(scope))
-        for entry in self.git.fields("status", *options, *within):
+            return self._paths(self._without_folder().fields("ls-files")), []
+        others = ("--others", "--exclude-standard", *_within(scope))
+        return _together(
+            lambda: self._status(scope, "-uno").modified,
+            lambda: self._paths(self.git.fields("ls-files", *others)) if scope else [],
+        )
+
+    def _status(self, scope: str | None, *options: str) -> Status:
+        status = Status([], [], [])
+        options += ("--porcelain", "--no-renames", "--ignore-submodules=all")
+        for entry in self.git.fields("status", *options, *_within(scope)):
             if (state := entry[1]) != " ":
                 paths = {"?": status.untracked, "!": status.ignored}.get(state, status.modified)
                 paths.append(self.prefix + entry[3:])
         return status
 
-    def unusual(self) -> tuple[list[str], list[str]]:
-        """The files that are flagged, such as skip-worktree, and the submodules."""
-        submodules = []
-        flagged = _FLAGGED.findall(b"\0" + self.git.run("ls-files", "-z", "-v"))
-        if os.path.exists(Path(self.root, self.prefix, ".gitmodules")):
-            submodules = _SUBMODULE.findall(b"\0" + self.git.run("ls-files", "-z", "--stage"))
-        folders = [f"{os.fsdecode(path)}/" for path in submodules]
-        return self._paths(list(map(os.fsdecode, flagged))), self._paths(folders)
+    def _special(self) -> Special:
+        git, submodules, converted = self.git, [], []
+        listed = b"\0" + git.run("ls-files", "-z", "-v")
+        if os.path.exists(git.folder / ".gitmodules"):
+            submodules = _SUBMODULE.findall(b"\0" + git.run("ls-files", "-z", "--stage"))
+        if b".gitattributes\0" in listed or self._has_other_attributes():
+            converted = git.fields("ls-files", "--", _CONVERTED)
+        return Special(
+            self._paths([os.fsdecode(path) for path in _FLAGGED.findall(listed)]),
+            self._paths([f"{os.fsdecode(path)}/" for path in submodules]),
+            self._paths(converted),
+        )
 
-    def converted(self) -> list[str]:
-        """The files that git stores in another form, as with LFS, apart from line endings."""
-        return self._paths(self.git.fields("ls-files", "--", _CONVERTED))
+    def _has_other_attributes(self) -> bool:
+        config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        files = (
+            Path(config_home, "git/attributes"),
+            Path(self.ours, "info/attributes"),
+            Path(self.root, self.prefix, ".gitattributes"),
+        )
+        return "core.attributesfile" in self.settings or any(map(os.path.exists, files))
 
     def indexed(self, paths: Collection[str]) -> dict[str, Indexed]:
         own = {path.removeprefix(self.prefix) for path in paths if path.startswith(self.prefix)}
@@ -134,3 +163,13 @@ class Checkout(Struct, frozen=True):
 
     def _paths(self, paths: list[str]) -> list[str]:
         return [self.prefix + path for path in paths]
+
+
+def _within(scope: str | None) -> tuple[str, ...]:
+    return ("--", scope) if scope and scope != "." else ()
+
+
+def _together(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    with ThreadPoolExecutor(1) as aside:
+        later = aside.submit(second)
+        return first(), later.result()

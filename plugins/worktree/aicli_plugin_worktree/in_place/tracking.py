@@ -23,6 +23,7 @@ from aicli_plugin_worktree.snapshots.repository import (
     Repository,
 )
 from aicli_plugin_worktree.snapshots.store import Snapshots
+from aicli_plugin_worktree.snapshots.untrusted import check_objects, git_dirs
 
 
 def begin(job: Job, host: Host) -> Update | None:
@@ -62,6 +63,11 @@ def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
     folders = (folder.resolve() for folder in (host.state_dir, *worktree_folders(host)))
     ours = [f"{it.relative_to(root).as_posix()}/" for it in folders if root in it.parents]
     family.folder.mkdir(mode=0o700)
+    work = Work(pid=job.pid, root=str(root), tree="", base="", has_tree=False, in_place=True)
+    if not has_trusted_folder(job, host):
+        outer = Family.around(job.request.folder, host)
+        work = replace(work, is_trusted=False, lenders=outer[1].lenders if outer else ())
+        check_objects(git_dirs(root).shared, work.lenders)
     scope, umask = repository.untracked_scope(subfolder), umask_in(family.folder)
     is_shared = bool(job.ancestors) or any(it.pid != job.pid for it in writers.writers(family))
     baseline = Baseline.take(
@@ -72,11 +78,7 @@ def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
     checkout = baseline.checkout
     family.snapshots.create(checkout.object_format)
     repository.git_dir = Path(checkout.common_dir)
-    work = Work(pid=job.pid, root=str(root), tree="", base="", has_tree=False, in_place=True)
     identity = {"root_inode": root.stat().st_ino, "git_stamp": repository.stamp}
-    if not has_trusted_folder(job, host):
-        outer = Family.around(job.request.folder, host)
-        work = replace(work, is_trusted=False, lenders=outer[1].lenders if outer else ())
     family.save(work, head=checkout.head, base_modes=baseline.record.modes, **identity)
     return True
 

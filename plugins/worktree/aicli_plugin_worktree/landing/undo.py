@@ -1,6 +1,9 @@
 """Take a job's changes back out of the folder."""
 
+import os
 from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from aicli_core.api import Refused
@@ -11,7 +14,7 @@ from aicli_plugin_worktree.landing.apply import landed_of
 from aicli_plugin_worktree.landing.journal import land, show_in_result
 from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
 from aicli_plugin_worktree.snapshots.git import ABSENT, name_some
-from aicli_plugin_worktree.snapshots.repository import Repository
+from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
 
 
 def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
@@ -26,7 +29,9 @@ def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
     landed = landed_of(work)
     if landed.branch:
         raise Refused(f"Job {pid} was committed to the branch {landed.branch}. Use git for that.")
-    if committed := _committed(family, repository, landed):
+    if committed := _committed(family, repository, landed) or _in_submodules(
+        family, repository, landed
+    ):
         raise Refused(
             f"Nothing was undone: what job {pid} did to {name_some(committed, 20)} has been "
             "committed. Use `git revert`."
@@ -58,3 +63,16 @@ def _committed(family: Family, repository: Repository, landed: Landed) -> list[s
     committed = snapshots.tree_of({path: now.get(path, ABSENT) for path in paths})
     merged, conflicts = snapshots.merge(after, committed, before)
     return sorted({*conflicts, *snapshots.changed(committed, merged)})
+
+
+def _in_submodules(family: Family, repository: Repository, landed: Landed) -> list[str]:
+    """The files that a submodule's commit has just as the change left them."""
+    root, found = repository.root, []
+    edits = family.snapshots.git.versions(landed.before, landed.after)
+    folders = {parent for path in edits for parent in Path(path).parents[:-1]}
+    for folder in (it for it in folders if os.path.lexists(root / it / ".git")):
+        with suppress(Refused):
+            inner = UntrustedRepository(root / folder, family.folder).git.tree_versions("HEAD")
+            own = ((p, Path(p).relative_to(folder)) for p in edits if folder in Path(p).parents)
+            found += [p for p, name in own if inner.get(name.as_posix(), ABSENT) == edits[p][1]]
+    return sorted(found)

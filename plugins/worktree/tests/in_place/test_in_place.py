@@ -64,6 +64,11 @@ def test_undo_brings_back_what_git_commands_destroyed(busy, here, changes, conte
     assert visible(contents, busy) == before
 
 
+def test_files_that_were_only_touched_are_no_change(repo, git, here):
+    age(repo, git)
+    assert here("os.utime('a.txt')")["changes"] == {"files": [], "insertions": 0, "deletions": 0}
+
+
 def test_a_job_outside_git_or_read_only_has_none(folder, run, git, home, changes):
     result = run("write('x')")
     assert "changes" not in result and not (home / "state/worktrees").exists()
@@ -246,6 +251,20 @@ def test_a_sandboxed_job_can_read_all_of_a_long_diff(repo, here, run):
     first = here("write('long', 'line\\n' * 9000 + 'the end\\n')")["pid"]
     script = "say(open(quoted.split('Read all of it in ')[1].splitlines()[0]).read()[-20:])"
     assert "+the end" in answer(run(script, after=[first], access="workspace"))
+
+
+def test_a_sandboxed_jobs_child_has_a_diff_but_none_from_another_repository(
+    repo, git, run, tmp_path
+):
+    git("clone", repo, other := tmp_path / "other")
+    script = f"""
+def child(folder):
+    done = ai_cli('run', "write('a.txt', 'child')", '--model', 'standin', '--cwd', folder, '--wait')
+    return ai_cli('diff', json.loads(done.stdout)['pid'])
+os.mkdir('forged'); write('forged/.git', 'gitdir: {other.as_posix()}/.git')
+say(repr(['+child' in child('.').stdout, 'no changes' in child('forged').stderr]))
+"""
+    assert answer(run(script, access="workspace")) == "[True, True]"
 
 
 def test_cleanup_keeps_a_job_only_while_it_is_undone(repo, here, changes, client, home):

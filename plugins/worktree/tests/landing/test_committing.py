@@ -244,6 +244,7 @@ def test_a_branch_gets_the_jobs_and_the_checkout_nothing(busy, git, work, change
     for name, why in (("main", "is checked out"), ("-x", "not a valid"), ("a..b", "not a valid")):
         with pytest.raises(Refused, match=why):
             changes(clash, "apply", branch=name)
+    assert "branch is empty" in ai_cli("apply", clash, "--branch", "").stderr
     assert state()[:2] == before[:2]
 
 
@@ -253,6 +254,35 @@ def test_a_follow_up_goes_on_from_the_branch(repo, git, work, changes):
     second = work("edit('one', 'two', 'new')", session_id=first["session_id"])["pid"]
     changes(second, "apply", branch="topic")
     assert git("show", "topic~:new", "topic:new") == b"onetwo" and not (repo / "new").exists()
+
+
+def test_work_in_a_submodule_is_applied_and_undone_but_not_committed(
+    repo, git, commit, work, changes, state, tmp_path
+):
+    git("clone", repo, library := tmp_path / "library")
+    git("-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
+    commit()
+    pid, before = work("edit('line 5', 'job', 'lib/a.txt'); write('new')")["pid"], state()
+    with pytest.raises(Refused, match=r"lib/a\.txt would have to be committed in a submodule"):
+        changes(pid, "apply", commit=True)
+    changes(pid, "apply")
+    changes(pid, "undo")
+    assert state() == before
+    changes(pid, "apply")
+    git("commit", "-am", "In the library", cwd=repo / "lib")
+    with pytest.raises(Refused, match="has been committed"):
+        changes(pid, "undo")
+
+
+@posix
+def test_a_lock_on_the_index_delays_only_the_index(repo, git, work, changes, hook):
+    pid = work("write('new')")["pid"]
+    hook("pre-commit", "touch .git/index.lock")
+    with pytest.raises(Refused, match="was made, but your index does not show it"):
+        changes(pid, "apply", commit=True)
+    (repo / ".git/index.lock").unlink()
+    changes(pid, "apply", commit=True)
+    assert len(subjects(git)) == 2 and not git("status", "--porcelain")
 
 
 def test_no_commit_is_made_in_the_middle_of_a_merge(repo, git, work, changes):
