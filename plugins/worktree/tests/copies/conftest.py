@@ -21,6 +21,8 @@ def choose(client, configure, monkeypatch):
                 monkeypatch.setenv("AI_CLI_BWRAP", shutil.which("false"))
             if (sandbox := client.host.sandbox()).name != SANDBOXES[way]:
                 pytest.skip(sandbox.advice)
+            if way == "mounted" and not sandbox.can_mount:
+                pytest.skip("Overlays do not work here.")
         return way
 
     return choose

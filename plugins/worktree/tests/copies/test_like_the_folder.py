@@ -238,3 +238,20 @@ def test_another_checkout_and_what_is_too_large_stay_behind(repo, git, work, put
         assert answer(result) == "[['notes'], False]"
         assert result["warnings"][0].endswith("These were left out: data.")
     shutil.rmtree(result["workdir"])
+
+
+def test_only_a_mounted_copy_is_at_the_folders_path(way, repo, node_modules, output):
+    result = output("pwd -P")
+    assert result["output"].strip() == (str(repo) if way == "mounted" else result["workdir"])
+    assert Path(result["workdir"], "node_modules/library").exists() == (way != "mounted")
+
+
+@pytest.mark.parametrize("is_full_path", [False, True])
+def test_what_is_hidden_in_the_folder_is_hidden_in_the_copy(
+    choose, repo, node_modules, configure, output, home, is_full_path
+):
+    choose("mounted")
+    hidden = str(repo / ".env") if is_full_path else ".env"
+    configure(defaultAccess="workspace", sandbox={"hidden": [hidden]})
+    result = output(f"cat .env {home}/state/worktrees/*/*/work/.env || :; cat packages/app/*")
+    assert result["output"] == "original\n"
