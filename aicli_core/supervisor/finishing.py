@@ -10,7 +10,7 @@ from aicli_core.model.errors import Failure, describe
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import Stopped, Stopper
 
-MAX_TAKEOVERS = 5
+MAX_TAKEOVERS = 20  # more than bad luck could explain: the last successor cannot parse output
 
 
 def count_takeover(record: JobRecord) -> None:

@@ -154,6 +154,7 @@ def test_a_job_has_the_logins_that_a_client_withholds(agent, model, env, folder,
     providers.write_text(json.dumps({"providers": {"hf": provider}}))
     env |= logins | {"AI_CLI_PROVIDERS_PATH": str(providers)}
     order = {"prompt": "show the keys", "workFolder": str(folder), "model": "claude", "wait": 90}
+    order["access"] = "full"  # or the sandbox would withhold those that Claude does not need
     model.on("show the keys", shell("env > seen"), say("done"))
     model.on("please delegate", *call_and_relay("run", order))
     setup(env, agent)
