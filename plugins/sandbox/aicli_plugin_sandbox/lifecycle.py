@@ -96,7 +96,9 @@ def _watch(record: Record, command: Command, job: Job, backend: Backend) -> None
         for path in project.reported_paths(job.workdir, Note.of(job).private):
             is_protected = backend.can_guard and policy.rule_for(path) != "write"
             if not (is_protected and os.path.exists(policy.ruling_path(path))):
-                wanted.append((Guard(path, ignored=("worktrees", "*.lock")), "reported"))
+                wanted.append(
+                    (Guard(path, ignored=("worktrees", "*.lock", "*.sample")), "reported")
+                )
     for guard, how in wanted:
         if guard.path not in record.watched:
             record.watched[guard.path] = Watched.start(guard, how)

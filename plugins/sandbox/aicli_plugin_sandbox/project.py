@@ -29,11 +29,9 @@ def reported_paths(folder: str, logins: Iterable[str]) -> Iterator[str]:
     agents = {name for path in logins if (name := Path(path).name).startswith(".")}
     yield from (os.path.join(folder, name) for name in (*_REPORTED, *sorted(agents)))
     for path in read_only_paths(folder):
-        if not path.endswith(".git"):
-            yield path
-        elif os.path.isdir(path):
+        if path.endswith(".git") and not os.path.isfile(path):  # the job may be the one to make it
             yield from (os.path.join(path, name) for name in _IN_GIT)
-        elif os.path.lexists(path):
+        else:
             yield path
 
 

@@ -121,3 +121,8 @@ def test_project_files_that_act_outside_are_named(backend, shell, folder, put):
         name for name in (".agent/hook", ".envrc", "code.py", ".git/config") if name in warning
     }
     assert named == {".agent/hook", ".envrc", *([".git/config"] if backend == "landlock" else [])}
+
+
+def test_a_repository_that_the_job_made_is_named(shell, folder):
+    [warning] = shell("git init -q; git config core.fsmonitor ./run")["warnings"]
+    assert warning.endswith(f": {folder / '.git/config'}.")
