@@ -109,7 +109,12 @@ def review_check(job: Job, check: Check, exit_code: int, output: str, host: Host
 @hookimpl
 def finish_job(job: Job, host: Host) -> Update | None:
     """Only now is it known which answer is the last, as a repair replaces the one before it."""
-    if (schema := Wanted.by(job).output_schema) is None or not job.attempts:
+    wanted = Wanted.by(job)
+    if wanted.protect and job.error and job.attempts:
+        from aicli_plugin_checks.protection import save_breaches
+
+        save_breaches(job, host)
+    if (schema := wanted.output_schema) is None or not job.attempts:
         return None
     from aicli_plugin_checks.structured import final_data
 

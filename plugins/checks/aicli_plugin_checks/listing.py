@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from heapq import merge
 from itertools import groupby
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -49,7 +49,6 @@ class Scope(Protocol):
 class Entry(NamedTuple):
     parts: list[str]
     state: str
-    is_old: bool = False
 
 
 class Listing:
@@ -63,22 +62,42 @@ class Listing:
         self._folder = folder
         self._scope = scope
 
-    def record(self) -> None:
+    def record(self, disputed: Path | None = None) -> None:
+        """`disputed` is a file from `save_changes`. Those that still stand remain changes."""
         with self._file.open("w", encoding="ascii") as lines:
-            lines.writelines(json.dumps(entry[:2]) + "\n" for entry in self._entries())
+            for parts, stored, state in self._beside(disputed):
+                if stored and stored[1] == state and self._scope.includes("/".join(parts)):
+                    state = stored[0]
+                if state is not None:
+                    lines.write(json.dumps([parts, state]) + "\n")
 
     def changes(self) -> Iterator[tuple[str, str]]:
         """Each path that differs now, and whether it was `added`, `changed` or `deleted`."""
-        with self._file.open(encoding="ascii") as lines:
-            old = (Entry(parts, state, True) for parts, state in map(json.loads, lines))
-            for parts, (first, *others) in groupby(
-                merge(old, self._entries()), attrgetter("parts")
-            ):
-                path = os.fsencode("/".join(parts)).decode(errors="backslashreplace")
-                if not others:
-                    yield path, "deleted" if first.is_old else "added"
-                elif first.state != others[0].state:
-                    yield path, "changed"
+        for parts, old, new in self._differences():
+            path = os.fsencode("/".join(parts)).decode(errors="backslashreplace")
+            yield path, "added" if old is None else "deleted" if new is None else "changed"
+
+    def save_changes(self, file: Path) -> None:
+        with file.open("w", encoding="ascii") as lines:
+            lines.writelines(json.dumps(difference) + "\n" for difference in self._differences())
+
+    def _differences(self) -> Iterator[tuple[list[str], str | None, str | None]]:
+        for parts, stored, state in self._beside(self._file):
+            if (old := stored[0] if stored else None) != state:
+                yield parts, old, state
+
+    def _beside(self, file: Path | None) -> Iterator[tuple[list[str], list[str], str | None]]:
+        """Each path in `file` or in the folder, with its states in the file and its state now."""
+        with open(file or os.devnull, encoding="ascii") as lines:
+            rows = merge(map(json.loads, lines), self._entries(), key=itemgetter(0))
+            for parts, found in groupby(rows, itemgetter(0)):
+                stored, state = [], None
+                for row in found:
+                    if isinstance(row, Entry):
+                        state = row.state
+                    else:
+                        stored = row[1:]
+                yield parts, stored, state
 
     def _entries(self) -> Iterator[Entry]:
         if os.path.realpath(self._folder) == self._folder:

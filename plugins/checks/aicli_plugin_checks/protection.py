@@ -1,6 +1,7 @@
 """`protect`: files that a job may not change, add to or delete."""
 
 import os
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from aicli_plugin_checks.listing import Listing
 from aicli_plugin_checks.wanted import Progress, Wanted
 
 MAX_NAMED = 100
+_BREACHES = "breaches.jsonl"
 
 
 def check_globs(job: Job) -> None:
@@ -30,21 +32,38 @@ def check_globs(job: Job) -> None:
 
 
 def record(job: Job, host: Host, folder: str) -> tuple[str, ...]:
-    """Note the protected files as they are now. Gives warnings."""
+    """Note the protected files as they are now, less an earlier job's breaches. Gives warnings."""
     if not (globs := [glob for glob in Wanted.by(job).protect if not glob.startswith("!")]):
         return ()
     scope = _Protected(job, unmatched={glob: _spec(job, glob) for glob in globs})
-    Listing(_file(job, host), folder, scope).record()
+    Listing(_file(job, host), folder, scope).record(_earlier_breaches(job, host))
     where = job.request.folder
     return tuple(f"protect {glob!r} matches no file in {where}." for glob in scope.unmatched)
+
+
+def save_breaches(job: Job, host: Host) -> None:
+    """So that a follow-up does not take the files that this job changed for the originals."""
+    with suppress(OSError):  # it ended before they were recorded
+        _listing(job, host).save_changes(host.files(job.pid).folder / _BREACHES)
 
 
 def violations(job: Job, host: Host) -> dict[str, str]:
     """The first few protected files that differ, and how."""
     if not Wanted.by(job).protect:
         return {}
-    listing = Listing(_file(job, host), Progress.of(job).folder, _Protected(job, unmatched={}))
-    return dict(islice(listing.changes(), MAX_NAMED))
+    return dict(islice(_listing(job, host).changes(), MAX_NAMED))
+
+
+def _listing(job: Job, host: Host) -> Listing:
+    return Listing(_file(job, host), Progress.of(job).folder, _Protected(job, unmatched={}))
+
+
+def _earlier_breaches(job: Job, host: Host) -> Path | None:
+    session = host.session(job.request.session_id)
+    if session is None or session.folder != job.request.folder:
+        return None
+    file = host.files(session.pid).folder / _BREACHES
+    return file if file.exists() else None
 
 
 class _Protected:

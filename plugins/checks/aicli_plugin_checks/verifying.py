@@ -17,7 +17,8 @@ FIX_PROMPT = (
 )
 RESTORE_PROMPT = (
     "Protected files were changed.\n"
-    "Put them back exactly as they were when you began, and do the task without touching them. "
+    "Put them back exactly as they were before you changed them, in this turn or an earlier one, "
+    "and do the task without touching them. "
     "They may have had uncommitted edits, so undo your own change rather than checking them out. "
     "If you did not make a change, leave it and say so."
 )

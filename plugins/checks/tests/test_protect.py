@@ -98,6 +98,34 @@ def test_a_change_that_stays_fails_every_repair(run, put):
     assert (result["error"]["kind"], result["verify"]["runs"]) == ("verify", 3)
 
 
+@pytest.mark.parametrize("worktree", [False, True])
+@pytest.mark.parametrize("ending", ["pass", "fail()"])
+def test_a_change_counts_in_follow_ups_until_it_is_put_back(
+    run, changed, put, folder, worktree, ending
+):
+    put("tests/b.py", "b")
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    script = f"write('tests/a.py'); os.remove('tests/b.py'); write('tests/c.py'); {ending}"
+    session = run(script, protect=["tests/"], repairs=0, worktree=worktree)["session_id"]
+    assert changed("pass", session_id=session) == ["tests/a.py", "tests/b.py", "tests/c.py"]
+    script = "write('tests/a.py', 'assert 0'); os.remove('tests/c.py')"
+    assert changed(script, session_id=session) == ["tests/b.py"]
+    assert changed("write('tests/b.py', 'b')", session_id=session) == []
+
+
+def test_a_follow_up_accepts_what_the_user_edited_or_excepted(run, changed, put):
+    put("tests/b.py", "b")
+    script = "write('tests/a.py'); os.remove('tests/b.py')"
+    session = run(script, protect=["tests/"], repairs=0)["session_id"]
+    put("tests/a.py", "mine")
+    assert changed("pass", ["tests/", "!tests/b.py"], session_id=session) == []
+    assert changed("pass", session_id=session) == []
+
+
+def test_tests_may_be_written_first_and_protected_in_a_follow_up(run, changed):
+    assert changed("pass", session_id=run("write('tests/new.py')")["session_id"]) == []
+
+
 def test_what_setup_writes_does_not_count_and_what_verify_writes_does(changed, script):
     command = script("open('tests/made', 'w')")
     assert changed("pass", verify=command) == ["tests/made"]
