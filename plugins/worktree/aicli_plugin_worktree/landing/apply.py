@@ -1,5 +1,6 @@
 """Land one job's changes: in the folder, as commits there too, or as commits on a branch."""
 
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from aicli_plugin_worktree.family import Changes, Family, Landed, Outcome, Work
 from aicli_plugin_worktree.landing.commits import Committer
 from aicli_plugin_worktree.landing.hooks import hooks_among
 from aicli_plugin_worktree.landing.journal import land, show_in_result
-from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
+from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder, missing_from_folder
 from aicli_plugin_worktree.landing.messages import message_from_answer, with_commits
 from aicli_plugin_worktree.landing.replaced import latest_replaced
 from aicli_plugin_worktree.landing.warnings import doubt_about, warnings_about
@@ -47,6 +48,11 @@ def intent_of(family: Family, work: Work, how: How) -> Intent:
         up_to_date(family, earlier)
     work = up_to_date(family, work)
     changes, is_written = family.changes(work), work.state == "applied"
+    if is_written and not how.branch and (branch := landed_of(work).branch):
+        raise Refused(
+            f"Nothing was applied: job {work.pid} went to the branch {branch}. "
+            f"`git merge {branch}` brings it into the folder."
+        )
     if is_written and not (how.force or how.makes_commits):
         return Intent(work, changes, is_written)
     if not is_project_of(work, family.repository(work)):
@@ -69,16 +75,41 @@ def intent_of(family: Family, work: Work, how: How) -> Intent:
 
 
 def _objection(family: Family, work: Work, changes: Changes, how: How) -> str | None:
-    job, repository = family.host.job(work.pid), family.repository(work)
-    is_new = work.state == "unapplied"
-    if job and job.error and job.error.kind == "verify" and (is_new or how.makes_commits):
-        return f"job {work.pid} failed verify. See `ai-cli result {work.pid}`"
+    repository, is_new = family.repository(work), work.state == "unapplied"
+    if (is_new or how.makes_commits) and (failed := _failed_verify(family, work)):
+        whose = "" if failed == work.pid else f"job {work.pid} ran no verify, and the work of "
+        return f"{whose}job {failed} failed verify. See `ai-cli result {failed}`"
+    if not is_new and how.commit and (gone := _gone_from_folder(family, work)):
+        return f"a commit would bring back {gone}"
     if is_new and work.branch and not how.branch and work.branch != (now := repository.branch()):
         return f"job {work.pid} began on {_named(work.branch)}, and you are on {_named(now)}"
     paths = family.snapshots.changed(changes.base, changes.result) if how.makes_commits else ()
     if paths and (hooks := hooks_among(repository, paths)):
         return f"job {work.pid} changed {name_some(hooks, 20)}, which a commit would run as you"
     return None
+
+
+def _failed_verify(family: Family, work: Work) -> int | None:
+    """The last job to be verified, of those whose changes these are, if it did not pass."""
+    ancestors = (earlier for earlier, _ in family.ancestors(work))
+    included = takewhile(lambda it: it.state == "unapplied" or it.carried_by == work.pid, ancestors)
+    for job in filter(None, (family.host.job(it.pid) for it in (work, *included))):
+        check = job.result.get("verify", {})
+        # One that is stopped during a repair has another kind of error.
+        if (job.error and job.error.kind == "verify") or check.get("exitCode"):
+            return job.pid
+        if check:
+            break
+    return None
+
+
+def _gone_from_folder(family: Family, work: Work) -> str | None:
+    """What was taken out again without `undo`, as by `git restore`."""
+    landed = landed_of(work)
+    if landed.branch or not is_project_of(work, family.repository(work)):
+        return None
+    files = name_some(missing_from_folder(family, work, landed.before, landed.after), 20)
+    return f"what job {work.pid} did to {files}, which the folder no longer has" if files else None
 
 
 def _with_markers(family: Family, work: Work, changes: Changes) -> str:
@@ -112,10 +143,12 @@ def apply(family: Family, work: Work, how: How) -> dict[str, Any]:
     summary = family.snapshots.summary(changes.base, changes.result)
     reply = {"pid": work.pid, "state": "applied", "changes": summary}
     earlier, replaced = work.landed if is_written else None, latest_replaced(family, work)
-    if earlier and earlier.branch and how.branch in (None, earlier.branch):
+    if earlier and earlier.branch and how.branch == earlier.branch:
         reply["message"] = f"It is on the branch {earlier.branch}. Nothing was changed."
     elif is_written and not how.makes_commits:
         reply["message"] = "It was applied before. Nothing was changed."
+        if gone := _gone_from_folder(family, work):
+            reply["message"] = f"Nothing was changed. `undo` and then `apply` bring back {gone}."
     else:
         reply |= _land(family, intent._replace(work=with_commits(family, work, changes)), how)
     if (saved := latest_replaced(family, work)) != replaced:

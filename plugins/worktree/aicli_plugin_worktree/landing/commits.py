@@ -117,7 +117,10 @@ class Committer:
         self.user.run_hook("commit-msg", str(message))
         staged = self.user.staged()
         if mine := sorted(self._edited.intersection(self.snapshots.changed(tree, staged))):
-            raise Refused(f"your hook staged your own edits in {name_some(mine, 20)}.")
+            raise Refused(
+                f"your hook staged your own edits in {name_some(mine, 20)}. "
+                "Commit or stash those first, or apply without committing."
+            )
         return staged
 
     def _onto_parent(self, old: Versions, new: Versions) -> str:

@@ -19,6 +19,19 @@ class Conflict(Refused):
 
 def merge_with_folder(family: Family, work: Work, old: str, new: str) -> tuple[str, str]:
     """The files that making the change from `old` to `new` affects: as they are, and afterwards."""
+    now, merged, conflicts = _merge(family, work, old, new)
+    if conflicts:
+        raise Conflict(conflicts)
+    return family.snapshots.narrowed(now, merged)
+
+
+def missing_from_folder(family: Family, work: Work, old: str, new: str) -> list[str]:
+    """The files in which some of the change could be made again. Later edits to it do not count."""
+    now, merged, conflicts = _merge(family, work, old, new)
+    return sorted(family.snapshots.changed(now, merged).keys() - set(conflicts))
+
+
+def _merge(family: Family, work: Work, old: str, new: str) -> tuple[str, str, list[str]]:
     root, snapshots = Path(work.root), family.snapshots
     changed = snapshots.changed(old, new)
     had = {path for path, status in changed.items() if status != "A"}
@@ -27,10 +40,7 @@ def merge_with_folder(family: Family, work: Work, old: str, new: str) -> tuple[s
         paths.update(_new_names(family, work))
     now = snapshots.capture(root, paths)
     old, new = snapshots.narrowed(old, new)
-    merged, conflicts = snapshots.merge(old, now, new)
-    if conflicts:
-        raise Conflict(conflicts)
-    return snapshots.narrowed(now, merged)
+    return now, *snapshots.merge(old, now, new)
 
 
 def _new_names(family: Family, work: Work) -> set[str]:

@@ -67,6 +67,59 @@ def test_a_failed_verify_needs_force_which_takes_nothing_else(repo, run, work, c
     assert (repo / "bad").exists() and (repo / "mine").exists()
 
 
+@pytest.mark.parametrize("verify", [None, "exit 0"])
+def test_failed_work_needs_force_until_a_follow_up_passes(repo, run, work, changes, verify):
+    bad = run("write('bad')", worktree=True, verify="exit 1", repairs=0)
+    work("write('more')", session_id=bad["session_id"], verify=verify)
+    last = work("pass", session_id=bad["session_id"])["pid"]
+    if not verify:
+        with pytest.raises(Refused, match=f"no verify, and the work of job {bad['pid']} failed"):
+            changes(last, "apply")
+        assert not (repo / "bad").exists()
+    changes(last, "apply", force=not verify)
+    assert (repo / "bad").exists() and (repo / "more").exists()
+
+
+def test_a_follow_up_is_not_held_to_failed_work_that_was_discarded(repo, run, work, changes):
+    bad = run("write('bad')", worktree=True, verify="exit 1", repairs=0)
+    last = work("write('good')", session_id=bad["session_id"])["pid"]
+    changes(bad["pid"], "discard")
+    assert changes(last, "apply")["changes"]["files"] == ["good"]
+
+
+def test_a_job_that_broke_off_a_repair_needs_force(repo, run, changes):
+    (repo / "prose.py").write_text("fail()")
+    result = run("write('bad')", worktree=True, verify="exit 1")
+    assert result["error"]["kind"] != "verify"
+    with pytest.raises(Refused, match="failed verify"):
+        changes(result["pid"], "apply")
+
+
+@pytest.mark.parametrize("worktree", [False, True])
+def test_what_the_user_threw_away_is_not_committed(repo, git, work, changes, worktree):
+    pid = work("edit('line 5', 'job'); write('new')", worktree=worktree)["pid"]
+    changes(pid, "apply")
+    git("restore", "a.txt")
+    with pytest.raises(Refused, match=r"did to a\.txt, which the folder no longer has"):
+        changes(pid, "apply", commit=True)
+    assert subjects(git) == ["First"]
+    assert "`undo` and then `apply`" in changes(pid, "apply")["message"]
+    changes(pid, "undo")
+    changes(pid, "apply")
+    replace_in(repo / "a.txt", "job", "mine")
+    changes(pid, "apply", commit=True)
+    assert b"job" in git("show", "HEAD:a.txt") and "mine" in (repo / "a.txt").read_text()
+
+
+def test_work_on_a_branch_is_not_said_to_be_in_the_folder(repo, work, changes):
+    pid = work("write('new')")["pid"]
+    changes(pid, "apply", branch="topic")
+    for how in ({}, {"commit": True}, {"resolve": True}):
+        with pytest.raises(Refused, match="`git merge topic`"):
+            changes(pid, "apply", **how)
+    assert "Nothing was changed" in changes(pid, "apply", branch="topic")["message"]
+
+
 def test_another_branch_needs_force(repo, git, work, changes):
     pid = work("write('new')")["pid"]
     git("switch", "-c", "other")
@@ -198,7 +251,7 @@ def test_a_hook_cannot_slip_the_users_edits_in(repo, work, changes, hook, state)
     replace_in(repo / "a.txt", "line 15", "mine")
     hook("pre-commit", "git add a.txt")
     before = state()
-    with pytest.raises(Refused, match=r"staged your own edits in a\.txt"):
+    with pytest.raises(Refused, match=r"staged your own edits in a\.txt\. Commit or stash"):
         changes(pid, "apply", commit=True)
     assert state() == before
 
