@@ -62,23 +62,34 @@ def land(
             family.save(work, applying=applying)
             refs.move(work.root, committing)
         family.save(work, applying=replace(applying, done=True))
+    except Refused as error:
+        if saved := settle(family, family.work(work.pid), even_edited=hooks_may_have_edited):
+            raise Refused(
+                f"{error}\nWhat you or a hook edited in the job's files meanwhile was taken "
+                f"back too. The edited files are in {saved}."
+            ) from None
+        raise
     finally:
         settle(family, family.work(work.pid), even_edited=hooks_may_have_edited)
         family.shared_file("writing").unlink()
 
 
-def settle(family: Family, work: Work, *, even_edited: bool = False) -> None:
-    """Tidy up after `land`, taking it back if it did not reach its end. Safe to repeat."""
+def settle(family: Family, work: Work, *, even_edited: bool = False) -> Path | None:
+    """Tidy up after `land`, taking it back if it did not reach its end. Safe to repeat.
+
+    If `even_edited` took back later edits too, this gives the folder in which they were saved.
+    """
     if (applying := work.applying) is None:
-        return
-    root, committing = Path(work.root), applying.committing
+        return None
+    root, committing, saved = Path(work.root), applying.committing, None
     is_done = applying.done or (applying.outcome is None and work.state == "applied")
     if is_done or (committing and refs.has_moved(work.root, committing)):
         work = _finish(family, work, applying)
     elif (root / applying.stage / "old").is_dir():
-        _take_back(family, work, applying, even_edited)
+        saved = _take_back(family, work, applying, even_edited)
     remove_folder(root / applying.stage)
     family.save(work, applying=None)
+    return saved
 
 
 def _finish(family: Family, work: Work, applying: Applying) -> Work:
@@ -102,18 +113,19 @@ def _finish(family: Family, work: Work, applying: Applying) -> Work:
     return work
 
 
-def _take_back(family: Family, work: Work, applying: Applying, even_edited: bool) -> None:
-    root, snapshots = Path(work.root), family.snapshots
+def _take_back(family: Family, work: Work, applying: Applying, even_edited: bool) -> Path | None:
+    root, snapshots, saved = Path(work.root), family.snapshots, None
     try:
         if even_edited:
             now = snapshots.capture(root, snapshots.changed(applying.before, applying.after))
-            keep_replaced(family, work, now, snapshots.changed(now, applying.after))
+            saved = keep_replaced(family, work, now, snapshots.changed(now, applying.after))
         files.take_back(snapshots, root, applying, even_edited=even_edited)
     except (OSError, Refused) as error:
         raise Refused(
             f"Job {work.pid} is half applied, and that could not be undone: {error}. Fix that, "
             f"and apply again. Your files as they were are in {root / applying.stage / 'old'}."
         ) from None
+    return saved
 
 
 def _carry_along(family: Family, work: Work, carrier: Work) -> None:

@@ -13,18 +13,21 @@ from aicli_plugin_worktree.family import Family, Work, remove_folder
 KEPT_DAYS = 30
 
 
-def keep_replaced(family: Family, work: Work, now: str, changed: Mapping[str, str]) -> None:
+def keep_replaced(family: Family, work: Work, now: str, changed: Mapping[str, str]) -> Path | None:
     """Keep those files of the snapshot `now` that are about to change and are not as committed."""
     paths = {path for path, status in changed.items() if status != "A"}
     if not paths:
-        return
+        return None
     present = family.snapshots.git.tree_versions(now)
     with suppress(Refused):  # there may be no commit yet
         committed = family.repository(work).git.tree_versions("HEAD")
         paths = {path for path in paths if present[path] != committed.get(path)}
-    if paths:
-        with family.snapshots.scratch() as scratch:
-            family.snapshots.view(_new_folder(family, work), scratch / "index").export(now, paths)
+    if not paths:
+        return None
+    folder = _new_folder(family, work)
+    with family.snapshots.scratch() as scratch:
+        family.snapshots.view(folder, scratch / "index").export(now, paths)
+    return folder
 
 
 def latest_replaced(family: Family, work: Work) -> Path | None:

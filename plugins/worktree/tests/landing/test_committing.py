@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -109,6 +110,17 @@ def test_what_the_user_threw_away_is_not_committed(repo, git, work, changes, wor
     replace_in(repo / "a.txt", "job", "mine")
     changes(pid, "apply", commit=True)
     assert b"job" in git("show", "HEAD:a.txt") and "mine" in (repo / "a.txt").read_text()
+
+
+@posix
+def test_an_edit_made_while_a_failing_hook_ran_can_be_found(work, changes, hook, state):
+    pid = work("edit('line 5', 'job')")["pid"]
+    hook("pre-commit", "echo meanwhile >> a.txt; exit 1")
+    before = state()
+    with pytest.raises(Refused, match="The edited files are in ") as refusal:
+        changes(pid, "apply", commit=True)
+    saved = Path(str(refusal.value).rpartition(" are in ")[2].removesuffix("."))
+    assert (saved / "a.txt").read_text().endswith("meanwhile\n") and state() == before
 
 
 def test_work_on_a_branch_is_not_said_to_be_in_the_folder(repo, work, changes):
