@@ -18,6 +18,7 @@ LAZY_BORDERS = {
     "aicli_core/cli/run.py",
     "aicli_core/cli/stdin.py",
     "aicli_core/engine/host.py",
+    "aicli_core/engine/routing.py",
     "aicli_core/system/folders.py",
     "aicli_core/system/posix.py",
     "aicli_core/system/windows.py",

@@ -22,4 +22,7 @@ def _run(arguments: list[str]) -> None:
         if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)  # not a pipe's code page
     # On Windows click would expand `*` and `%NAME%` in a prompt.
-    app.main(arguments, prog_name="ai-cli", windows_expand_args=False)
+    try:
+        app.main(arguments, prog_name="ai-cli", windows_expand_args=False)
+    finally:
+        gc.freeze()  # or Python would search all that the command has imported, as it exits

@@ -4,7 +4,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -209,6 +208,8 @@ def _default_agent(engine: Engine) -> str:
 
 
 def _suggestion(engine: Engine, config: Config, model: str) -> str:
+    from difflib import get_close_matches  # only a mistake needs it
+
     names = [*config.alias_model, *standing_aliases(engine, config)]
     names += [name for agent in engine.agents.values() for name in (agent.id, *agent.models)]
     nearest = get_close_matches(model.lower(), list(dict.fromkeys(names)), cutoff=0.4)

@@ -15,6 +15,7 @@ from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.system import process_tree
+from aicli_core.system.alarms import interrupting
 from aicli_core.system.files import size_of
 from aicli_core.system.inspection import is_namespace_init
 
@@ -111,7 +112,7 @@ class Stopper:
             reason = self.reason()
 
         try:
-            with system.interrupting(HOOK_GRACE_SEC, check):
+            with interrupting(HOOK_GRACE_SEC, check):
                 yield
         except _HookOverdue:
             self._record.warn(f"Plugin {plugin} did not return from {hook}, and was interrupted.")

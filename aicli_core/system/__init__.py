@@ -1,10 +1,7 @@
 """The platform layer: everything that differs between POSIX and Windows."""
 
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 if sys.platform == "win32":
     from aicli_core.system import windows as _platform
@@ -22,20 +19,6 @@ program = _platform.program
 shell_command = _platform.shell_command
 start = _platform.start
 start_detached = _platform.start_detached
-
-
-@contextmanager
-def interrupting(seconds: float, interruption: Callable[[], None]) -> Iterator[None]:
-    """Call a function this often in the main thread, even while that waits. Windows cannot."""
-    if sys.platform == "win32":
-        yield
-    else:
-        signal.signal(signal.SIGALRM, lambda *_: interruption())
-        signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
-        try:
-            yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def python_command(module: str) -> list[str]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import fcntl
 import os
 import re
-import select
-import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -80,6 +78,8 @@ def start_detached(
 
 def detach() -> None:
     """Leave the starter's process tree, which some MCP clients kill as they exit."""
+    import signal
+
     if os.fork():
         os._exit(0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a starter that ignores it would hide exit codes
@@ -114,7 +114,9 @@ def shell_command(command: str) -> list[str]:
 
 def is_readable(pipe: int, timeout: float) -> bool:
     """Wait for a pipe to have data or to be closed, reading nothing from it."""
-    return bool(select.select([pipe], [], [], timeout)[0])
+    from select import select
+
+    return bool(select([pipe], [], [], timeout)[0])
 
 
 def is_on_network(path: Path) -> bool:
