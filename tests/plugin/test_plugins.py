@@ -85,7 +85,7 @@ def test_a_hold_stays_while_its_plugin_is_off(install, monkeypatch):
     assert ai_cli("cleanup").json["removed"] == 1
 
 
-def test_half_an_emoji_from_a_parser_loses_nothing(install):
+def test_half_an_emoji_from_a_parser_loses_nothing(install, folder):
     events = "[ToolStarted('1', 'x', {'command': half}), Notice(half), Outcome(answer=half)]"
     install(
         "import json, sys\nhalf = json.loads(r'\"cut \\ud83d\"')\n"
@@ -93,7 +93,7 @@ def test_half_an_emoji_from_a_parser_loses_nothing(install):
         + hook("build_command()", "return Command([sys.executable, '-c', 'print(1)'])")
         + hook("parse_output(line)", f"return {events}")
     )
-    result = ai_cli("run", "--model", "extra", "--wait", "hi").json
+    result = ai_cli("run", "--model", "extra", "--wait", "hi", cwd=folder).json
     assert (result["status"], answer(result), result["warnings"]) == (
         "completed",
         "cut ?",
