@@ -128,15 +128,41 @@ class Attribution:
         return tuple(p for p in self.snapshots.changed(result, merged) if p not in conflicts)
 
     def _undone(self, result: str) -> tuple[str, ...]:
-        """The files that had uncommitted edits, and are now just as committed."""
-        edits = self.snapshots.git.versions(self.work.base, result)
-        paths = [path for path, (old, new) in edits.items() if old and new and "\n" not in path]
+        """The files that had uncommitted work, and are now deleted or have none of it."""
+        base, snapshots = self.work.base, self.snapshots
+        edits = snapshots.git.versions(base, result)
+        paths = self._uncommitted({path: old for path, (old, _) in edits.items() if old})
+        if paths and not all(edits[path][1] for path in paths):
+            paths -= snapshots.moves(base, result).keys()
+        committed = self._as_of(self.work.head, paths)
+        paths = {path for path in paths if committed.get(path) != edits[path][0]}
+        deleted = {path for path in paths if not edits[path][1]}
+        if not (edited := paths & committed.keys() - deleted):
+            return tuple(sorted(deleted))
+        # Taking the user's edits out once more changes nothing in a file that has lost them.
+        sides = (
+            {path: edits[path][0] for path in edited},
+            {path: edits[path][1] for path in edited},
+            {path: committed[path] for path in edited},
+        )
+        before, after, without = map(snapshots.tree_of, sides)
+        merged, conflicts = snapshots.merge(before, after, without)
+        return tuple(
+            sorted(deleted | edited.difference(conflicts, snapshots.changed(after, merged)))
+        )
+
+    def _uncommitted(self, versions: Versions) -> set[str]:
+        """Those whose bytes are not in the user's commit, if only because of a filter.
+
+        Of a submodule, that commit has no files, so nothing is known.
+        """
+        inner = tuple(self.work.inner)
+        paths = [path for path in versions if "\n" not in path and not path.startswith(inner)]
         if not (paths and self.work.head):
-            return ()
+            return set(paths)
         with suppress(Refused):
             names = "".join(f"{self.work.head}:{path}\n" for path in paths)
             ids = self.repository.git.text("cat-file", "--batch-check=%(objectname)", stdin=names)
-            committed = dict(zip(paths, ids.split("\n"), strict=True))
-            blobs = {path: [version.split()[1] for version in edits[path]] for path in paths}
-            return tuple(p for p, (old, new) in blobs.items() if old != new == committed[p])
-        return ()
+            pairs = zip(paths, ids.split("\n"), strict=True)
+            return {path for path, blob in pairs if blob != versions[path].split()[1]}
+        return set()

@@ -399,6 +399,17 @@ def test_a_file_that_is_overwritten_with_its_committed_version(busy, shell, chan
     assert result["warnings"][1] == "The changes undo all your uncommitted edits in: staged."
 
 
+def test_uncommitted_work_that_plain_commands_remove_is_named(busy, shell):
+    result = shell(
+        "rm untracked both unpushed; mv staged-new moved; echo agent >> assumed; "
+        "git show HEAD:unstaged > old; (echo agent; cat old) > unstaged; rm old; "
+        "sed 's/4 mine/4/' staged > new; mv new staged"
+    )
+    assert result["warnings"] == [
+        "The changes undo all your uncommitted edits in: both, unstaged, untracked."
+    ]
+
+
 ADD = "echo agent >> upstream"
 
 

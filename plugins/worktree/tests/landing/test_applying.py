@@ -281,7 +281,8 @@ def test_replaced_bytes_that_no_commit_has_are_kept_for_a_time(
     reply = changes(pid, "apply")
     assert client.cleanup_processes()["removed"] == 1
     [kept] = (home / "state/replaced").iterdir()
-    assert reply["replaced"] == str(kept) and "warnings" not in reply
+    assert reply["replaced"] == str(kept)
+    assert reply["warnings"] == ["The changes undo all your uncommitted edits in: untracked."]
     assert contents(kept) == {"a.txt": b"mine", "untracked": b"mine"}
     os.utime(kept, (0, 0))
     work("pass")
