@@ -81,7 +81,7 @@ def before_command(command: Command, job: Job, host: Host) -> Command | None:
                 _after_checks(work, now, job), first_check=command.purpose if is_check else None
             )
     if is_check and (found := Family.around(job.workdir, host)):
-        return Surroundings(*found).for_check(command)
+        return Surroundings(*found).for_check(command, job.workdir)
     return None
 
 

@@ -8,7 +8,12 @@ from msgspec.structs import replace
 
 from aicli_core.api import Refused
 from aicli_plugin_worktree.copies.attribution import Attribution
-from aicli_plugin_worktree.copies.left_out import cache_finder, is_by_product, left_out_work
+from aicli_plugin_worktree.copies.left_out import (
+    cache_finder,
+    is_by_product,
+    is_handmade,
+    left_out_work,
+)
 from aicli_plugin_worktree.copies.traces import Traces
 from aicli_plugin_worktree.copies.watch import Watch
 from aicli_plugin_worktree.family import Family, Work
@@ -120,10 +125,11 @@ class Copy:
         return tuple(path for path in dict.fromkeys(paths) if path not in self.work.inner)
 
     def _without_caches(self, new: list[str], known: list[str]) -> list[str]:
-        """Those that the project keeps files in do count."""
+        """Those that the project keeps files in do count, as do packages written for a test."""
         cache_around = cache_finder(self.tree)
         caches = {path: cache_around(path) for path in new}
         found = {f"{cache}/" for cache in caches.values() if cache}
         folders = {path.rpartition("/")[0] for path in known} if found else set()
         kept = {cache for cache in found if any(f"{name}/".startswith(cache) for name in folders)}
+        kept |= {cache for cache in found if is_handmade(self.tree, cache)}
         return [path for path, cache in caches.items() if cache is None or f"{cache}/" in kept]

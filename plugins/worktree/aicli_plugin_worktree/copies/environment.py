@@ -1,27 +1,18 @@
 """Make the job's variables, and the programs outside the folder, lead to its copy."""
 
 import os
-import re
-import shlex
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from aicli_core.api import Host, Refused, replace_file
+from aicli_core.api import Host, replace_file
 from aicli_plugin_worktree.copies.ignored import Redirect
 
 # Read now, as an upgrade may remove it.
 _SITE_CUSTOMIZE = Path(__file__).with_name("sitecustomize.py").read_text("utf-8")
 _KEPT = ("AI_CLI_*", "PWD", "OLDPWD", "HOME", "XDG_*", "TMPDIR", "GIT_*", "_")
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
-_SETS_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
-_IGNORES_PATH = re.compile(
-    r"python[\d.]*(\.exe)?['\"]?(\s+-\w+)*?\s+-[a-zA-Z]*[IE]"
-    r"|\benv\s+(-i|-u\s*PYTHONPATH)|\bunset PYTHONPATH"
-)
-_ENVIRONMENT = re.compile(r"""([^\s'"=;&|(]+)[/\\](?:bin|Scripts)[/\\]""")
 
 
 def variables(redirect: Redirect, folder: Path, host: Host) -> dict[str, str | None]:
@@ -59,28 +50,3 @@ def _shadowed(entry: str, redirect: Redirect, folder: Path) -> list[str]:
                 with suppress(FileExistsError):
                     (ours / program.name).symlink_to(target)
     return [str(ours), entry] if ours.exists() else [entry]
-
-
-def keeping_imports(command: str, redirect: Redirect, folder: Path) -> str:
-    """A check's shell command, such that Python there cannot import from the user's folder."""
-    if _IGNORES_PATH.search(command):
-        named = (os.path.expanduser(os.path.expandvars(it)) for it in _ENVIRONMENT.findall(command))
-        on_path = (os.path.dirname(it) for it in os.environ.get("PATH", "").split(os.pathsep))
-        for environment in (redirect.copy / redirect.text(it) for it in (*named, *on_path)):
-            if pointer := next(_pointers(environment, redirect), None):
-                raise Refused(
-                    f"The command would test your folder and not the job's copy, because of "
-                    f"{pointer}. Let Python read PYTHONPATH, or use an environment in the folder."
-                )
-    ours = str(folder / "python") + os.pathsep
-    quoted = shlex.quote(ours) if os.name == "posix" else ours
-    return _SETS_PATH.sub(lambda found: found[0] + quoted, command)
-
-
-def _pointers(environment: Path, redirect: Redirect) -> Iterator[Path]:
-    """The files by which an editable install leads into the folder."""
-    for pattern in ("lib/python*/site-packages", "Lib/site-packages"):
-        for name in ("*.pth", "*editable*.py"):
-            for file in environment.glob(f"{pattern}/{name}"):
-                if file.is_file() and redirect.data(data := file.read_bytes()) != data:
-                    yield file

@@ -35,6 +35,11 @@ def cache_finder(tree: Path) -> Callable[[str], str | None]:
     return cache_around
 
 
+def is_handmade(tree: Path, cache: str) -> bool:
+    """Whether this is a `node_modules/` below the root in which no installer has left its files."""
+    return cache.endswith("/node_modules/") and not any((tree / cache).glob(".*"))
+
+
 def is_by_product(tree: Path, path: str, by_products: Mapping[str, float]) -> bool:
     """Whether a file is one of these, or in one, and was not written to after the given time."""
     since, name = 0.0, path

@@ -9,8 +9,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from aicli_core.api import Command, Host, Job, Mount, Needs, Update
-from aicli_plugin_worktree.copies.environment import keeping_imports, variables
+from aicli_plugin_worktree.copies.environment import variables
 from aicli_plugin_worktree.copies.ignored import Redirect
+from aicli_plugin_worktree.copies.shell_checks import check_scripts, keeping_imports
 from aicli_plugin_worktree.copies.watch import Watch
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.snapshots.git import REPOSITORY_VARIABLES
@@ -62,8 +63,11 @@ class Surroundings:
             link.symlink_to(git_dir)
         return link
 
-    def for_check(self, command: Command) -> Command:
+    def for_check(self, command: Command, workdir: str) -> Command:
         if not self.redirect.folders:
             return command
         *shell, script = command.argv
-        return replace(command, argv=[*shell, keeping_imports(script, self.redirect, self._folder)])
+        ignored = {os.path.relpath(path, self.work.project) for path in self.work.by_products}
+        check_scripts(script, Path(workdir), self.redirect, ignored)
+        script = keeping_imports(script, self.redirect, self._folder / "python")
+        return replace(command, argv=[*shell, script])

@@ -89,6 +89,43 @@ def test_an_isolated_python_outside_never_passes(way, venv, run, tmp_path):
     assert "project.pth" in str(result) or "SyntaxError" in str(result)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "runs"),
+    [
+        ("PYTHONPATH=tests python {IMPORT}", False),
+        ("python -I {IMPORT}", False),
+        ("cd {repo} && python {IMPORT}", False),
+        ("PYTHONPATH=$PWD/src python {IMPORT}", True),
+        ("PYTHONPATH=tests:$PYTHONPATH python {IMPORT}", True),
+        ("# was: cd {repo}\ncat {repo}/data/empty; python {IMPORT}", True),
+    ],
+)
+def test_a_script_tests_the_copy_or_is_refused(
+    repo, venv, run, put, tmp_path, monkeypatch, recipe, runs
+):
+    monkeypatch.setenv("PATH", str(venv(tmp_path / "outside") / "bin"), prepend=os.pathsep)
+    put(repo / "data/empty")
+    put(repo / ".git/info/exclude", "data\n")
+    put(repo / "test", "#!/bin/sh\nsh scripts/inner.sh\n", 0o755)
+    put(repo / "scripts/inner.sh", recipe.format(IMPORT=IMPORT, repo=repo))
+    script = "write('src/pkg/__init__.py', 'X = \"copy\"')"
+    result = run(script, worktree=True, verify="./test", repairs=0)
+    if runs:
+        assert result["verify"]["output"] == "copy\n"
+    else:
+        assert result["status"] == "failed"
+        assert "not the job's copy" in result["error"]["message"]
+        assert "scripts/inner.sh" in result["error"]["message"]
+
+
+def test_packages_that_are_written_for_a_test_count(repo, output):
+    result = output(
+        "for at in fixture server .; do mkdir -p $at/node_modules; echo > $at/node_modules/a.js; "
+        "done; echo > server/node_modules/.package-lock.json"
+    )
+    assert result["changes"]["files"] == ["fixture/node_modules/a.js"]
+
+
 def test_ignored_files_are_there_and_private(way, repo, node_modules, output, contents, client):
     before = contents(repo)
     first = output(
