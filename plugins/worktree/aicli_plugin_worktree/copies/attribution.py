@@ -1,6 +1,6 @@
 """Gather what was seen of a job's git commands, and from that its result. See `own_work.py`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -100,7 +100,20 @@ class Attribution:
         visited = {commits[0], *({step.head for step in steps} & set(commits))}
         versions = {commit: self._as_of(commit, paths) for commit in visited if commit}
         staged = self._as_of(self.watch.first_index, paths)
-        return Sources(versions[commits[0]], versions, staged, self.traces.is_sparse)
+        inner = list(self._in_submodules(paths))
+        return Sources(versions[commits[0]], versions, staged, self.traces.is_sparse, inner)
+
+    def _in_submodules(self, paths: set[str]) -> Iterator[Versions]:
+        """Those of `paths` as `git stash` or `git submodule update` would write them there."""
+        for top, head in self.work.inner.items():
+            if not (names := {path.removeprefix(top) for path in paths if path.startswith(top)}):
+                continue
+            with suppress(Refused, FileNotFoundError):
+                options = ("--quiet", "--verify", f"{self.work.head}:{top.rstrip('/')}")
+                recorded = self.repository.git.text("rev-parse", *options, ok=(0, 1))
+                for commit in filter(None, dict.fromkeys([head, recorded])):
+                    found = checked_out(self.repository.inner(top), commit, names, self.snapshots)
+                    yield {top + name: version for name, version in found.items()}
 
     def _as_of(self, source: str | Path | None, paths: Collection[str]) -> Versions:
         """`paths` as git would check them out from a commit or an index, if it still can."""

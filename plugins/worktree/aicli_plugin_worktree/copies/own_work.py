@@ -28,6 +28,7 @@ class Sources(NamedTuple):
     commits: Mapping[str, Versions]  # in each such commit that it has checked out
     staged: Versions  # in the index that it started with
     is_sparse: bool  # a sparse checkout removes files that are in all of those
+    inner: Sequence[Versions] = ()  # in submodules, as of their own HEAD or the recorded commit
 
 
 class OwnWork(NamedTuple):
@@ -81,7 +82,7 @@ def floor_of(
             )
             if new in taken:
                 floor = taken[new]
-            elif is_pristine:
+            elif is_pristine or any(new == it.get(path) for it in sources.inner):
                 floor = Floor(new, actor == "git")
             else:
                 floor = made.get(new, Floor(base, actor == "git"))

@@ -192,6 +192,21 @@ def test_a_submodule(way, repo, submodule, git, output, changes, put, client):
     assert git("status", "-s", cwd=submodule) == b" M a.txt\n?? .gitignore\n?? new\n"
 
 
+@pytest.mark.parametrize(
+    "command", ["git -C lib stash -uq", "git -C lib reset -q --hard", "git submodule update -f"]
+)
+def test_git_leaves_the_users_work_in_a_submodule(
+    way, submodule, commit, output, changes, put, command
+):
+    file = submodule / "a.txt"
+    put(file, file.read_text().replace("line 2\n", "committed\n"))
+    commit(cwd=submodule)
+    mine = put(file, file.read_text().replace("line 9\n", "edited\n")).read_text()
+    put(submodule / "notes", "mine\n")
+    changes(output(f"{command}; echo agent >> lib/a.txt")["pid"], "apply")
+    assert (file.read_text(), (submodule / "notes").read_text()) == (f"{mine}agent\n", "mine\n")
+
+
 def test_identity_hooks_and_filters(way, repo, git, commit, output, home, put):
     put(home / "work.inc", "[user]\nname = At Work\nemail = work@localhost\n")
     put(
