@@ -27,6 +27,8 @@ OVERRIDES = (
     ("core.logAllRefUpdates", "true"),
     ("core.excludesFile", ".git/info/ai-cli-exclude"),
     ("gc.auto", "0"),
+    # Or a fetch runs git in the user's `.git`, which for a submodule fails behind the mount.
+    ("core.alternateRefsCommand", "true"),
 )
 # Where git-crypt and transcrypt keep what their filters need.
 _FOR_FILTERS = ("git-crypt", "crypt")

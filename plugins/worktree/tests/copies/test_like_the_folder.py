@@ -207,6 +207,14 @@ def test_git_leaves_the_users_work_in_a_submodule(
     assert (file.read_text(), (submodule / "notes").read_text()) == (f"{mine}agent\n", "mine\n")
 
 
+def test_a_fetch_in_a_submodule_prints_no_error(choose, submodule, commit, output, put, tmp_path):
+    choose("mounted")
+    put(tmp_path / "library/newer")
+    commit("Newer", cwd=tmp_path / "library")
+    result = output("cd lib; git fetch -q 2>&1; git log -1 --format=%s origin/main")
+    assert result["output"] == "Newer\n"
+
+
 def test_identity_hooks_and_filters(way, repo, git, commit, output, home, put):
     put(home / "work.inc", "[user]\nname = At Work\nemail = work@localhost\n")
     put(
