@@ -17,7 +17,9 @@ def test_only_what_git_did_is_held_back(busy, model, ask, changes, contents, age
     )
     model.on("Work", *map(shell, commands), say("Done."))
     result = ask("Work", model=agent, worktree=True)
-    assert result["warnings"][-1].endswith("in: assumed, staged, unstaged, untracked.")
+    *_, held_back, removed = result["warnings"]
+    assert held_back.endswith("in: assumed, staged, unstaged, untracked.")
+    assert removed == "The changes undo all your uncommitted edits in: new-name."
     changes(result["pid"], "apply")
     edited = {n: before[n].replace(b"4 mine", b"4 edited") for n in ("both", "staged-new")}
     edited["unstaged"] = before["unstaged"].replace(b"unstaged 0", b"edited")
