@@ -57,7 +57,7 @@ def run_jobs(client: Client, work: Path) -> None:
 def save(client: Client, work: Path, target: Path) -> None:
     """The work folder's path is replaced, and stdin.txt, which holds more paths, is left out."""
     shutil.rmtree(target, ignore_errors=True)
-    left_out = shutil.ignore_patterns("stdin.txt", "supervisor.log", "stderr.log")
+    left_out = shutil.ignore_patterns("socket", "stdin.txt", "supervisor.log", "stderr.log")
     shutil.copytree(client.host.state_dir / "jobs", target / "jobs", ignore=left_out)
     with closing(sqlite3.connect(client.host.state_dir / "jobs.db", isolation_level=None)) as db:
         db.execute("UPDATE jobs SET folder = '/project'")

@@ -40,7 +40,8 @@ def _checked(result: int) -> int:
 
 
 def _restrict(libc: ctypes.CDLL, rules: list[str]) -> None:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise OSError("Only Linux has Landlock")
     version = abi(libc)
     handled = _UP_TO_TRUNCATE | (CONNECT if version >= CONNECT_ABI else 0)
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version >= SCOPES_ABI else 0

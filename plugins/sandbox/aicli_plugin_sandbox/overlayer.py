@@ -21,14 +21,15 @@ def _checked(result: int, what: str) -> None:
 def _pinned(path: str) -> str | None:
     """A name for a folder that a job cannot redirect. None if it is gone, or has become a link."""
     try:
-        name = f"/proc/self/fd/{os.open(path, os.O_DIRECTORY)}"
+        name = f"/proc/self/fd/{os.open(path + os.sep, os.O_RDONLY)}"
     except OSError:
         return None
     return name if os.readlink(name) == path else None
 
 
 def main(words: list[str]) -> None:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        sys.exit("Only Linux has overlays.")
     end, libc = words.index("--"), ctypes.CDLL(None, use_errno=True)
     user, group = os.geteuid(), os.getegid()
     _checked(libc.unshare(_NEW_USER_AND_MOUNT_NAMESPACES), "make a namespace")

@@ -189,7 +189,7 @@ class Carrier:
         original, copy = self.root / path, copy or self.tree / path
         if sys.platform == "darwin":
             names = os.fsencode(original), os.fsencode(copy)
-            self._can_clone = ctypes.CDLL(None).clonefile(*names, _CLONE_NOFOLLOW) == 0
+            self._can_clone = not ctypes.CDLL(None).clonefile(*names, _CLONE_NOFOLLOW)
         elif sys.platform == "linux":
             with original.open("rb") as old, copy.open("wb") as new:
                 try:

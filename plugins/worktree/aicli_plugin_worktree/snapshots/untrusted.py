@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -148,7 +149,7 @@ def files_in(root: Path, path: str) -> Iterator[str]:
 
 def open_in(root: Path, path: str) -> BinaryIO:
     """Open an ordinary file beneath `root`. No link is followed, even one made meanwhile."""
-    if os.name != "posix":  # there is no sandbox to keep up
+    if sys.platform == "win32":  # there is no sandbox to keep up
         return (root / path).open("rb")
     with ExitStack() as opened:
         found, flags = None, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
