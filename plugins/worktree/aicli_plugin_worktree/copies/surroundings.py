@@ -2,13 +2,14 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from aicli_core.api import Command, Host, Job, Mount, Needs, Update
+from aicli_core.api import Command, Host, Job, Mount, Needs, Refused, Update
 from aicli_plugin_worktree.copies.environment import variables
 from aicli_plugin_worktree.copies.ignored import Redirect
 from aicli_plugin_worktree.copies.shell_checks import check_scripts, keeping_imports
@@ -68,6 +69,10 @@ class Surroundings:
             return command
         *shell, script = command.argv
         ignored = {os.path.relpath(path, self.work.project) for path in self.work.by_products}
-        check_scripts(script, Path(workdir), self.redirect, ignored)
-        script = keeping_imports(script, self.redirect, self._folder / "python")
+        try:
+            check_scripts(script, Path(workdir), self.redirect, ignored)
+            script = keeping_imports(script, self.redirect, self._folder / "python")
+        except Refused as refusal:  # it counts as a failed check, so that `apply` needs `force`
+            fail = "import sys; sys.exit(sys.argv[1])"
+            return replace(command, argv=[sys.executable, "-I", "-c", fail, str(refusal)])
         return replace(command, argv=[*shell, script])

@@ -101,7 +101,7 @@ def test_an_isolated_python_outside_never_passes(way, venv, run, tmp_path):
     ],
 )
 def test_a_script_tests_the_copy_or_is_refused(
-    repo, venv, run, put, tmp_path, monkeypatch, recipe, runs
+    repo, venv, run, put, changes, tmp_path, monkeypatch, recipe, runs
 ):
     monkeypatch.setenv("PATH", str(venv(tmp_path / "outside") / "bin"), prepend=os.pathsep)
     put(repo / "data/empty")
@@ -116,6 +116,8 @@ def test_a_script_tests_the_copy_or_is_refused(
         assert result["status"] == "failed"
         assert "not the job's copy" in result["error"]["message"]
         assert "scripts/inner.sh" in result["error"]["message"]
+        with pytest.raises(Refused, match="failed verify"):
+            changes(result["pid"], "apply")
 
 
 def test_packages_that_are_written_for_a_test_count(repo, output):
