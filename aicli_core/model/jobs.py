@@ -125,6 +125,7 @@ class Job(Record, frozen=True):
     error: Failure | None = None
     attempts: tuple[Attempt, ...] = ()
     warnings: tuple[str, ...] = ()
+    passed_check: bool | None = None  # the latest Check of its agent's work, if there was one
     last_activity: str = ""
     events_size: int = 0  # readers stop here: what lies beyond may be half written
 

@@ -12,6 +12,7 @@ from aicli_core.model.updates import Check, Retry
 from aicli_core.storage.joblog import redacted_tail
 from aicli_core.supervisor.clock import pauses
 from aicli_core.supervisor.process import Child
+from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.remarks import OutputCopier, remark
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import Stopped
@@ -27,6 +28,7 @@ def run_check(runner: Runner, plugin: str, check: Check) -> Failure | Retry | No
     """None if it passed. Raises Stopped if the job was stopped."""
     record, log = runner.record, runner.record.files.check_output
     start = size_of(log)
+    _note_outcome(record, passed=False)  # until it has
     exit_code = _run(runner, check, start)
     output = redacted_tail(log, REVIEWED_BYTES, start, record.secrets)
     review_check = record.engine.hooks.review_check
@@ -35,9 +37,16 @@ def run_check(runner: Runner, plugin: str, check: Check) -> Failure | Retry | No
     if isinstance(update.verdict, Failure | Retry):
         return update.verdict
     if exit_code == 0:
+        _note_outcome(record, passed=True)
+        record.insist_on_saving()  # the next hooks may read it through `host.job`
         return None
     summary = f"`{one_line(record.secrets.redact(check.command))}` exited with code {exit_code}."
     return Failure(check.kind, f"{summary} {output.strip()[-500:]}".strip())
+
+
+def _note_outcome(record: JobRecord, *, passed: bool) -> None:
+    if record.job.attempts:  # before that, a check is not of the agent's work
+        record.job = replace(record.job, passed_check=passed)
 
 
 def _run(runner: Runner, check: Check, start: int) -> int:

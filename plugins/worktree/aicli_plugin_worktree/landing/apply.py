@@ -94,11 +94,10 @@ def _failed_verify(family: Family, work: Work) -> int | None:
     ancestors = (earlier for earlier, _ in family.ancestors(work))
     included = takewhile(lambda it: it.state == "unapplied" or it.carried_by == work.pid, ancestors)
     for job in filter(None, (family.host.job(it.pid) for it in (work, *included))):
-        check = job.result.get("verify", {})
         # One that is stopped during a repair has another kind of error.
-        if (job.error and job.error.kind == "verify") or check.get("exitCode"):
+        if (job.error and job.error.kind == "verify") or job.passed_check is False:
             return job.pid
-        if check:
+        if job.passed_check:
             break
     return None
 
