@@ -40,13 +40,15 @@ class Plan:
         if job.workdir == job.request.folder != os.path.realpath(job.workdir):
             raise Refused(f"{job.workdir} has become a link since the job was accepted.")
         policy = self._policy_in(job)
-        outer = next((it for it in self._host.jobs(job.ancestors) if it.request.sandbox), None)
-        if outer and job.workdir == job.request.folder:
+        parents = [it for it in self._host.jobs(job.ancestors) if it.request.sandbox]
+        if not parents:
+            return policy
+        outermost = self._policy_in(parents[0])
+        if job.workdir == job.request.folder:
             # That job can swap this one's folder for a link at any time, but not its own.
-            parents = (it for it in self._host.jobs(job.ancestors) if it.request.sandbox)
-            holder = next((it for it in parents if is_within(job.workdir, it.workdir)), outer)
-            policy.outer = self._policy_in(holder)
-        if outer and self._policy_in(outer).rule_for(job.request.folder) == "hidden":
+            holder = next((it for it in parents if is_within(job.workdir, it.workdir)), parents[0])
+            policy.outer = outermost if holder is parents[0] else self._policy_in(holder)
+        if outermost.rule_for(job.request.folder) == "hidden":
             raise Refused(f"{job.request.folder} is hidden from the job that started this one.")
         return policy
 
