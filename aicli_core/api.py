@@ -44,7 +44,7 @@ from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status,
 from aicli_core.model.redaction import REDACTED, Fingerprint, Secrets
 from aicli_core.model.replies import Result, Row, tokens_of
 from aicli_core.model.secrets import is_secret
-from aicli_core.model.text import clip, fits_in_argument, iso_time, one_line, plain
+from aicli_core.model.text import clip, fits_in_argument, iso_time, name_some, one_line, plain
 from aicli_core.model.updates import Check, Quote, Retry, Update
 from aicli_core.plugin.controls import ActionReport, JobAction, JobView, Page, StyledLine
 from aicli_core.plugin.declarations import Arg, JobRef, Operation, Option, operation, operation_of
@@ -176,6 +176,7 @@ __all__ = [
     "kind_of_http_status",
     "lazy_hook",
     "locked",
+    "name_some",
     "one_line",
     "operation",
     "operation_of",

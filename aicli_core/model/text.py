@@ -1,8 +1,10 @@
 """Small text operations that the engine and plugins share."""
 
+import os
 import re
 import sys
 import time
+from collections.abc import Sequence
 
 _LATEST_TIME = 32_503_680_000  # the year 3000, which every system can format
 _ESCAPES = (
@@ -30,6 +32,15 @@ def one_line(text: str, limit: int = 200) -> str:
     """Join all lines and runs of spaces, and shorten to `limit` characters."""
     line = " ".join(text[: limit * 10].split())
     return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def name_some(names: Sequence[str], limit: int = 5) -> str:
+    """The first few names for a message, and how many more there are.
+
+    A file's name need not be valid UTF-8, but a result must be, so other bytes are escaped.
+    """
+    shown = os.fsencode(", ".join(names[:limit])).decode(errors="backslashreplace")
+    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def fits_in_argument(text: str) -> bool:

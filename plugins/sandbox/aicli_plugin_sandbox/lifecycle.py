@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aicli_core.api import Command, Guard, Host, Job, Update, project_of, replace_file
+from aicli_core.api import Command, Guard, Host, Job, Update, name_some, project_of, replace_file
 from aicli_plugin_sandbox import caches, folders, mounts, own_sandbox, project, variables
 from aicli_plugin_sandbox.backends import Backend
 from aicli_plugin_sandbox.guards import Mode, Watched, add_placeholder
@@ -126,11 +126,12 @@ def _changed_config(record: Record, host: Host) -> Iterator[str]:
             else:
                 changed.append(path)
     if undone:
-        yield f"The agent's own config changed while it ran, and was put back: {_some(undone)}."
+        names = name_some(undone, _MAX_NAMED)
+        yield f"The agent's own config changed while it ran, and was put back: {names}."
     if changed:
         yield (
             "These changed while the job ran, and can run programs outside the sandbox, so look "
-            f"at them first: {_some(changed)}."
+            f"at them first: {name_some(changed, _MAX_NAMED)}."
         )
 
 
@@ -147,8 +148,3 @@ def _left_in_temp(record: Record, job: Job, host: Host) -> Iterator[str]:
                 kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 shutil.move(made, kept)
                 yield f"The job's /tmp is its own, so its {path} is now at {kept}."
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + more

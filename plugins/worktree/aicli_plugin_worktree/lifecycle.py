@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from aicli_core.api import Command, Host, Job, Needs, Refused, Update
+from aicli_core.api import Command, Host, Job, Needs, Refused, Update, name_some
 from aicli_plugin_worktree.copies.base import commit_of
 from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
 from aicli_plugin_worktree.copies.copy import Copy, up_to_date
@@ -29,7 +29,6 @@ from aicli_plugin_worktree.relations import (
     session_tree,
     worktree_folders,
 )
-from aicli_plugin_worktree.snapshots.git import name_some
 
 
 def check(job: Job, host: Host) -> Update | None:

@@ -3,12 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from aicli_core.api import Host, Job, Quote, clip, write_private
+from aicli_core.api import Host, Job, Quote, clip, name_some, write_private
 from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.family import Family, remove_folder
 from aicli_plugin_worktree.relations import earlier_jobs_with_changes
-from aicli_plugin_worktree.snapshots.git import name_some
 
 MAX_DIFF_CHARS = 16_000
 MAX_CHARS_OF_ALL_DIFFS = 48_000

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from aicli_core.api import name_some
 from aicli_plugin_worktree.copies.clone import Branches, Clone
 from aicli_plugin_worktree.copies.copy import Copy
 from aicli_plugin_worktree.copies.ignored import (
@@ -20,7 +21,7 @@ from aicli_plugin_worktree.copies.left_out import is_by_product
 from aicli_plugin_worktree.copies.spares import take_spare
 from aicli_plugin_worktree.copies.surroundings import Surroundings
 from aicli_plugin_worktree.family import Family, Filled, Work, remove_folder
-from aicli_plugin_worktree.snapshots.git import meanwhile, name_some
+from aicli_plugin_worktree.snapshots.git import meanwhile
 from aicli_plugin_worktree.snapshots.modes import Modes
 from aicli_plugin_worktree.snapshots.repository import Repository
 from aicli_plugin_worktree.snapshots.untrusted import is_real_folder, make_real_folder

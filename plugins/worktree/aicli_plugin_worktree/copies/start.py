@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Refused, Update
+from aicli_core.api import Host, Job, Refused, Update, name_some
 from aicli_plugin_worktree.copies.base import commit_of, committed
 from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.copies.filling import Filling
@@ -21,7 +21,6 @@ from aicli_plugin_worktree.relations import (
     earlier_worktree_jobs,
     session_tree,
 )
-from aicli_plugin_worktree.snapshots.git import name_some
 from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
 from aicli_plugin_worktree.snapshots.repository import MAX_UNTRACKED_FILE_MB, Repository
 from aicli_plugin_worktree.snapshots.untrusted import is_real_folder, make_real_folder

@@ -5,10 +5,10 @@ An agent reads a file, another job's edit to it is applied, and the agent then s
 
 from pathlib import Path
 
+from aicli_core.api import name_some
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place.writers import arrivals
 from aicli_plugin_worktree.landing.journal import land
-from aicli_plugin_worktree.snapshots.git import name_some
 
 
 def restore(family: Family, work: Work) -> tuple[str, ...]:

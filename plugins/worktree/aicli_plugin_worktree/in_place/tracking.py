@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Refused, Update
+from aicli_core.api import Host, Job, Refused, Update, name_some
 from aicli_plugin_worktree.family import Family, Landed, Work, remove_folder
 from aicli_plugin_worktree.in_place import overwrites, writers
 from aicli_plugin_worktree.in_place.baseline import Baseline
@@ -15,7 +15,6 @@ from aicli_plugin_worktree.relations import (
     has_trusted_folder,
     worktree_folders,
 )
-from aicli_plugin_worktree.snapshots.git import name_some
 from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
 from aicli_plugin_worktree.snapshots.repository import (
     MAX_UNTRACKED_FILE_MB,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from aicli_core.api import Client, Job, JobRef, Refused, replace_file
+from aicli_core.api import Client, Job, JobRef, Refused, name_some, replace_file
 from aicli_plugin_worktree.copies.copy import Copy, index_of, up_to_date
 from aicli_plugin_worktree.copies.spares import keep_as_spare
 from aicli_plugin_worktree.family import Family, Work
@@ -20,7 +20,6 @@ from aicli_plugin_worktree.landing.commits import branch_ref
 from aicli_plugin_worktree.landing.journal import settle, show_in_result, turn
 from aicli_plugin_worktree.landing.messages import with_commits
 from aicli_plugin_worktree.relations import checkout_written_by, has_copy
-from aicli_plugin_worktree.snapshots.git import name_some
 
 
 def diff(

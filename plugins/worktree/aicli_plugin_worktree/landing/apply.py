@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aicli_core.api import Refused
+from aicli_core.api import Refused, name_some
 from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.copies.projects import is_project_of, moved_away
 from aicli_plugin_worktree.family import Changes, Family, Landed, Outcome, Work
@@ -18,7 +18,6 @@ from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder, mis
 from aicli_plugin_worktree.landing.messages import message_from_answer, with_commits
 from aicli_plugin_worktree.landing.replaced import latest_replaced
 from aicli_plugin_worktree.landing.warnings import doubt_about, warnings_about
-from aicli_plugin_worktree.snapshots.git import name_some
 
 _FORCE = "--force (over MCP, `force`)"
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from aicli_core.api import Refused
+from aicli_core.api import Refused, name_some
 from aicli_plugin_worktree.family import Commit, Committing, Family, Work
 from aicli_plugin_worktree.landing.hooks import User
 from aicli_plugin_worktree.landing.merge import Conflict
-from aicli_plugin_worktree.snapshots.git import ABSENT, Version, listing, name_some, object_stores
+from aicli_plugin_worktree.snapshots.git import ABSENT, Version, listing, object_stores
 from aicli_plugin_worktree.snapshots.repository import Repository
 
 Versions = Mapping[str, Version]

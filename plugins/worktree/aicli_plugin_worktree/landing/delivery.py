@@ -5,7 +5,7 @@ Those are the steps of a merge queue, and jobs that got a copy because the folde
 
 from msgspec.structs import replace
 
-from aicli_core.api import Failure, Host, Job, Refused, Update
+from aicli_core.api import Failure, Host, Job, Refused, Update, name_some
 from aicli_plugin_worktree.copies.start import Start
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import writers
@@ -18,7 +18,6 @@ from aicli_plugin_worktree.relations import (
     follows_automatic_job,
     is_automatic,
 )
-from aicli_plugin_worktree.snapshots.git import name_some
 from aicli_plugin_worktree.snapshots.repository import Repository
 
 _NO_ENVIRONMENT = Failure(

@@ -6,8 +6,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from aicli_core.api import name_some
 from aicli_plugin_worktree.family import Applying, Work
-from aicli_plugin_worktree.snapshots.git import name_some, readable
+from aicli_plugin_worktree.snapshots.git import readable
 from aicli_plugin_worktree.snapshots.modes import Modes, executable_like
 from aicli_plugin_worktree.snapshots.store import Snapshots
 

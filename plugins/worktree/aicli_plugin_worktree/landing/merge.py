@@ -5,9 +5,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from aicli_core.api import Refused
+from aicli_core.api import Refused, name_some
 from aicli_plugin_worktree.family import Family, Work
-from aicli_plugin_worktree.snapshots.git import name_some
 
 
 class Conflict(Refused):

@@ -12,14 +12,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Quote, Refused, Update
+from aicli_core.api import Host, Job, Quote, Refused, Update, name_some
 from aicli_plugin_worktree.copies.copy import Copy
 from aicli_plugin_worktree.family import Applying, Changes, Family, Resolving, Work, remove_folder
 from aicli_plugin_worktree.landing import files
 from aicli_plugin_worktree.landing.apply import How, intent_of
 from aicli_plugin_worktree.landing.messages import with_commits
 from aicli_plugin_worktree.relations import BASE, NAME, RESOLVES
-from aicli_plugin_worktree.snapshots.git import name_some
 
 if TYPE_CHECKING:
     from aicli_core.api import Client

@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aicli_core.api import Refused
+from aicli_core.api import Refused, name_some
 from aicli_plugin_worktree.copies.projects import is_project_of, moved_away
 from aicli_plugin_worktree.family import Family, Landed, Outcome, Work
 from aicli_plugin_worktree.in_place.writers import writers
 from aicli_plugin_worktree.landing.apply import landed_of
 from aicli_plugin_worktree.landing.journal import land, show_in_result
 from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
-from aicli_plugin_worktree.snapshots.git import ABSENT, name_some
+from aicli_plugin_worktree.snapshots.git import ABSENT
 from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
 
 

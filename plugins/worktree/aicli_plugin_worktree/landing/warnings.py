@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from aicli_core.api import name_some
 from aicli_plugin_worktree.family import Changes, Work
-from aicli_plugin_worktree.snapshots.git import name_some
 
 
 def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping
 from concurrent.futures.thread import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
@@ -178,8 +178,3 @@ def listing(paths: Iterable[str]) -> str:
 def readable(path: str) -> str:
     """A file's name need not be valid UTF-8, but a result must be."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def name_some(paths: Sequence[str], limit: int = 5) -> str:
-    more = f" and {len(paths) - limit} more" if len(paths) > limit else ""
-    return ", ".join(map(readable, paths[:limit])) + more

@@ -11,8 +11,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
-from aicli_core.api import Refused, replace_file
-from aicli_plugin_worktree.snapshots.git import Git, listing, meanwhile, name_some, object_stores
+from aicli_core.api import Refused, name_some, replace_file
+from aicli_plugin_worktree.snapshots.git import Git, listing, meanwhile, object_stores
 from aicli_plugin_worktree.snapshots.untrusted import (
     GitDirs,
     GuardedGit,
