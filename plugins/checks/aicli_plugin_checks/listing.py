@@ -42,8 +42,8 @@ class Scope(Protocol):
 
     def includes(self, path: str) -> bool: ...
 
-    def reads(self, size: int) -> bool:
-        """Whether a file of this size is compared by its content, rather than by its times."""
+    def reads(self, status: os.stat_result) -> bool:
+        """Whether this file is compared by its content, rather than by its times."""
 
 
 class Entry(NamedTuple):
@@ -141,7 +141,7 @@ class Listing:
                 return f"link to {os.readlink(child.path, dir_fd=parent)}"
             if not stat.S_ISREG(status.st_mode):
                 return "special"
-            if not self._scope.reads(status.st_size):
+            if not self._scope.reads(status):
                 return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             digest = hashlib.sha256()
             for block in read_blocks(child.path, parent):

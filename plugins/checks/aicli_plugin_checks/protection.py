@@ -85,7 +85,7 @@ class _Protected:
             del self.unmatched[glob]
         return True
 
-    def reads(self, size: int) -> bool:
+    def reads(self, status: os.stat_result) -> bool:
         return True  # times can be put back
 
 

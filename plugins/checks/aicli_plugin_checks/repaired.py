@@ -13,6 +13,7 @@ from aicli_plugin_checks.wanted import Progress
 
 MAX_NAMED = 100
 _LARGEST_READ = 256 * 1024
+_COARSEST_CLOCK_SEC = 2
 
 
 def record(job: Job, host: Host) -> None:
@@ -23,8 +24,9 @@ def record(job: Job, host: Host) -> None:
         with suppress(OSError):
             if os.path.realpath(file := os.path.join(folder, ".gitignore")) == file:
                 rules = next(read_blocks(file), b"")
-        Listing(listing, folder, _NotIgnored(rules)).record()
-        write_private(ignored, rules)  # kept, as the repair may change them
+        write_private(kept := ignored.with_suffix(".new"), rules)  # the repair may change them
+        Listing(listing, folder, _NotIgnored(kept)).record()
+        kept.rename(ignored)
 
 
 def collect(job: Job, host: Host) -> list[str]:
@@ -32,8 +34,7 @@ def collect(job: Job, host: Host) -> list[str]:
     listing, ignored = _files(job, host)
     if not ignored.exists():
         return []
-    scope = _NotIgnored(ignored.read_bytes())
-    changes = Listing(listing, Progress.of(job).folder, scope).changes()
+    changes = Listing(listing, Progress.of(job).folder, _NotIgnored(ignored)).changes()
     paths = [path for path, _ in islice(changes, MAX_NAMED + 1)]
     ignored.unlink()
     return paths
@@ -49,9 +50,13 @@ class _NotIgnored:
 
     names: frozenset[str] = frozenset()
 
-    def __init__(self, rules: bytes) -> None:
+    def __init__(self, rules: Path) -> None:
+        """`rules` was written as the repair began."""
+        self._recent = rules.stat().st_mtime - _COARSEST_CLOCK_SEC
         try:
-            self._ignored = GitIgnoreSpec.from_lines(rules.decode(errors="replace").splitlines())
+            self._ignored = GitIgnoreSpec.from_lines(
+                rules.read_text("utf-8", "replace").splitlines()
+            )
         except ValueError:
             self._ignored = GitIgnoreSpec([])
 
@@ -61,5 +66,7 @@ class _NotIgnored:
     def enters(self, folder: str) -> bool:
         return self.includes(folder)
 
-    def reads(self, size: int) -> bool:
-        return size <= _LARGEST_READ
+    def reads(self, status: os.stat_result) -> bool:
+        """A file that was just written can be written again without a change in its times."""
+        is_recent = max(status.st_mtime, status.st_ctime) >= self._recent
+        return is_recent or status.st_size <= _LARGEST_READ

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -65,6 +66,18 @@ def test_ignored_files_are_not_among_the_repaired(run, verify, put):
     put("dist/old")
     put("prose.py", "write('fixed'); write('dist/new'); write('.gitignore')")
     assert run("pass", verify=verify)["verify"]["repairedFiles"] == [".gitignore", "fixed"]
+
+
+def test_a_large_file_that_was_just_written_is_compared_by_content(run, verify, put, folder):
+    for name in ("same", "other"):
+        put(name, "x" * 300_000)
+        os.utime(folder / name, (2**31 - 1,) * 2)  # so that it is recent however slow the job is
+    put(
+        "prose.py",
+        "write('fixed'); write('same', 'x' * 300_000); write('other', 'y' * 300_000)\n"
+        "for name in ('same', 'other'): os.utime(name, (2**31 - 1,) * 2)",
+    )
+    assert run("pass", verify=verify)["verify"]["repairedFiles"] == ["fixed", "other"]
 
 
 def test_a_long_list_of_repaired_files_is_cut_and_says_so(run, verify, put):

@@ -72,7 +72,7 @@ class Baseline:
             prefixes += [path for path in submodules if _is_checked_out(root / path)]
             record.checkouts.append(checkout)
             record.ignored += status.ignored + [p for p in status.untracked if p.endswith("/")]
-            tracked.update(status.modified, flagged)
+            tracked.update(set(status.modified).difference(converted), flagged)
             optional.update(_worth_keeping(root, status.untracked, record.ignored))
             optional.update(converted)
         baseline = Baseline(folder, record)
@@ -175,5 +175,5 @@ def _within_limits(root: Path, paths: Iterable[str]) -> tuple[list[str], dict[st
 def _stamp(file: Path) -> Stamp:
     with suppress(OSError):
         status = file.lstat()
-        return status.st_size, status.st_mtime_ns
+        return status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)
     return 0, 0

@@ -6,7 +6,6 @@ So it writes nothing of the user's, and nothing in the checkout can make it run 
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,15 +13,13 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from aicli_plugin_worktree.snapshots.git import Git, borrow_objects
+from aicli_plugin_worktree.snapshots.git import Git, borrow_objects, copy_dated
 
 A = TypeVar("A")
 B = TypeVar("B")
 
-_SETTINGS = (
-    r"^core\.(excludesfile|attributesfile|filemode|symlinks|ignorecase|precomposeunicode"
-    r"|trustctime|checkstat)$"
-)
+# Not `trustCtime` or `checkStat`, with which git misses a file that is swapped for a similar one.
+_SETTINGS = r"^core\.(excludesfile|attributesfile|filemode|symlinks|ignorecase|precomposeunicode)$"
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\0]*)")  # entries that git never compares with their files
 _SUBMODULE = re.compile(rb"\x00160000 [^\t]*\t([^\0]*)")
 _STAGED = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0.*?size: (\d+)\t[^\n]*\n", re.DOTALL)
@@ -74,12 +71,12 @@ class Checkout(Struct, frozen=True):
         config = f"[core]\nrepositoryFormatVersion=1\n[extensions]\nobjectFormat={object_format}\n"
         (ours / "config").write_bytes(config.encode())
         borrow_objects(ours, common)
-        # The index keeps its time, by which git knows the entries that are too new to trust.
         files = {file.name: file for file in (own / "index", *own.glob("sharedindex.*"))}
         files |= {name: common / name for name in ("info/exclude", "info/attributes", "shallow")}
         for name, file in files.items():
             if file.is_file():
-                shutil.copy2(file, ours / name)
+                with file.open("rb") as original:
+                    copy_dated(original, ours / name)
         entries = users.fields("config", "--get-regexp", _SETTINGS, ok=(0, 1))
         pairs = (entry.partition("\n") for entry in entries)
         settings = {name: value if has_value else "true" for name, has_value, value in pairs}

@@ -1,13 +1,14 @@
 """Run git, unaffected by whichever repository the caller's environment points at."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Container, Iterable, Mapping
 from concurrent.futures.thread import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from aicli_core.api import Refused, clip, find_program, plain
 
@@ -154,6 +155,14 @@ def borrow_objects(git_dir: Path, source: Path) -> Path:
     alternates = git_dir / "objects/info/alternates"
     alternates.write_bytes(os.fsencode((source / "objects").as_posix()) + b"\n")
     return alternates
+
+
+def copy_dated(original: BinaryIO, target: Path) -> None:
+    """Copy an index with its time, by which git knows the entries that are too new to trust."""
+    written = os.fstat(original.fileno()).st_mtime_ns
+    with target.open("wb") as new:
+        shutil.copyfileobj(original, new)
+    os.utime(target, ns=(written, written))
 
 
 def object_stores(*folders: Path) -> str:

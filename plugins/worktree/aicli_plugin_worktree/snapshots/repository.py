@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from aicli_core.api import Refused, name_some, replace_file
-from aicli_plugin_worktree.snapshots.git import Git, listing, meanwhile, object_stores
+from aicli_plugin_worktree.snapshots.git import Git, copy_dated, listing, meanwhile, object_stores
 from aicli_plugin_worktree.snapshots.untrusted import (
     GitDirs,
     GuardedGit,
@@ -182,11 +182,9 @@ class Repository:
 
     def copy_index(self, target: Path) -> None:
         """The index holds what is staged, and flags such as skip-worktree."""
-        if (self.readable_dirs.own / "index").exists():
-            # Its time tells git which entries are too new to trust.
-            written = (index := self.readable_dirs.own / "index").stat().st_mtime_ns
-            shutil.copyfile(index, target)
-            os.utime(target, ns=(written, written))
+        if (index := self.readable_dirs.own / "index").exists():
+            with index.open("rb") as original:
+                copy_dated(original, target)
             if any(self.readable_dirs.own.glob("sharedindex.*")):
                 self.git.with_env(GIT_INDEX_FILE=target).run("update-index", "--no-split-index")
 

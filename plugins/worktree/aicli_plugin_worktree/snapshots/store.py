@@ -246,11 +246,18 @@ class View:
 
 
 def _copy_safely(root: Path, path: str, folder: Path) -> bool:
-    """False if it has just been removed, or replaced by something that is no file."""
+    """False if it has just been removed, or replaced by something that is no file.
+
+    The copy may get the inode, size and second of the last one. It is dated after the index, since
+    git then compares the contents too.
+    """
     (copy := folder / path).parent.mkdir(parents=True, exist_ok=True)
+    tomorrow = (time.time() + 86400,) * 2
     try:
         if (root / path).is_symlink():
             copy.symlink_to(os.readlink(root / path))
+            if os.utime in os.supports_follow_symlinks:
+                os.utime(copy, tomorrow, follow_symlinks=False)
             return True
         original = open_in(root, path)
     except PermissionError as error:
@@ -260,6 +267,7 @@ def _copy_safely(root: Path, path: str, folder: Path) -> bool:
     with original, copy.open("wb") as new:
         shutil.copyfileobj(original, new)
         copy.chmod(os.fstat(original.fileno()).st_mode & 0o700 | 0o400)
+    os.utime(copy, tomorrow)
     return True
 
 

@@ -16,7 +16,7 @@ from tempfile import mkdtemp
 from typing import BinaryIO, NamedTuple
 
 from aicli_core.api import Refused
-from aicli_plugin_worktree.snapshots.git import Git, borrow_objects
+from aicli_plugin_worktree.snapshots.git import Git, borrow_objects, copy_dated
 
 # The parts of a `.git` that are plain data.
 _SHARED = ("packed-refs", "shallow", "refs", "reftable", "logs", "info/exclude", "info/attributes")
@@ -55,8 +55,7 @@ class GuardedGit(Git):
             for path in (path for name in names for path in files_in(source, name)):
                 with suppress(OSError), open_in(source, path) as original:
                     (twin / path).parent.mkdir(parents=True, exist_ok=True)
-                    with (twin / path).open("wb") as copy:
-                        shutil.copyfileobj(original, copy)
+                    copy_dated(original, twin / path)
         extensions = b"\n".join(_FORMAT.findall(read_in(shared, "config")))
         config = b"[core]\nrepositoryFormatVersion = 1\n[extensions]\n%s\n" % extensions
         (twin / "config").write_bytes(config)
