@@ -37,7 +37,7 @@ from aicli_core.model.events import (
     text_line,
     tool_summary,
 )
-from aicli_core.model.jobs import Access, Attempt, Job, Request, Session, Target
+from aicli_core.model.jobs import Access, Attempt, Batch, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.needs import Guard, Mount, Needs, Sandbox
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
@@ -99,6 +99,7 @@ __all__ = [
     "Alias",
     "Arg",
     "Attempt",
+    "Batch",
     "Binary",
     "Check",
     "Claim",

@@ -146,9 +146,10 @@ class Queue(RuleBasedStateMachine):
             assert len(self.jobs("queued")) == self.CONFIG.max_queued
         else:
             assert job.pid > max(self.pids, default=0)
-            self.store.add(job)
             if job.status == "queued":
                 self.engine.queue.enqueue(job, holder=1)
+            else:
+                self.store.add(job)
             self.pids.append(job.pid)
 
     @precondition(lambda self: self.store.unfinished())

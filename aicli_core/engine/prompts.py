@@ -11,14 +11,16 @@ from aicli_core.model.updates import Quote
 MAX_PROMPT_BYTES = 8 * 1024**2
 
 
-def whole_prompt(text: str | None, file: str | None, folder: str, context: str | None) -> str:
+def given_prompt(text: str | None, file: str | None, folder: str) -> str:
     given = [value for value in (text, file) if value and not value.isspace()]
     if len(given) != 1:
         cause = "Both prompt and prompt_file were given" if given else "There is no prompt"
         raise Refused(f"{cause}. Give exactly one of prompt and prompt_file.")
     [prompt] = given
-    if prompt is not text:
-        prompt = _read_file(Path(folder, os.path.expanduser(prompt)))
+    return prompt if prompt is text else _read_file(Path(folder, os.path.expanduser(prompt)))
+
+
+def with_context(prompt: str, context: str | None) -> str:
     if context:
         prompt = quote([Quote("what was sent with the request", context)], sys.maxsize) + prompt
     check_size("prompt", prompt)

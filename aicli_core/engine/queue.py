@@ -3,6 +3,8 @@
 A job starts once the jobs that it waits for have ended and its depth has a free slot, oldest first.
 """
 
+import os
+
 from msgspec.structs import replace
 
 from aicli_core.engine.context import Engine
@@ -15,13 +17,17 @@ _FINISHING_SEC = 1  # about the most that passes from a job's end to the next on
 
 def place(engine: Engine, job: Job, max_queued: int) -> Job:
     """A new job with its pid and what it waits for, admitted if it can start now."""
-    job = replace(job, pid=_new_pid(engine))
-    job = replace(job, waits_for=_awaited(engine, job))
+    job = replace(job, pid=free_pid(engine, engine.store.next_pid()))
+    job = replace(job, waits_for=awaited_by(engine, job))
     if _can_start_now(engine, job):
         return transitions.admit(job)
     if not engine.queue.has_room(job.pid, max_queued):
-        raise Refused(f"The queue is full: maxQueued is {max_queued}. Wait for jobs, or kill some.")
+        raise full(max_queued)
     return job
+
+
+def full(max_queued: int) -> Refused:
+    return Refused(f"The queue is full: maxQueued is {max_queued}. Wait for jobs, or kill some.")
 
 
 def admit(engine: Engine) -> None:
@@ -65,14 +71,14 @@ def _in_words(job: Job, awaited: list[int], needed_a_slot: bool) -> str:
     return " and ".join(causes)
 
 
-def _new_pid(engine: Engine) -> int:
-    pid = engine.store.next_pid()
-    while engine.files(pid).folder.exists():  # left by a crash, or by a store that was deleted
+def free_pid(engine: Engine, pid: int) -> int:
+    """The first from this one on that has no folder, left by a crash or by a deleted store."""
+    while os.path.exists(f"{engine.jobs_dir}/{pid}"):
         pid += 1
     return pid
 
 
-def _awaited(engine: Engine, job: Job) -> tuple[int, ...]:
+def awaited_by(engine: Engine, job: Job) -> tuple[int, ...]:
     """The jobs in `after`, and those that are writing to its session."""
     request = job.request
     if gone := set(request.after) - engine.store.statuses(request.after).keys():

@@ -69,7 +69,7 @@ def plan_turn(
     else:
         source, fork = job.request.session_id, job.request.fork
         session = engine.store.session(source)
-        history = session.history if session else ()
+        history = session.history if session else _history_of_previous(engine, job)
         resumes = bool(source) and can_resume(agent, session, job.workdir)
         if session and not resumes and session.target.agent == agent.id:
             warning = (
@@ -98,6 +98,19 @@ def plan_turn(
         handoff_from=None if resumes else source,
         warning=warning,
     )
+
+
+def _history_of_previous(engine: Engine, job: Job) -> tuple[str, ...]:
+    """For a follow-up of a job that got no session, as when it never started."""
+    previous = engine.store.job(job.previous) if job.previous and not job.is_retry else None
+    if previous is None:
+        return ()
+    if previous.attempts:
+        return _history_after(engine, previous)
+    prompt = Secrets(fingerprints=job.secrets).redact(
+        joblog.read_prompt(engine.files(previous.pid))
+    )
+    return (*_history_of_previous(engine, previous), f"{_USER}{clip(prompt, _MAX_PROMPT_CHARS)}")
 
 
 def _unanswered(history: tuple[str, ...]) -> tuple[str, ...]:

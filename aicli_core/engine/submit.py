@@ -1,29 +1,27 @@
-"""Check a `run` call, store its job and see that it starts. A refusal leaves nothing behind."""
+"""Check a `run` call and make its job."""
 
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from aicli_core.engine import access, holders, leases, names, prompts, queue, routing
+from aicli_core.engine import access, names, prompts, routing
 from aicli_core.engine.context import Engine
 from aicli_core.engine.sessions import can_resume
-from aicli_core.model import transitions
+from aicli_core.engine.storing import Draft, ancestors_of, caller_of, store_and_start
 from aicli_core.model.agents import Agent
-from aicli_core.model.errors import Failure, Refused, debug
+from aicli_core.model.errors import Refused, debug
 from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Access, Job, Request, Session
 from aicli_core.model.updates import apply_update
 from aicli_core.plugin.declarations import JobRef
 from aicli_core.storage.config import Config, Snapshot
-from aicli_core.storage.job_files import JobFiles
-from aicli_core.system.files import write_private
 from aicli_core.system.folders import project_of
 from aicli_core.system.paths import folder_for
 
@@ -51,39 +49,81 @@ def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
     """`inside` is the job that the call comes from, if any."""
     snapshot = engine.config.read()
     config = snapshot.usable()
+    job = requested_job(engine, snapshot, given, inside)
+    prompt = prompts.with_context(prompt_of(given, job), given.context)
+    check_length(engine, job, prompt)
+    if previous := _namesake_in_session(engine, job.request):
+        job = following(previous, job)
+    draft = Draft(checked_by_plugins(engine, job), prompt, given.system_prompt)
+    return store_and_start(engine, config, draft, inside)
+
+
+def requested_job(
+    engine: Engine, snapshot: Snapshot, given: Arguments, inside: JobMarker | None
+) -> Job:
     request = _request(engine, snapshot, given, inside)
-    files_folder = request.folder if given.folder else "."
-    prompt = prompts.whole_prompt(given.prompt, given.prompt_file, files_folder, given.context)
     prompts.check_size("system_prompt", given.system_prompt or "")
+    job = new_job(engine, snapshot.config, request, inside)
+    return replace(job, warnings=tuple(_names_from_elsewhere(engine, given, request.folder)))
+
+
+def prompt_of(given: Arguments, job: Job) -> str:
+    folder = job.request.folder if given.folder else "."
+    return prompts.given_prompt(given.prompt, given.prompt_file, folder)
+
+
+def new_job(engine: Engine, config: Config, request: Request, inside: JobMarker | None) -> Job:
+    """A job with no pid yet, if its agent can serve the request."""
     agent = engine.agents[request.target.agent]
     program = routing.check_abilities(agent, request)
     debug(
         f"Routed to {request.target}, with access {request.access} and sandbox {request.sandbox}."
     )
     debug(f"Its program is {' '.join(program) or 'part of its plugin'}.")
-    if agent.max_prompt_chars and len(prompt) > agent.max_prompt_chars:
-        raise Refused(
-            f"The prompt has {len(prompt):,} characters, and {agent.id} takes at most "
-            f"{agent.max_prompt_chars:,}. Put the text in a file and ask the agent to read it."
-        )
-    job = Job(
+    return Job(
         0,
         request,
         request.folder,
         time.time(),
-        warnings=tuple(_names_from_elsewhere(engine, given, request.folder)),
         depth=_depth(config, inside, request.folder),
-        ancestors=_ancestors(engine, inside),
+        ancestors=ancestors_of(engine, inside),
         continues_in_place=_continues_in_place(engine, agent, request),
         max_concurrent=config.max_concurrent,
         max_log_bytes=config.max_log_bytes,
         plugins=engine.plugins.needed_by(agent.id),
     )
-    for plugin in engine.plugins.implementing("check_run", agent.id):
+
+
+def following(previous: Job, job: Job) -> Job:
+    """The new job as the next in another's line, which takes its place in a batch."""
+    first = previous.first or previous.pid
+    return replace(
+        job, previous=previous.pid, first=first, batch=previous.batch, item=previous.item
+    )
+
+
+def check_length(engine: Engine, job: Job, prompt: str) -> None:
+    agent = engine.agents[job.target.agent]
+    if agent.max_prompt_chars and len(prompt) > agent.max_prompt_chars:
+        raise Refused(
+            f"The prompt has {len(prompt):,} characters, and {agent.id} takes at most "
+            f"{agent.max_prompt_chars:,}. Put the text in a file and ask the agent to read it."
+        )
+
+
+def checked_by_plugins(engine: Engine, job: Job) -> Job:
+    for plugin in engine.plugins.implementing("check_run", job.target.agent):
         job = apply_update(job, plugin, engine.hooks.check_run(plugin, job))
-    job = _store_and_start(engine, config, job, prompt, given.system_prompt, inside)
-    debug(f"Job {job.pid} is {job.status}. Its steps go to {engine.files(job.pid).supervisor_log}.")
     return job
+
+
+def _namesake_in_session(engine: Engine, request: Request) -> Job | None:
+    """The job that a `run` on its session, and under its name, is a follow-up of."""
+    session = None if request.fork else engine.store.session(request.session_id)
+    last = engine.store.job(session.pid) if session and request.name else None
+    if last and (last.request.name, last.request.folder) == (request.name, request.folder):
+        return last
+    return None
 
 
 def _request(
@@ -102,7 +142,7 @@ def _request(
     if not 0 <= timeout < math.inf:
         raise Refused("timeout is a number of seconds, or 0 for no deadline.")
     session = engine.store.session(session_id)
-    folder = _existing_folder(given.folder, session, _caller(engine, inside))
+    folder = existing_folder(given.folder, session, caller_of(engine, inside))
     names.check_session(engine, session_id, session)
     target = routing.choose_target(
         engine, config, (given.model or "").strip(), given.effort, session
@@ -127,7 +167,7 @@ def _request(
     )
 
 
-def _existing_folder(given: str | None, session: Session | None, caller: Job | None) -> str:
+def existing_folder(given: str | None, session: Session | None, caller: Job | None) -> str:
     """Unless one is given, a session goes on in its own folder."""
     wanted = given if given is not None else session.folder if session else "."
     with suppress(FileNotFoundError):  # the current folder may have been deleted
@@ -171,78 +211,3 @@ def _continues_in_place(engine: Engine, agent: Agent, request: Request) -> bool:
     if request.fork and agent.forks == "never":
         raise Refused(f"{agent.id} cannot fork a session. Leave fork out, or use another agent.")
     return not request.fork and agent.forks != "always"
-
-
-def _store_and_start(
-    engine: Engine,
-    config: Config,
-    job: Job,
-    prompt: str,
-    system_prompt: str | None,
-    inside: JobMarker | None,
-) -> Job:
-    with ExitStack() as undo, ExitStack() as held_leases:
-        with engine.store.transaction():
-            _ancestors(engine, inside)  # again, as the caller may be being stopped by now
-            job = queue.place(engine, job, config.max_queued)
-            if (veto := _breaker_veto(engine, job, prompt)) is None:
-                _make_folder(engine.files(job.pid), prompt, system_prompt, undo)
-                start = _add(engine, job, held_leases)
-        undo.pop_all()
-        if veto is not None:  # raised only now, so that what the breaker recorded is kept
-            raise Refused(veto)
-        try:
-            start()
-        except OSError as error:
-            failure = Failure("lost", f"It never started, as no process could be made: {error}")
-            with engine.store.transaction():
-                engine.store.save(transitions.finish(job, failure))
-                queue.admit(engine)
-            raise Refused(f"Job {job.pid} failed. {failure.message}") from error
-    return job
-
-
-def _add(engine: Engine, job: Job, held_leases: ExitStack) -> Callable[[], None]:
-    """Store the job. Gives what starts the process that looks after it, once that is committed."""
-    engine.store.add(job)
-    if job.request.session_id:
-        engine.store.touch_session(job.request.session_id)
-    if job.status == "running":
-        lease = leases.take(leases.job_lease(engine, job.pid))
-        assert lease, "a new pid's lease is free"
-        held_leases.enter_context(closing(lease))
-        return partial(leases.start_supervisor, engine, job, lease, "first")
-    holder, lease = holders.choose_holder(engine, job.pid)
-    if lease:
-        held_leases.enter_context(closing(lease))
-    engine.queue.enqueue(job, holder)
-    return partial(leases.start_holder, engine, holder, lease, "first") if lease else lambda: None
-
-
-def _caller(engine: Engine, inside: JobMarker | None) -> Job | None:
-    is_ours = inside and inside.state_dir == str(engine.state_dir)
-    return engine.store.job(inside.pid) if inside and is_ours else None
-
-
-def _ancestors(engine: Engine, inside: JobMarker | None) -> tuple[int, ...]:
-    if (parent := _caller(engine, inside)) is None:
-        return ()
-    if parent.ended is None and engine.store.is_stopping(parent.pid):
-        raise Refused(f"Job {parent.pid} is being stopped, so it cannot start another.")
-    return (*parent.ancestors, parent.pid)
-
-
-def _breaker_veto(engine: Engine, job: Job, prompt: str) -> str | None:
-    breakers = engine.plugins.implementing("breaker_check", job.target.agent)
-    vetoes = [engine.hooks.breaker_check(plugin, job, prompt) for plugin in breakers]
-    return " ".join(filter(None, vetoes)) or None
-
-
-def _make_folder(files: JobFiles, prompt: str, system_prompt: str | None, undo: ExitStack) -> None:
-    files.folder.parent.mkdir(mode=0o700, exist_ok=True)
-    files.folder.mkdir(mode=0o700)
-    undo.callback(files.folder.rmdir)
-    for file, text in ((files.prompt, prompt), (files.system_prompt, system_prompt)):
-        if text:
-            undo.callback(file.unlink, missing_ok=True)
-            write_private(file, text.encode())

@@ -50,6 +50,19 @@ class Request(Record, frozen=True):
     after: tuple[int, ...] = ()
     options: dict[str, Any] = {}
     sandbox: str | None = None
+    after_batches: tuple[int, ...] = ()  # their jobs join `after` as this one leaves the queue
+
+
+class Batch(Record, frozen=True):
+    """The jobs of one `run` with `each` or `models`, and their follow-ups and retries.
+
+    It has a `pid` that no job has. `size` is how many jobs it began with. `rivals` are several
+    models' tries at the same task.
+    """
+
+    pid: int
+    size: int
+    rivals: bool = False
 
 
 class ProcessId(Record, frozen=True):
@@ -132,6 +145,11 @@ class Job(Record, frozen=True):
     # Its place among other jobs, and its limits.
     depth: int = 0
     ancestors: tuple[int, ...] = ()  # the jobs that it was started from, outermost first
+    batch: Batch | None = None
+    item: str | None = None  # its item of `each`
+    previous: int | None = None  # the job that it is a follow-up or a retry of
+    first: int | None = None  # the job with which that line began
+    is_retry: bool = False
     continues_in_place: bool = False
     waits_for: tuple[int, ...] = ()
     max_concurrent: int = 1

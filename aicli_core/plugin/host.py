@@ -77,6 +77,19 @@ class Host(ABC):
         """
         return self._store.unfinished(most_queued)
 
+    def previous_jobs(self, job: Job) -> list[Job]:
+        """The jobs that this one is a follow-up or a retry of, directly or not, newest first."""
+        line = self._store.line(job.first) if job.first else ()
+        return self.jobs(pid for pid in line if pid <= (job.previous or 0))[::-1]
+
+    def batch_pids(self, batch: int, *, superseded: bool = False) -> list[int]:
+        """The newest job for each item of a batch. With `superseded`, their earlier ones too."""
+        return self._store.batch_pids(batch, superseded=superseded)
+
+    def batch_has_ended(self, batch: int) -> bool:
+        """Quick for any size. A job in `finish_job` does not count as ended yet."""
+        return self._store.last_unfinished(batch) is None
+
     def session(self, session_id: str | None) -> Session | None:
         """A session's record, or None if no job here has written to it."""
         return self._store.session(session_id)

@@ -116,7 +116,8 @@ def _needed(engine: Engine) -> dict[int, str]:
     return {
         pid: f"Job {job.pid} needs it."
         for job in engine.store.unfinished()
-        for pid in (*job.waits_for, *_last_writer(engine, job))
+        for pid in (*job.waits_for, *_last_writer(engine, job), job.previous)
+        if pid
     }
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aicli_core.engine.prompts import whole_prompt
+from aicli_core.engine.prompts import given_prompt, with_context
 from aicli_core.model.errors import Refused
 from aicli_core.plugin.declarations import Operation
 from aicli_core.service.waiting import Caller
@@ -55,7 +55,9 @@ def _from_here(operation: Operation, arguments: dict[str, Any]) -> dict[str, Any
         if not (folder or arguments.get("session_id")):
             arguments["work_folder"] = os.getcwd()
         text, file, context = (arguments.pop(n, None) for n in ("prompt", "prompt_file", "context"))
-        arguments["prompt"] = whole_prompt(text, file, os.fspath(folder or "."), context)
+        arguments["prompt"] = with_context(
+            given_prompt(text, file, os.fspath(folder or ".")), context
+        )
     return arguments
 
 

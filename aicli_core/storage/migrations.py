@@ -75,4 +75,15 @@ _VERSION_2 = (
     END""",
 )
 
-MIGRATIONS = (_VERSION_1, _VERSION_2)  # only ever appended to
+# Batches, and lines: a job with its follow-ups and retries, of which only the newest counts.
+_VERSION_3 = (
+    "ALTER TABLE jobs ADD COLUMN batch INTEGER",
+    "ALTER TABLE jobs ADD COLUMN first INTEGER",
+    "ALTER TABLE jobs ADD COLUMN superseded INTEGER NOT NULL DEFAULT 0",
+    "CREATE INDEX batch_jobs ON jobs (batch, superseded, status) WHERE batch NOT NULL",
+    "CREATE INDEX unfinished_batch_jobs ON jobs (batch) WHERE batch NOT NULL AND ended IS NULL",
+    "CREATE INDEX lone_jobs ON jobs (pid) WHERE batch IS NULL",
+    "CREATE INDEX later_jobs ON jobs (first) WHERE first NOT NULL",
+)
+
+MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3)  # only ever appended to

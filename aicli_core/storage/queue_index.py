@@ -25,12 +25,18 @@ class QueueIndex:
         self._store = store
 
     def enqueue(self, job: Job, holder: int) -> None:
-        """Record what a job that has just been added waits for, and who holds it."""
+        """Add a job to the store, with what it waits for and who holds it."""
+        self._store.add(job, holder)
+        if not job.waits_for:
+            return
         statuses = self._store.statuses(job.waits_for)
         self.block(job, [pid for pid in statuses if statuses[pid] in ("queued", "running")])
-        failed = next((pid for pid in job.request.after if statuses[pid] == "failed"), None)
-        statement = "UPDATE jobs SET holder = ?, failed_dependency = ? WHERE pid = ?"
-        self._store.execute(statement, holder, failed, job.pid)
+        if failed := next((pid for pid in job.request.after if statuses[pid] == "failed"), None):
+            self.doom(job.pid, failed)
+
+    def doom(self, pid: int, failed: int) -> None:
+        """The job will never start, as this other one failed."""
+        self._store.execute("UPDATE jobs SET failed_dependency = ? WHERE pid = ?", failed, pid)
 
     def block(self, job: Job, awaited: list[int]) -> None:
         """Have a job that waits for nothing wait for these unfinished ones."""
@@ -53,7 +59,10 @@ class QueueIndex:
         oldest = self._store.value("SELECT min(pid) FROM jobs WHERE status = 'queued'") or new_pid
         if new_pid - oldest < most:  # pids only rise, so there cannot be more than this
             return True
-        return int(self._store.value("SELECT count(*) FROM jobs WHERE status = 'queued'")) < most
+        return self.length() < most
+
+    def length(self) -> int:
+        return int(self._store.value("SELECT count(*) FROM jobs WHERE status = 'queued'"))
 
     def writers_of(self, session_id: str, before: int) -> list[int]:
         """Of the older jobs that add to a session: those that are running, and the last of all.

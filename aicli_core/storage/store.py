@@ -17,6 +17,7 @@ FIRST_PID = 5_000_001  # above every pid that Linux or macOS can give
 SESSION_LIFETIME_SEC = 30 * 86400
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes `json_list`, of any length
+_IN_LINE = "(pid = ?1 OR first = ?1)"
 _DAMAGE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -29,14 +30,16 @@ class Store(Database):
         used = self.value("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'")
         return int(used) + 1 if used else FIRST_PID
 
-    def add(self, job: Job) -> None:
+    def add(self, job: Job, holder: int | None = None) -> None:
         request = job.request
         continues = request.session_id if job.continues_in_place else None
+        if job.first:
+            self.execute(f"UPDATE jobs SET superseded = 1 WHERE {_IN_LINE}", job.first)
         self.execute(
-            "INSERT INTO jobs (pid, status, name, folder, depth, continues, record) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            *(job.pid, job.status, request.name, request.folder, job.depth, continues),
-            msgspec.json.encode(job),
+            "INSERT INTO jobs (pid, status, name, folder, depth, continues, holder, batch, first, "
+            "record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(job.pid, job.status, request.name, request.folder, job.depth, continues, holder),
+            *(job.batch and job.batch.pid, job.first, msgspec.json.encode(job)),
         )
 
     def save(self, job: Job) -> None:
@@ -90,6 +93,28 @@ class Store(Database):
         """The folder of each job with this name, by pid, the newest first."""
         query = "SELECT pid, folder FROM jobs WHERE name = ? ORDER BY pid DESC"
         return dict(self.execute(query, name))
+
+    def line(self, first: int) -> list[int]:
+        """A job with its follow-ups and retries, oldest first."""
+        return self.column(f"SELECT pid FROM jobs WHERE {_IN_LINE} ORDER BY pid", first)
+
+    def is_superseded(self, pid: int) -> bool:
+        """Whether it has had a follow-up or a retry, even one that has been cleaned up."""
+        return bool(self.value("SELECT superseded FROM jobs WHERE pid = ?", pid))
+
+    def batch_pids(self, batch: int, *, superseded: bool = False) -> list[int]:
+        """In the order of its items."""
+        query = "SELECT pid FROM jobs WHERE batch = ? AND superseded <= ?"
+        return self.column(f"{query} ORDER BY coalesce(first, pid), pid", batch, superseded)
+
+    def batch_counts(self, batch: int) -> dict[str, int]:
+        query = "SELECT status, count(*) FROM jobs WHERE batch = ? AND superseded = 0 GROUP BY 1"
+        return dict(self.execute(query, batch))
+
+    def last_unfinished(self, batch: int, but: Iterable[int] = ()) -> int | None:
+        query = f"SELECT pid FROM jobs WHERE batch = ? AND ended IS NULL AND pid NOT {IN_LIST}"
+        last: int | None = self.value(f"{query} ORDER BY pid DESC LIMIT 1", batch, json_list(but))
+        return last
 
     def unfinished_descendants(self, pid: int) -> list[int]:
         """The unfinished jobs that a job started, directly or not."""

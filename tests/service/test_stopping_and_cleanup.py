@@ -115,13 +115,13 @@ def test_cleanup_removes_what_run_left_but_not_another_stores_logs(run, client):
 
 
 def test_a_job_cannot_follow_one_that_is_cleaned_up_just_then(run, start, client, monkeypatch):
-    pid, read_prompt = run("pass")["pid"], prompts.whole_prompt
+    pid, read_prompt = run("pass")["pid"], prompts.given_prompt
 
     def clean_up_meanwhile(*arguments):
         client.cleanup_processes([pid])
         return read_prompt(*arguments)
 
-    monkeypatch.setattr(prompts, "whole_prompt", clean_up_meanwhile)
+    monkeypatch.setattr(prompts, "given_prompt", clean_up_meanwhile)
     with pytest.raises(Refused, match="has just been cleaned up"):
         start("pass", after=[pid])
 
