@@ -1,5 +1,6 @@
 """Which environment variables hold secrets, and which parts of their values are to be redacted."""
 
+import functools
 import os
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -34,12 +35,12 @@ def is_secret(name: str, value: str) -> bool:
     password in it is a secret under any name, except that of a proxy or a package index, without
     which nothing could be installed.
     """
-    words = _words(name)
-    if value.lower() in _SWITCHES or re.fullmatch(_GIT_SETTING, words):
+    if value.lower() in _SWITCHES or not (_names_a_secret(name) or _url_passwords(value)):
         return False
-    if re.search(_SECRET_WORD, words) and not re.search(_SETTING, words):
-        return True
-    return bool(re.search(_URL_PASSWORD, value)) and not re.search(_NEEDED_TO_INSTALL, words)
+    words = _words(name)
+    if re.fullmatch(_GIT_SETTING, words):
+        return False
+    return _names_a_secret(name) or not re.search(_NEEDED_TO_INSTALL, words)
 
 
 def secret_values(variables: Mapping[str, str | None], keys: Container[str] = ()) -> Iterator[str]:
@@ -49,7 +50,7 @@ def secret_values(variables: Mapping[str, str | None], keys: Container[str] = ()
     """
     for name, given in variables.items():
         value = os.fsencode(given or "").decode(errors="replace").strip()  # as output is read
-        yield from re.findall(_URL_PASSWORD, value)
+        yield from _url_passwords(value)
         if is_secret(name, value):
             if not _is_path(value):
                 yield value
@@ -57,6 +58,16 @@ def secret_values(variables: Mapping[str, str | None], keys: Container[str] = ()
                 yield from (word for word in value.split() if re.fullmatch(r"[\w+/=.~-]+", word))
         elif name in keys and not re.search(_SETTING, _words(name)) and not _is_path(value):
             yield from (word for word in value.split() if "://" not in word)
+
+
+@functools.lru_cache(1024)  # a supervisor asks about each variable many times
+def _names_a_secret(name: str) -> bool:
+    words = _words(name)
+    return bool(re.search(_SECRET_WORD, words)) and not re.search(_SETTING, words)
+
+
+def _url_passwords(value: str) -> list[str]:
+    return re.findall(_URL_PASSWORD, value) if "@" in value else []
 
 
 def _is_path(value: str) -> bool:

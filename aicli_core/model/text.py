@@ -17,7 +17,7 @@ _ESCAPES = (
 
 def plain(text: str) -> str:
     """Remove escape sequences and control characters, keeping tabs and line feeds."""
-    return re.sub(_ESCAPES, "", text)
+    return text if text.isprintable() else re.sub(_ESCAPES, "", text)
 
 
 def clip(text: str, limit: int) -> str:

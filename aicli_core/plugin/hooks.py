@@ -9,7 +9,6 @@ import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -24,6 +23,7 @@ from aicli_core.model.updates import Check, Update, apply_update
 from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
 from aicli_core.plugin.controls import ActionReport, JobAction, JobControl, JobView, Page
+from aicli_core.plugin.copies import copied
 from aicli_core.plugin.declarations import Operation, Option
 from aicli_core.plugin.host import Host
 from aicli_core.plugin.lazy import argument_names, loaded
@@ -145,7 +145,7 @@ class Hooks:
         return self._call(plugin, "brief_agent", _optional_text, job=job)
 
     def wrap_command(self, plugin: str, command: Command, stage: Stage, job: Job) -> Command:
-        given = deepcopy(command)
+        given = copied(command)
 
         def check(answer: object) -> Command:
             # It may have been changed in place.
@@ -234,7 +234,7 @@ class Hooks:
             if caller is None:
                 return check(None)
             # These are frozen, but the dicts in them are not, and are the job's own record.
-            copies = {name: deepcopy(arguments[name]) for name in _RECORDS if name in arguments}
+            copies = {name: copied(arguments[name]) for name in _RECORDS if name in arguments}
             return check(caller(host=self._host_for(plugin), **arguments | copies))
 
     @contextmanager

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from functools import partial, reduce
 from importlib import import_module
+from types import FunctionType, MethodType
+from typing import Any
 
 import pluggy
 
@@ -33,6 +35,22 @@ def disabled_names() -> set[str]:
     return {name.strip() for name in os.environ.get("AI_CLI_DISABLE_PLUGINS", "").split(",")}
 
 
+class _Pluggy(pluggy.PluginManager):
+    """Reads a module's hooks from its dict. pluggy's careful search is a tenth of a `run`."""
+
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
+        if inspect.ismodule(plugin):
+            return _mark(vars(plugin).get(name), "aicli_impl")
+        return super().parse_hookimpl_opts(plugin, name)
+
+    def parse_hookspec_opts(self, module_or_class: object, name: str) -> Any:
+        return _mark(vars(module_or_class).get(name), "aicli_spec")
+
+
+def _mark(member: object, attribute: str) -> Any:
+    return getattr(member, attribute, None) if type(member) in (FunctionType, MethodType) else None
+
+
 class PluginManager:
     """Knows which plugins are loaded and what they implement. `Hooks` makes the calls."""
 
@@ -43,7 +61,7 @@ class PluginManager:
         self.refusals: dict[str, str] = {}  # why a loaded one's tools or commands are left out
         self.agents: dict[str, Agent] = {}
         self._owners: dict[str, str] = {}
-        self._pluggy = pluggy.PluginManager("aicli")
+        self._pluggy = _Pluggy("aicli")
         self._pluggy.add_hookspecs(specs)
 
     def load(self, plugins: Iterable[Installed]) -> None:

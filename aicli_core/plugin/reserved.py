@@ -1,11 +1,14 @@
 """The names that the core uses, and that no plugin may take. A test keeps the lists true."""
 
 from aicli_core.model.replies import Result
-from aicli_core.model.reports import Doctor, Models
 
 RESULT_KEYS = frozenset(Result.__annotations__)
 OUTPUT_KEYS = frozenset({"message", "session_id", "tools"})
-AGENT_IDS = frozenset({*Models.__annotations__, *Doctor.__annotations__})
+# The replies of `models` and `doctor` have agents' ids beside these keys.
+AGENT_IDS = frozenset(
+    {"aliases", "dynamicModelBackends", "default", "agents", "userConfig"}
+    | {"checks", "backends", "sandbox", "config", "state", "plugins"}
+)
 
 # Every spelling of each argument of `run`: in Python, over MCP and on the command line.
 RUN_ARGUMENTS = frozenset(

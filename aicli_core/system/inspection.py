@@ -10,11 +10,15 @@ if sys.platform == "linux":
 else:
     from aicli_core.system import portable as _facts
 
+end = _facts.end
 inherited_settings = _facts.inherited_settings
+is_console = _facts.is_console
 is_in_shell_loop = _facts.is_in_shell_loop
 is_namespace_init = _facts.is_namespace_init
 may_be_fed = _facts.may_be_fed
+parents = _facts.parents
 start_time = _facts.start_time
+variable_of = _facts.variable_of
 
 
 def enclosing_job() -> JobMarker | None:

@@ -1,8 +1,15 @@
-"""What `portable` does, read from /proc: quicker, and unaffected by a change of the clock."""
+"""What `portable` does, read from /proc: quicker, and unaffected by a change of the clock.
 
+It also spares each supervisor psutil, whose import would be a tenth of its start.
+"""
+
+import functools
 import os
+import signal
 import sys
 from contextlib import suppress
+
+from aicli_core.model.jobs import ProcessId
 
 assert sys.platform == "linux"
 
@@ -22,24 +29,47 @@ _NAMESPACES = ("mnt", "net", "pid", "user")
 
 def start_time(pid: int) -> str | None:
     try:
-        status = _status(pid)
+        return _start_time(_status(pid))
     except OSError:
         return None
-    boot = _read("/proc/sys/kernel/random/boot_id")[:8]
-    return None if status[0] == b"Z" else (boot + b"+" + status[19]).decode()
+
+
+def parents() -> dict[ProcessId, int]:
+    found = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with suppress(OSError):
+            if started := _start_time(status := _status(pid)):
+                found[ProcessId(pid, started)] = int(status[1])
+    return found
+
+
+def end(process: ProcessId, *, force: bool) -> None:
+    if start_time(process.pid) == process.started:
+        with suppress(OSError):
+            os.kill(process.pid, signal.SIGKILL if force else signal.SIGTERM)
 
 
 def ancestors_variable(name: str) -> str | None:
-    prefix = os.fsencode(name) + b"="
     pid = os.getppid()
     with suppress(OSError):
         while pid:
-            with suppress(PermissionError):
-                for entry in _read(f"/proc/{pid}/environ").split(b"\0"):
-                    if entry.startswith(prefix):
-                        return os.fsdecode(entry.removeprefix(prefix))
+            if (value := variable_of(pid, name)) is not None:
+                return value
             pid = int(_status(pid)[1])
     return None
+
+
+def variable_of(pid: int, name: str) -> str | None:
+    with suppress(OSError):
+        variables = b"\0" + _read(f"/proc/{pid}/environ")
+        _, found, rest = variables.partition(os.fsencode(f"\0{name}="))
+        if found:
+            return os.fsdecode(rest.partition(b"\0")[0])
+    return None
+
+
+def is_console(pid: int) -> bool:
+    return False
 
 
 def inherited_settings() -> list[object]:
@@ -86,11 +116,20 @@ def _link(path: str) -> str | None:
         return None
 
 
+def _start_time(status: list[bytes]) -> str | None:
+    return None if status[0] in b"ZX" else f"{_boot()}+{status[19].decode()}"
+
+
+@functools.cache
+def _boot() -> str:
+    return _read("/proc/sys/kernel/random/boot_id")[:8].decode()
+
+
 def _status(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat that follow the program's name."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         return file.read()

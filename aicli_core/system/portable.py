@@ -1,9 +1,13 @@
 """Facts about processes through psutil, for every system that has no quicker way."""
 
+import math
 import os
 import sys
+from contextlib import suppress
 
 import psutil
+
+from aicli_core.model.jobs import ProcessId
 
 # On macOS psutil raises SystemError for some processes that are exiting or protected.
 UNREADABLE = (psutil.Error, OSError, SystemError)
@@ -12,10 +16,34 @@ UNREADABLE = (psutil.Error, OSError, SystemError)
 def start_time(pid: int) -> str | None:
     """When the process started, or None if it has ended."""
     try:
-        process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time():.2f}"
+        return _start_time(psutil.Process(pid))
     except psutil.NoSuchProcess:
         return None
+
+
+def _start_time(process: psutil.Process) -> str | None:
+    return None if process.status() == psutil.STATUS_ZOMBIE else f"{process.create_time():.2f}"
+
+
+def parents() -> dict[ProcessId, int]:
+    """Every living process that can be read, with the pid of its parent or else 0."""
+    found, created = {}, {}
+    for pid in psutil.pids():
+        with suppress(*UNREADABLE):
+            if started := _start_time(process := psutil.Process(pid)):
+                created[pid] = process.create_time()
+                found[ProcessId(pid, started)] = process.ppid()
+    if sys.platform == "win32":  # an orphan keeps its parent's pid, which a newer process may have
+        for child, parent in found.items():
+            found[child] = parent if created.get(parent, math.inf) <= created[child.pid] else 0
+    return found
+
+
+def end(process: ProcessId, *, force: bool) -> None:
+    """Send TERM, or with `force` KILL, unless the pid is another process's by now."""
+    with suppress(*UNREADABLE):
+        if _start_time(found := psutil.Process(process.pid)) == process.started:
+            (found.kill if force else found.terminate)()
 
 
 def ancestors_variable(name: str) -> str | None:
@@ -24,14 +52,23 @@ def ancestors_variable(name: str) -> str | None:
         ancestors = psutil.Process().parents()
     except UNREADABLE:
         return None
-    return next(filter(None, (variable_of(ancestor, name) for ancestor in ancestors)), None)
+    return next(filter(None, (variable_of(ancestor.pid, name) for ancestor in ancestors)), None)
 
 
-def variable_of(process: psutil.Process, name: str) -> str | None:
+def variable_of(pid: int, name: str) -> str | None:
+    """The value that the process was started with, if that can be read."""
     try:
-        return process.environ().get(name)
+        return psutil.Process(pid).environ().get(name)
     except UNREADABLE:
         return None
+
+
+def is_console(pid: int) -> bool:
+    """Windows hosts each console, the supervisor's too, in a child that ends with its users."""
+    if sys.platform == "win32":
+        with suppress(*UNREADABLE):
+            return "\\system32\\conhost.exe" in "".join(psutil.Process(pid).cmdline()[:1]).lower()
+    return False
 
 
 def inherited_settings() -> list[object]:

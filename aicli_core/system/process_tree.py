@@ -1,4 +1,4 @@
-"""Find and end processes. psutil checks each one's start time before it sends a signal."""
+"""Find and end processes. Each one's start time is checked before it is sent a signal."""
 
 import ctypes
 import os
@@ -10,18 +10,17 @@ from contextlib import suppress
 from subprocess import Popen
 from typing import Any
 
-import psutil
-
 from aicli_core import system
 from aicli_core.model.job_marker import VARIABLE, JobMarker
 from aicli_core.model.jobs import ProcessId
-from aicli_core.system.inspection import start_time
-from aicli_core.system.portable import UNREADABLE, variable_of
+from aicli_core.system import inspection
 
 GRACE_SEC = 3
 _GIVE_UP_SEC = 10
 _PR_SET_CHILD_SUBREAPER = 36
 _WINDOWS = sys.platform == "win32"
+
+Parents = dict[ProcessId, int]
 
 
 def adopt_orphans() -> None:
@@ -42,48 +41,44 @@ def reap_orphans(own_child: int) -> None:
                 os.waitpid(ended.si_pid, 0)
 
 
-def processes_of(job: JobMarker, agent: ProcessId | None) -> list[psutil.Process]:
+def processes_of(job: JobMarker, agent: ProcessId | None) -> list[ProcessId]:
     """All that descends from this supervisor or the agent, or that carries the job's marker.
 
     Jobs that it started are left to their own supervisors.
     """
-    me = psutil.Process()
-    children = defaultdict(list)
-    roots = [me]
-    for os_pid in psutil.pids():
-        with suppress(*UNREADABLE):
-            process = psutil.Process(os_pid)
-            marker = JobMarker.parse(variable_of(process, VARIABLE))
-            ours = marker is not None and marker.is_of_same_job(job)
-            if marker and marker.state_dir == job.state_dir and not ours:
-                continue
-            children[process.ppid()].append(process)
-            if ours or (agent and _is_agents(process, agent)):
-                roots.append(process)
-    found = _with_descendants(roots, children)
+    everyone, parents, roots = inspection.parents(), {}, []
+    for process, parent in everyone.items():
+        marker = JobMarker.parse(inspection.variable_of(process.pid, VARIABLE))
+        ours = marker is not None and marker.is_of_same_job(job)
+        if marker and marker.state_dir == job.state_dir and not ours:
+            continue
+        parents[process] = parent
+        if ours or process.pid == os.getpid() or (agent and _is_agents(process, agent)):
+            roots.append(process)
     # Windows runs a virtual environment's Python under a launcher with the same marker.
-    others = found - {me, *me.parents()}
-    return [process for process in others if _is_running(process) and not _is_console(process)]
+    spared = _with_ancestors(os.getpid(), everyone)
+    return [
+        process
+        for process in _with_descendants(roots, parents)
+        if process.pid not in spared and not inspection.is_console(process.pid)
+    ]
 
 
 def is_alive(process: ProcessId) -> bool:
-    return start_time(process.pid) == process.started
+    return inspection.start_time(process.pid) == process.started
 
 
-def stop(find: Callable[[], Iterable[psutil.Process]]) -> list[int]:
+def stop(find: Callable[[], Iterable[ProcessId]]) -> list[int]:
     """TERM, then KILL after the grace period, until `find` finds none. Returns any survivors."""
     began = time.monotonic()
-    signalled: set[psutil.Process] = set()
-    while alive := {*find(), *filter(_is_running, signalled)}:
+    signalled: set[ProcessId] = set()
+    while alive := {*find(), *filter(is_alive, signalled)}:
         waited = time.monotonic() - began
         if waited > _GIVE_UP_SEC:
             return sorted(process.pid for process in alive)
         for process in alive:
-            with suppress(psutil.Error):
-                if waited > GRACE_SEC:
-                    process.kill()
-                elif process not in signalled:
-                    process.terminate()
+            if waited > GRACE_SEC or process not in signalled:
+                inspection.end(process, force=waited > GRACE_SEC)
         signalled |= alive
         _wait_until_gone(alive, 0.25)
     return []
@@ -94,62 +89,49 @@ def kill_tree(process: Popen[Any]) -> None:
     if process.poll() is None:
         kill_with_descendants(process.pid)
     if not system.group_is_empty(process.pid):
-        for os_pid in psutil.pids():
-            if system.group_of(os_pid) == process.pid:
-                kill_with_descendants(os_pid)
+        _kill_families(lambda os_pid: system.group_of(os_pid) == process.pid)
 
 
 def kill_with_descendants(os_pid: int) -> None:
-    with suppress(psutil.Error):
-        root = psutil.Process(os_pid)
-        for member in [root, *root.children(recursive=True)]:
-            with suppress(psutil.Error):
-                member.kill()
+    _kill_families(lambda other: other == os_pid)
 
 
-def _wait_until_gone(processes: set[psutil.Process], timeout: float) -> None:
-    """Unlike `psutil.wait_procs`, this reaps none: the agent's exit code is someone else's."""
-    deadline = time.monotonic() + timeout
-    while any(map(_is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.01)
+def _kill_families(is_root: Callable[[int], bool]) -> None:
+    parents = inspection.parents()
+    roots = [process for process in parents if is_root(process.pid)]
+    for member in _with_descendants(roots, parents):
+        inspection.end(member, force=True)
 
 
-def _with_descendants(
-    roots: list[psutil.Process], children: dict[int, list[psutil.Process]]
-) -> set[psutil.Process]:
-    found = set()
-    while roots:
-        process = roots.pop()
-        if process not in found:
-            found.add(process)
-            roots += [child for child in children[process.pid] if _is_child(child, process)]
+def _wait_until_gone(processes: set[ProcessId], timeout: float) -> None:
+    """This reaps none: the agent's exit code is someone else's."""
+    deadline, pause = time.monotonic() + timeout, 0.001
+    while any(map(is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 2, 0.01)
+
+
+def _with_descendants(roots: list[ProcessId], parents: Parents) -> list[ProcessId]:
+    """The roots come first."""
+    children = defaultdict(list)
+    for process, parent in parents.items():
+        children[parent].append(process)
+    found = list(roots)
+    for process in found:
+        found += children.pop(process.pid, [])
+    return list(dict.fromkeys(found))
+
+
+def _with_ancestors(os_pid: int, parents: Parents) -> set[int]:
+    parent_of = {process.pid: parent for process, parent in parents.items()}
+    found = {os_pid}
+    while os_pid := parent_of.pop(os_pid, 0):
+        found.add(os_pid)
     return found
 
 
-def _is_child(child: psutil.Process, parent: psutil.Process) -> bool:
-    """On Windows an orphan keeps its parent's pid, which a newer process may have by now."""
-    try:
-        return not _WINDOWS or child.create_time() >= parent.create_time()
-    except psutil.Error:
-        return False
-
-
-def _is_agents(process: psutil.Process, agent: ProcessId) -> bool:
+def _is_agents(process: ProcessId, agent: ProcessId) -> bool:
     if process.pid == agent.pid:
-        return is_alive(agent)
+        return process == agent
     # A POSIX group's number can be reused, but a Windows Job Object is ours for certain.
     return _WINDOWS and system.group_of(process.pid) == agent.pid
-
-
-def _is_console(process: psutil.Process) -> bool:
-    """Windows hosts each console, the supervisor's too, in a child that ends with its users."""
-    with suppress(*UNREADABLE):
-        return _WINDOWS and "\\system32\\conhost.exe" in "".join(process.cmdline()[:1]).lower()
-    return False
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -61,7 +61,7 @@ def processes_using(state_dir: Path) -> list[psutil.Process]:
     for os_pid in psutil.pids():
         with suppress(*UNREADABLE):
             process = psutil.Process(os_pid)
-            marker = JobMarker.parse(variable_of(process, VARIABLE))
+            marker = JobMarker.parse(variable_of(os_pid, VARIABLE))
             if marker and marker.state_dir == str(state_dir):
                 found.append(process)
     return found

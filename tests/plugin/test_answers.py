@@ -6,6 +6,7 @@ import pytest
 
 from aicli_core.api import Client, Refused, operation_of
 from aicli_core.cli.app import _COMMANDS
+from aicli_core.model.reports import Doctor, Models
 from aicli_core.plugin import reserved
 from aicli_core.testing import ai_cli, answer
 from aicli_core.testing.mcp_client import call, mcp_server
@@ -256,5 +257,6 @@ def test_the_reserved_names_are_the_cores_own(monkeypatch):
     operations = [operation_of(it) for it in vars(Client).values() if hasattr(it, "operation")]
     assert {operation.tool for operation in operations} - {None} == reserved.TOOLS
     assert set(_COMMANDS) == reserved.COMMANDS
+    assert {*Models.__annotations__, *Doctor.__annotations__} == reserved.AGENT_IDS
     spellings = {name for option in operation_of(Client.run).options for name in option.spellings()}
     assert spellings <= reserved.RUN_ARGUMENTS

@@ -11,6 +11,7 @@ import pytest
 from aicli_core import system
 from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import VARIABLE, JobMarker
+from aicli_core.model.jobs import ProcessId
 from aicli_core.system import portable, process_tree, windows_shims
 from aicli_core.testing import eventually, is_alive
 from tests.platform_support import (
@@ -111,12 +112,30 @@ def environ(process, real=psutil.Process.environ):
         raise SystemError("returned a result with an exception set")
     return real(process)
 psutil.Process.environ = environ
+from aicli_core import system
 from aicli_core.system import portable
 assert portable.ancestors_variable("NOT_SET_ANYWHERE") is None
+system.linux = portable
 """
     with sleeper(tmp_path / "ours") as ours:
         code, survivors = output_of(python(fault + STOPPER), tmp_path, marked)
         assert (code, survivors.strip(), is_alive(ours.pid)) == (0, b"[]", False)
+
+
+@both_paths
+def test_a_process_is_ended_only_if_its_start_time_fits(facts):
+    argv = python("print('up', flush=True); print(input(), flush=True); input()")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(argv, env={**os.environ, "TOLD": "a=é"}, **pipes) as process:
+        assert process.stdout.readline().strip() == b"up"
+        identity = ProcessId(process.pid, facts.start_time(process.pid))
+        assert facts.parents()[identity] == os.getpid()
+        assert [facts.variable_of(process.pid, name) for name in ("TOLD", "OLD")] == ["a=é", None]
+        facts.end(ProcessId(process.pid, "earlier"), force=True)
+        process.stdin.write(b"alive\n")
+        assert process.stdout.readline().strip() == b"alive"
+        facts.end(identity, force=False)
+        process.wait(30)
 
 
 @both_paths

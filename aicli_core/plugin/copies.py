@@ -1,0 +1,18 @@
+"""Copy what a hook is given, so that it cannot change the original."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+_CONTAINERS = (Struct, dict, list, tuple)
+
+
+def copied(value: Any) -> Any:
+    """Like `deepcopy`, for structs and JSON data only, and several times as fast."""
+    if isinstance(value, Struct):
+        parts = asdict(value).items()
+        return replace(value, **{k: copied(v) for k, v in parts if isinstance(v, _CONTAINERS)})
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    return type(value)(map(copied, value)) if type(value) in (list, tuple) else value
