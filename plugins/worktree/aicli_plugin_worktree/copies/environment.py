@@ -1,5 +1,6 @@
 """Make the job's variables, and the programs outside the folder, lead to its copy."""
 
+import json
 import os
 import zlib
 from contextlib import suppress
@@ -9,7 +10,8 @@ from pathlib import Path
 from aicli_core.api import Host, replace_file
 from aicli_plugin_worktree.copies.ignored import Redirect
 
-# Read now, as an upgrade may remove it.
+# Read now, as an upgrade may remove them.
+_PRELOAD = Path(__file__).with_name("preload.cjs").read_text("utf-8")
 _SITE_CUSTOMIZE = Path(__file__).with_name("sitecustomize.py").read_text("utf-8")
 _KEPT = ("AI_CLI_*", "PWD", "OLDPWD", "HOME", "XDG_*", "TMPDIR", "GIT_*", "_")
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")
@@ -36,6 +38,22 @@ def variables(redirect: Redirect, folder: Path, host: Host) -> dict[str, str | N
         it for entry in entries for it in _shadowed(entry, redirect, folder)
     )
     return {**env}
+
+
+def check_variables(redirect: Redirect, folder: Path) -> dict[str, str | None]:
+    """What only checks get, since agents are Node programs and may run your tools by full path."""
+    paths = json.dumps([list(map(str, redirect.folders)), str(redirect.copy)])
+    replace_file(preload := folder / "preload.cjs", _PRELOAD.replace('[[], ""]', paths).encode())
+    ours = f"--require {json.dumps(str(preload), ensure_ascii=False)}"
+    theirs = redirect.text(os.environ.get("NODE_OPTIONS", ""))
+    return {"AI_CLI_IN_CHECK": "1", "NODE_OPTIONS": f"{ours} {theirs}".rstrip()}
+
+
+def guard_environment(packages: Path, folder: Path) -> None:
+    """Make a copied Python environment load our `sitecustomize` whatever its PYTHONPATH is."""
+    (file := packages / "~ai-cli.pth").unlink(missing_ok=True)
+    with file.open("x", encoding="ascii") as lines:
+        lines.write(f"import sys; sys.path.insert(0, {str(folder / 'python')!a})\n")
 
 
 def _shadowed(entry: str, redirect: Redirect, folder: Path) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from aicli_core.api import name_some
 from aicli_plugin_worktree.copies.clone import Branches, Clone
 from aicli_plugin_worktree.copies.copy import Copy
+from aicli_plugin_worktree.copies.environment import guard_environment
 from aicli_plugin_worktree.copies.ignored import (
     MAX_COPIED_GB,
     Carrier,
@@ -149,6 +151,9 @@ class Filling:
                 f"This file system cannot share ignored files with the worktree, and at most "
                 f"{MAX_COPIED_GB} GB are copied. These were left out: {name_some(too_large)}."
             )
+        for packages in carrier.site_packages if self.redirect.folders else ():
+            with suppress(PermissionError):
+                guard_environment(packages, self.surroundings.folder)
         work, carried = self.work, dict.fromkeys(set(paths).difference(too_large), time.time())
         self.work = replace(
             work, by_products=work.by_products | carried, layers=work.layers | layers

@@ -87,6 +87,7 @@ class Carrier:
         self._room = min(MAX_COPIED_GB * 10**9, shutil.disk_usage(tree).free // 2)
         self._can_clone = source.is_trusted and sys.platform in ("linux", "darwin")
         self._incomplete: set[str] = set()
+        self.site_packages: list[Path] = []  # of the Python environments that were copied
 
     def carry(self, paths: Iterable[str]) -> list[str]:
         """Copy files and folders that the worktree lacks. Returns those that are too large."""
@@ -138,6 +139,8 @@ class Carrier:
         if stat.S_ISDIR(status.st_mode):
             if not is_there:
                 os.mkdir(copy, mode | stat.S_IRWXU)
+            if path.endswith("/site-packages"):
+                self.site_packages.append(Path(copy))
             return
         if stat.S_ISLNK(status.st_mode):
             target = self.redirect.link(place := self.root / path, Path(copy))

@@ -1,6 +1,7 @@
-"""Keep a check in a cloned copy from testing the user's folder, or else refuse to run it.
+"""Refuse a check in a cloned copy that would test the user's folder out of our guards' sight.
 
-The command itself can be rewritten. The scripts that it runs are the project's, so they are read.
+`sitecustomize.py` and `preload.cjs` guard Python and Node. A shell script can still send another
+tool to that folder, or start an outside Python without its guard. So those scripts are read.
 """
 
 import os

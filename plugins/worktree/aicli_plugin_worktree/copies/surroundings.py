@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from aicli_core.api import Command, Host, Job, Mount, Needs, Refused, Update
-from aicli_plugin_worktree.copies.environment import variables
+from aicli_plugin_worktree.copies.environment import check_variables, variables
 from aicli_plugin_worktree.copies.ignored import Redirect
 from aicli_plugin_worktree.copies.shell_checks import check_scripts, keeping_imports
 from aicli_plugin_worktree.copies.watch import Watch
@@ -29,17 +29,17 @@ class Surroundings:
         self.family, self.work, self.tree = family, work, Path(work.tree)
         folders = () if work.mounted else tuple(map(Path, work.originals))
         self.redirect = Redirect(folders, self.tree / work.project)
-        self._folder = self.tree.with_name(".environment")
+        self.folder = self.tree.with_name(".environment")
 
     def added_to(self, update: Update, job: Job) -> Update:
         work, snapshots = self.work, self.family.snapshots
         watch = Watch(work, snapshots)
-        env = variables(self.redirect, self._folder, self.family.host)
+        env = variables(self.redirect, self.folder, self.family.host)
         # With those variables, git would use the user's repository.
         env |= {**watch.environment(env), **dict.fromkeys(REPOSITORY_VARIABLES)}
         needs = Needs(
             writable=(work.tree, str(watch.journal)),
-            readable=(*map(str, (watch.folder, self._folder, snapshots.git_dir)), *work.readable),
+            readable=(*map(str, (watch.folder, self.folder, snapshots.git_dir)), *work.readable),
             mounts=tuple(self._mounts()) if can_mount(job, self.family.host) else (),
         )
         copy = self.redirect.copy
@@ -71,8 +71,9 @@ class Surroundings:
         ignored = {os.path.relpath(path, self.work.project) for path in self.work.by_products}
         try:
             check_scripts(script, Path(workdir), self.redirect, ignored)
-            script = keeping_imports(script, self.redirect, self._folder / "python")
+            script = keeping_imports(script, self.redirect, self.folder / "python")
         except Refused as refusal:  # it counts as a failed check, so that `apply` needs `force`
             fail = "import sys; sys.exit(sys.argv[1])"
             return replace(command, argv=[sys.executable, "-I", "-c", fail, str(refusal)])
-        return replace(command, argv=[*shell, script])
+        env = command.env | check_variables(self.redirect, self.folder)
+        return replace(command, argv=[*shell, script], env=env)

@@ -120,6 +120,46 @@ def test_a_script_tests_the_copy_or_is_refused(
             changes(result["pid"], "apply")
 
 
+# Ways in which a project's own Python can lead to the folder, and whether it can be redirected.
+DETOURS = {
+    "sys.path.insert(0, REPO + '/src'); import pkg": True,
+    "os.chdir(REPO + '/src'); sys.path.insert(0, ''); import pkg": True,
+    "sys.path.insert(0, REPO); import src.pkg": True,
+    "subprocess.run([sys.executable, REPO + '/run.py'], env={'PATH': ''}, check=True)": True,
+    "runpy.run_path(REPO + '/src/pkg/__init__.py')": False,
+    "subprocess.run([sys.executable, REPO + '/src/pkg/__init__.py'], env={'PATH': ''})": False,
+}
+
+
+@pytest.mark.parametrize("python", ["../outside/bin/python", ".venv/bin/python -I"])
+def test_python_that_is_led_to_the_folder_runs_the_copy_or_nothing(repo, venv, put, output, python):
+    venv(Path(os.path.normpath(repo / python)).parents[1])
+    put(repo / "src/pkg/__init__.py", "print('original')")
+    put(repo / "run.py", "import pkg")
+    for number, detour in enumerate(DETOURS):
+        put(repo / f"{number}.py", f"import os, runpy, subprocess, sys; REPO = '{repo}'; {detour}")
+    each = (f"{repo}/{python} {n}.py 2>&1 | tail -1" for n in range(len(DETOURS)))
+    verify = "; ".join(each).replace(f"{repo}/..", str(repo.parent))
+    result = output("echo 'print(\"copy\")' > src/pkg/__init__.py", verify=verify)
+    lines = result["verify"]["output"].splitlines()
+    for line, is_redirected in zip(lines, DETOURS.values(), strict=True):
+        assert line == "copy" if is_redirected else "not the job's copy" in line
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_node_that_is_led_to_the_folder_loads_the_copy(repo, put, output, tmp_path):
+    (tmp_path / "linked").symlink_to(repo)
+    for name in ("a.cjs", "a.mjs"):
+        put(repo / name, "console.log('original')")
+    put(
+        repo / "test.cjs",
+        f"require('{tmp_path}/linked/a.cjs'); import('{tmp_path}/linked/a.mjs');"
+        f"eval(require('fs').readFileSync('{repo}/a.cjs', 'utf8'))",
+    )
+    result = output("echo 'console.log(\"copy\")' | tee a.cjs a.mjs", verify="node test.cjs")
+    assert result["verify"]["output"] == "copy\n" * 3
+
+
 def test_packages_that_are_written_for_a_test_count(repo, output):
     result = output(
         "for at in fixture server .; do mkdir -p $at/node_modules; echo > $at/node_modules/a.js; "
