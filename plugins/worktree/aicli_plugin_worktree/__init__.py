@@ -30,6 +30,7 @@ from aicli_plugin_worktree.relations import (
     earlier_jobs_with_changes,
     has_copy,
     involves_worktrees,
+    is_in_place,
     tree_around,
 )
 
@@ -85,7 +86,13 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 
 @hookimpl
 def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> Command | None:
-    if stage is not Stage.ENVIRONMENT or not (has_copy(job) or job.paths):
+    if stage is not Stage.ENVIRONMENT:
+        return None
+    if is_in_place(job):
+        from aicli_plugin_worktree.in_place import tracking
+
+        tracking.before_command(command, job, host)
+    if not (has_copy(job) or job.paths):
         return None
     from aicli_plugin_worktree.lifecycle import before_command
 

@@ -97,6 +97,20 @@ class Resolving(msgspec.Struct, frozen=True):
     conflicts: tuple[str, ...]
 
 
+class Checking(msgspec.Struct, frozen=True):
+    """Checks have run since the agent last did."""
+
+    key: str  # of the first, in the job's result
+    edits: dict[str, Version]  # the files that the job had changed by then
+
+
+class Output(msgspec.Struct, frozen=True):
+    """An untracked file that a check wrote or deleted."""
+
+    check: str
+    version: Version | None  # None once something else has changed it
+
+
 class Filled(msgspec.Struct, frozen=True, kw_only=True):
     """A worktree as its job found it."""
 
@@ -151,6 +165,8 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     taken_over: tuple[str, ...] = ()  # `set_aside` and `left_out` of the worktree's last job
     by_products: dict[str, float] = {}  # ignored files from the folder or a check, and by when
     first_check: str | None = None  # since the agent last ran: its key in the job's result
+    checking: Checking | None = None
+    output: dict[str, Output] = {}  # see `check_output.py`
 
     # The worktree, as it was last looked at.
     files: str | None = None  # a snapshot of it

@@ -3,15 +3,17 @@
 The stages share a module so that a running job needs no import that an upgrade could take away.
 """
 
+import shutil
 import time
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from aicli_core.api import Command, Host, Job, Needs, Refused, Update, name_some
+from aicli_plugin_worktree.check_output import checks_begin
 from aicli_plugin_worktree.copies.base import commit_of
 from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
-from aicli_plugin_worktree.copies.copy import Copy, up_to_date
+from aicli_plugin_worktree.copies.copy import Copy, index_of, up_to_date
 from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.copies.projects import check_project, repository_around, repository_for
 from aicli_plugin_worktree.copies.surroundings import Surroundings
@@ -70,18 +72,28 @@ def prepare(job: Job, host: Host) -> Update:
 
 
 def before_command(command: Command, job: Job, host: Host) -> Command | None:
-    """Ignored files that checks make, such as build output, are told from the agent's here."""
+    """Files that checks make, such as build output, are told from the agent's here."""
     is_check = command.purpose != "agent"
     if has_copy(job) and (family := Family.of(job, host)):
         work = family.work(job.pid)
         if is_check != bool(work.first_check):
-            now = replace(work, left_out=Copy(family, work).left_out())
+            now = _between_agent_and_checks(family, work, command.purpose if is_check else None)
             family.save(
                 _after_checks(work, now, job), first_check=command.purpose if is_check else None
             )
     if is_check and (found := Family.around(job.workdir, host)):
         return Surroundings(*found).for_check(command, job.workdir)
     return None
+
+
+def _between_agent_and_checks(family: Family, work: Work, check: str | None) -> Work:
+    """With a scratch index, since a file that an index has once had is never taken as ignored."""
+    checking = None
+    with family.snapshots.scratch() as scratch, suppress(Refused):
+        shutil.copy2(index_of(work), scratch / "index")
+        work, files = Copy(family, work, scratch / "index").own_files()
+        checking = checks_begin(family, check, work.base, files) if check else None
+    return replace(work, left_out=Copy(family, work).left_out(), checking=checking)
 
 
 def _after_checks(before: Work, work: Work, job: Job) -> Work:
@@ -118,7 +130,7 @@ def finish(job: Job, host: Host) -> Update | None:
 def _record(job: Job, family: Family) -> Update:
     """Record the worktree as the checks left it, since that is what passed."""
     before = family.work(job.pid)
-    work = family.save(_after_checks(before, Copy(family, before).look(), job))
+    work = family.save(_after_checks(before, Copy(family, before).look(), job), checking=None)
     changes = family.changes(work)
     summary = family.snapshots.summary(changes.base, changes.result)
     return Update(result={"changes": summary}, warnings=warnings_about(work, changes))

@@ -30,6 +30,11 @@ def has_copy(job: Job) -> bool:
     return "root" in job.notes.get(NAME, {})
 
 
+def is_in_place(job: Job) -> bool:
+    """Whether it writes in a checkout itself, with its changes being followed."""
+    return "in_place" in job.notes.get(NAME, {})
+
+
 def is_automatic(job: Job) -> bool:
     return bool(job.notes.get(NAME, {}).get("automatic"))
 

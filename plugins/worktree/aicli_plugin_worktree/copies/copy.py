@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from aicli_core.api import Refused
+from aicli_plugin_worktree.check_output import without_output
 from aicli_plugin_worktree.copies.attribution import Attribution
 from aicli_plugin_worktree.copies.left_out import (
     cache_finder,
@@ -62,12 +63,17 @@ class Copy:
         """Save what the copy holds now."""
         return self.family.save(self.look())
 
-    def look(self) -> Work:
+    def own_files(self) -> tuple[Work, str]:
+        """A snapshot without our redirected links and its checks' output, and the new record."""
         work, files = self.work, self.capture()
         if work.filled and work.filled.links:
             now, links = self.view.versions(), work.filled.links.items()
             originals = {path: old for path, (old, new) in links if now.get(path) == new}
             files = self.snapshots.overlay(files, originals)
+        return without_output(self.family, work, work.base, files)
+
+    def look(self) -> Work:
+        work, files = self.own_files()
         left_out = meanwhile(self.left_out)
         work = replace(work, set_aside=self._set_aside())
         if work.state != "unapplied":

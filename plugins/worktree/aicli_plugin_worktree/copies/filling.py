@@ -80,6 +80,7 @@ class Filling:
     def take_over(self, parent: Work) -> None:
         """Go on in the worktree as `parent` left it."""
         assert parent.filled and parent.files
+        self.work = replace(self.work, output=parent.output)
         self._begin(replace(parent.filled, files=parent.files), parent)
 
     def _make_clones(self) -> dict[str, Clone]:

@@ -1,10 +1,12 @@
 """The stages of a job that works in place. Trouble here never fails the job."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Refused, Update, name_some
+from aicli_core.api import Command, Host, Job, Refused, Update, name_some
+from aicli_plugin_worktree.check_output import about_output, checks_begin, without_output
 from aicli_plugin_worktree.family import Family, Landed, Work, remove_folder
 from aicli_plugin_worktree.in_place import overwrites, writers
 from aicli_plugin_worktree.in_place.baseline import Baseline
@@ -82,6 +84,19 @@ def _take_baseline(family: Family, job: Job, repository: Repository) -> bool:
     return True
 
 
+def before_command(command: Command, job: Job, host: Host) -> None:
+    """Files that checks make, such as reports, are told from the agent's here."""
+    family, is_check = Family.of(job, host), command.purpose != "agent"
+    assert family
+    with suppress(Refused, OSError):
+        if is_check != bool(family.work(job.pid).checking):
+            with turn(family):
+                work = family.save(before := family.work(job.pid), checking=None)
+                now, _ = look(family, before)
+                begun = checks_begin(family, command.purpose, now.base, now.result or now.base)
+                family.save(work, output=now.output, checking=begun if is_check else None)
+
+
 def finish(job: Job, host: Host) -> Update:
     family = Family.of(job, host)
     assert family
@@ -93,7 +108,7 @@ def finish(job: Job, host: Host) -> Update:
                 restored = overwrites.restore(family, work)
                 work, warnings = look(family, work)
                 warnings += restored
-                family.save(work)
+                family.save(work, checking=None)
             summary = family.snapshots.summary(work.base, work.result or work.base)
     except (Refused, OSError) as trouble:
         return _untracked(trouble)
@@ -117,6 +132,9 @@ def look(family: Family, work: Work) -> tuple[Work, tuple[str, ...]]:
         base, result, mixed = _without(store, base, result, arrivals)
     if paths:
         store.send(family.snapshots, base, result)
+    work, own = without_output(family, work, base, result)
+    if own != result:
+        base, result = family.snapshots.narrowed(base, own)
     limits = f"over {MAX_UNTRACKED_FILE_MB} MB, or past {MAX_UNTRACKED_MB} MB in all"
     kinds = {
         f"New repositories, and files that are unreadable, {limits}, are not in changes": (
@@ -133,7 +151,8 @@ def look(family: Family, work: Work) -> tuple[Work, tuple[str, ...]]:
         modes=Modes.of(found.modes, work.base_modes.umask),
         landed=Landed(base, result, work.head),
     )
-    return work, tuple(f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names)
+    warnings = (f"{kind}: {name_some(names, 20)}." for kind, names in kinds.items() if names)
+    return work, (*warnings, *about_output(work))
 
 
 def _without(

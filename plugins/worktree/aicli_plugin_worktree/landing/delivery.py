@@ -71,30 +71,35 @@ def deliver(job: Job, family: Family) -> Update:
     if ticket and ticket.how.makes_commits and job.takeovers and work.state == "unapplied":
         return Update(verdict=_NO_ENVIRONMENT)
     try:
-        _require_whole(family, work, ticket)
+        _require_original(family, work)
         reply = apply(family, work, replace(ticket.how if ticket else How(), unattended=True))
     except Refused as error:
         return Update(verdict=Failure("conflict", f"{error} Its changes are kept."))
     finally:
         writers.leave(family, job)
     shown = {key: reply[key] for key in ("commits", "branch") if key in reply}
-    return Update(result={"changes": shown}, warnings=_about_dropped(family, work))
+    warnings = _about_dropped(family, work) if ticket else _about_extras(work)
+    return Update(result={"changes": shown}, warnings=warnings)
 
 
-def _require_whole(family: Family, work: Work, ticket: Ticket | None) -> None:
+def _require_original(family: Family, work: Work) -> None:
     if work.state != "unapplied":
         return
     original = family.original_of(work)
     if work.resolves and (original is None or original[1].state != "unapplied"):
         pid = work.resolves.pid
         raise Refused(f"Nothing was applied: job {pid} was applied or discarded meanwhile.")
+
+
+def _about_extras(work: Work) -> tuple[str, ...]:
+    """Its caller expects everything in the folder, not having asked for a copy."""
     extras = [name for name in work.set_aside + work.left_out if name not in work.taken_over]
-    if extras and not ticket:
-        raise Refused(
-            f"Nothing was applied: another job was writing in the folder, so this one ran in "
-            f"{work.tree}, and `apply` would leave {name_some(extras, 20)} there. Take what you "
-            f"want of that, and run `ai-cli apply {work.pid}` for the rest."
-        )
+    text = (
+        f"Another job was writing in the folder, so this one ran in a copy, and its "
+        f"{name_some(extras)} stayed there. Take what you want, then run "
+        f"`ai-cli discard {work.pid}`."
+    )
+    return (text,) if extras else ()
 
 
 def _about_dropped(family: Family, work: Work) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from aicli_core.api import name_some
+from aicli_plugin_worktree.check_output import about_output
 from aicli_plugin_worktree.family import Changes, Work
 
 
@@ -22,7 +23,7 @@ def warnings_about(work: Work, changes: Changes) -> tuple[str, ...]:
         warnings.append(f"`apply` will refuse, since {doubt}.")
     if changes.discarded and changes.base != changes.result:
         warnings.append(f"Job {changes.discarded} was discarded, so its changes are left out.")
-    return tuple(warnings)
+    return (*warnings, *about_output(work))
 
 
 def doubt_about(work: Work) -> str | None:

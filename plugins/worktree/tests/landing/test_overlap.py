@@ -77,10 +77,19 @@ def test_a_conflict_fails_the_later_job_and_keeps_its_changes(repo, occupy, star
     assert client.cleanup_processes([pid])["removed"] == 0
 
 
-def test_ignored_work_and_failed_jobs_are_not_applied(repo, occupy, run):
+def test_ignored_files_stay_in_the_copy_and_fail_nothing(repo, occupy, run, client, changes):
     occupy()
-    result = run("write('new'); write('report.flag', 'work')", access="workspace")
-    assert result["error"]["kind"] == "conflict" and "report.flag" in result["error"]["message"]
+    result = run("write('new'); write('debug.flag', 'work')", access="workspace")
+    assert result["status"] == "completed" and (repo / "new").exists()
+    assert "its debug.flag stayed there" in result["warnings"][0]
+    assert client.cleanup_processes([result["pid"]])["removed"] == 0
+    assert Path(result["workdir"], "debug.flag").read_text() == "work"
+    changes(result["pid"], "discard")
+    assert client.cleanup_processes([result["pid"]])["removed"] == 1 and (repo / "new").exists()
+
+
+def test_a_failed_job_is_not_applied(repo, occupy, run):
+    occupy()
     failed = run("write('new'); fail()", access="workspace")
     assert "not in the folder" in failed["warnings"][-1] and not (repo / "new").exists()
 
