@@ -59,7 +59,7 @@ class LocalHost(Host):
     def plugins(self) -> tuple[LoadedPlugin, ...]:
         plugins = self._engine.plugins
         return tuple(
-            LoadedPlugin(name, tuple(plugins.hooks_of(name)), plugins.agent_of(name))
+            LoadedPlugin(name, tuple(plugins.hooks_of(name)), plugins.agents_of(name))
             for name in plugins.loaded
         )
 

@@ -216,6 +216,7 @@ def _suggestion(engine: Engine, config: Config, model: str) -> str:
     hint = f"The nearest names are: {', '.join(nearest)}. " if nearest else ""
     if broken := engine.plugins.errors:
         hint += f"These plugins failed to load: {', '.join(broken)}. "
+    hint += "".join(f"{reason} " for reason in engine.plugins.left_out)
     for agent, backend in dynamic_backends(engine).items():
         if error := backend.get("error"):
             hint += f"The names of {agent} cannot be read: {error} "

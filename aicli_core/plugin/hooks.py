@@ -63,18 +63,18 @@ class Hooks:
 
     def describe_models(self, agent: str) -> dict[str, Any]:
         check = partial(answers.optional, kind=dict[str, Any])
-        return self._call(self.plugins.owner(agent), "describe_models", check) or {}
+        return self._ask(agent, "describe_models", check) or {}
 
     def describe_variables(self, agent: str) -> Variables:
         check = partial(answers.optional, kind=Variables)
-        return self._call(self.plugins.owner(agent), "describe_variables", check) or Variables()
+        return self._ask(agent, "describe_variables", check) or Variables()
 
     def match_model(self, agent: str, name: str) -> Claim | None:
         check = partial(answers.optional, kind=Claim)
-        return self._call(self.plugins.owner(agent), "match_model", check, name=name)
+        return self._ask(agent, "match_model", check, name=name)
 
     def build_command(self, agent: str, launch: Launch) -> Command:
-        return self._call(self.plugins.owner(agent), "build_command", _command, launch=launch)
+        return self._ask(agent, "build_command", _command, launch=launch)
 
     # The recorder checks the parsers' events one by one, so that a bad one does not cost the rest.
 
@@ -227,6 +227,9 @@ class Hooks:
                     if found := self.plugins.implementation(plugin, hook):
                         loaded(found.function)
 
+    def _ask(self, agent: str, hook: str, check: Callable[[Any], T], /, **arguments: object) -> T:
+        return self._call(self.plugins.owner(agent), hook, check, agent=agent, **arguments)
+
     def _call(self, plugin: str, hook: str, check: Callable[[Any], T], /, **arguments: object) -> T:
         """A plugin that lacks the hook is taken to have answered None."""
         caller = self.plugins.caller(plugin, hook)
@@ -259,7 +262,7 @@ class Hooks:
         plugin, check = self.plugins.owner(agent), partial(answers.optional, kind=kind)
         try:
             return probe.within_deadline(
-                lambda: self._call(plugin, hook, check, probe=probe, **arguments)
+                lambda: self._ask(agent, hook, check, probe=probe, **arguments)
             )
         except TimeoutError as allowed:
             raise _at_fault(plugin, f"gave no answer to {hook} in {allowed}") from None

@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 
 
 class LoadedPlugin(Struct, frozen=True):
-    """A plugin's name, the hooks that it implements, and the id of the agent that it adds."""
+    """A plugin's name, the hooks that it implements, and the ids of the agents that it adds."""
 
     name: str
     hooks: tuple[str, ...]
-    agent: str | None = None
+    agents: tuple[str, ...] = ()
 
 
 class Host(ABC):

@@ -60,6 +60,8 @@ class PluginManager:
         self.errors: dict[str, str] = {}  # why a plugin is disabled
         self.refusals: dict[str, str] = {}  # why a loaded one's tools or commands are left out
         self.agents: dict[str, Agent] = {}
+        self.left_out: list[str] = []  # a sentence for each listed agent whose id cannot be used
+        self._listed: dict[str, str] = {}  # the ids that came in a list, by their lower case
         self._owners: dict[str, str] = {}
         self._pluggy = _Pluggy("aicli")
         self._pluggy.add_hookspecs(specs)
@@ -82,10 +84,39 @@ class PluginManager:
         for hook in self.hooks_of(plugin.name):
             _check_is_plain(hook, self._implementations(hook)[plugin.name])
         if describe_agent := self.caller(plugin.name, "describe_agent"):
-            agent = answers.agent(describe_agent(host=self._host_for(plugin.name)))
-            if agent.id in self._owners:
-                raise Refused(f"Plugin {self._owners[agent.id]} already adds agent {agent.id}.")
-            self.agents[agent.id], self._owners[agent.id] = agent, plugin.name
+            answer = describe_agent(host=self._host_for(plugin.name))
+            if isinstance(answer, list | tuple):
+                for agent in answers.each(answer, Agent):
+                    self._add_listed(agent, plugin.name)
+            else:
+                self._add(answers.agent(answer), plugin.name)
+
+    def _add(self, agent: Agent, plugin: str) -> None:
+        if rival := self._listed.get(agent.id.lower()):
+            self._leave_out(rival, self.owner(rival), f"plugin {plugin} has one of that name")
+            self._remove(rival)
+        if agent.id in self._owners:
+            raise Refused(f"Plugin {self._owners[agent.id]} already adds agent {agent.id}.")
+        self.agents[agent.id], self._owners[agent.id] = agent, plugin
+
+    def _add_listed(self, agent: Agent, plugin: str) -> None:
+        """A list may come from the user's config, so a bad id in it costs only that agent."""
+        rivals = [owner for id, owner in self._owners.items() if id.lower() == agent.id.lower()]
+        try:
+            if rivals:
+                raise answers.BadAnswer(f"plugin {rivals[0]} has one of that name")
+            self._add(answers.agent(agent), plugin)
+        except answers.BadAnswer as error:
+            self._leave_out(agent.id, plugin, str(error))
+        else:
+            self._listed[agent.id.lower()] = agent.id
+
+    def _leave_out(self, agent: str, plugin: str, reason: str) -> None:
+        self.left_out.append(f"The agent {agent!r} of plugin {plugin} is left out: {reason}.")
+
+    def _remove(self, agent: str) -> None:
+        del self.agents[agent], self._owners[agent]
+        self._listed.pop(agent.lower(), None)
 
     def disabling_on_error(self, name: str) -> AbstractContextManager[None]:
         return _on_error(partial(self._disable, name))
@@ -105,8 +136,8 @@ class PluginManager:
         self.loaded.pop(name, None)
         if self._pluggy.has_plugin(name):
             self._pluggy.unregister(name=name)
-        if agent := self.agent_of(name):
-            del self.agents[agent], self._owners[agent]
+        for agent in self.agents_of(name):
+            self._remove(agent)
 
     def owner(self, agent: str) -> str:
         """The name of the plugin that adds an agent."""
@@ -117,8 +148,8 @@ class PluginManager:
             )
         return self._owners[agent]
 
-    def agent_of(self, name: str) -> str | None:
-        return next((agent for agent, owner in self._owners.items() if owner == name), None)
+    def agents_of(self, name: str) -> tuple[str, ...]:
+        return tuple(agent for agent, owner in self._owners.items() if owner == name)
 
     def hooks_of(self, name: str) -> list[str]:
         plugin = self._pluggy.get_plugin(name)
@@ -126,7 +157,7 @@ class PluginManager:
 
     def implementing(self, hook: str, agent: str | None = None) -> list[str]:
         """The plugins that have `hook`. Given an agent, other agents' plugins are left out."""
-        others = {name for other, name in self._owners.items() if agent not in (None, other)}
+        others = {*self._owners.values()} - {self._owners.get(agent)} if agent else set()
         names = self._implementations(hook).keys() - others
         return [name for name in self.loaded if name in names]
 

@@ -42,20 +42,22 @@ hookspec = pluggy.HookspecMarker("aicli")(firstresult=True)
 hookimpl = pluggy.HookimplMarker("aicli")
 
 
-# An agent's hooks are called only on the plugin that adds the agent concerned.
+# An agent's hooks are called only on the plugin that adds the agent concerned. For one that adds
+# several, `agent` is its id.
 
 
 @hookspec
-def describe_agent(host: Host) -> Agent:
-    """Say which agent this plugin adds, and what it can do.
+def describe_agent(host: Host) -> Agent | Sequence[Agent]:
+    """Say which agent this plugin adds, and what it can do. Or give a list of several.
 
     It is called whenever plugins are loaded, so it must be quick. If it fails, or the agent's id
-    is taken, the plugin is disabled. Use `host` only for its folders, as others are yet to load.
+    is taken, the plugin is disabled; from a list, only that agent is left out. Use `host` only for
+    its folders and config, as other plugins are yet to load.
     """
 
 
 @hookspec
-def describe_models(host: Host) -> dict[str, Any]:
+def describe_models(host: Host, agent: str) -> dict[str, Any]:
     """Add what depends on the user's config to the agent's `dynamic_models`, for `models`.
 
     Use no network. If that config cannot be read, say why under the key `error`.
@@ -63,7 +65,7 @@ def describe_models(host: Host) -> dict[str, Any]:
 
 
 @hookspec
-def describe_variables(host: Host) -> Variables:
+def describe_variables(host: Host, agent: str) -> Variables:
     """Name the environment variables that the agent needs, for whatever passes on only some.
 
     Give names, never values. Use no network, and leave out a config file that cannot be read.
@@ -71,7 +73,7 @@ def describe_variables(host: Host) -> Variables:
 
 
 @hookspec
-def match_model(name: str, host: Host) -> Claim | None:
+def match_model(name: str, host: Host, agent: str) -> Claim | None:
     """Claim a model name for the agent, or give None if it is not the agent's.
 
     The agent's id and its listed models are claimed without this hook.
@@ -79,7 +81,7 @@ def match_model(name: str, host: Host) -> Claim | None:
 
 
 @hookspec
-def build_command(launch: Launch, host: Host) -> Command:
+def build_command(launch: Launch, host: Host, agent: str) -> Command:
     """Say how to run the agent for one attempt. If it fails, so does the job.
 
     Give the prompt on stdin if the CLI allows, and never as an argument that could be a flag.
@@ -121,7 +123,7 @@ def extract_peek_events(events: Sequence[Event]) -> Iterable[Event]:
 
 
 @hookspec
-def check_agent(probe: Probe, list_models: bool, host: Host) -> Health:
+def check_agent(probe: Probe, list_models: bool, host: Host, agent: str) -> Health:
     """Report the CLI's version and login to `doctor`, asking it through `probe`.
 
     List its models only if `list_models` is true, which is for `models --refresh`.
@@ -129,7 +131,7 @@ def check_agent(probe: Probe, list_models: bool, host: Host) -> Health:
 
 
 @hookspec
-def query_usage(probe: Probe, host: Host) -> QuotaReport:
+def query_usage(probe: Probe, host: Host, agent: str) -> QuotaReport:
     """Report the account's quota, asking the CLI through `probe` and spending no tokens.
 
     Callers cache the answer.

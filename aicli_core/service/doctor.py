@@ -150,7 +150,7 @@ def _plugins(engine: Engine) -> PluginsReport:
         for row in rows
         if "error" in row
     ]
-    if problems:
+    if problems := [*problems, *engine.plugins.left_out]:
         report["problems"] = problems
     return report
 

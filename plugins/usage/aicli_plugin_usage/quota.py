@@ -35,7 +35,7 @@ def query(
     host: Host, names: Sequence[str], refresh: bool, clock: Callable[[], float] = time.time
 ) -> list[dict[str, Any]]:
     """One entry for each name, or, given none, for each agent that can report a quota."""
-    reporting = [p.agent for p in host.plugins if p.agent and "query_usage" in p.hooks]
+    reporting = [agent for p in host.plugins if "query_usage" in p.hooks for agent in p.agents]
     asked_at = clock()
 
     def entry(name: str) -> dict[str, Any]:
