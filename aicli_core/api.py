@@ -22,7 +22,9 @@ from aicli_core.model.agents import (
 )
 from aicli_core.model.errors import ErrorKind, Failure, Refused
 from aicli_core.model.events import (
+    Delivered,
     Details,
+    EndInput,
     Event,
     Message,
     Notice,
@@ -34,11 +36,13 @@ from aicli_core.model.events import (
     ToolStarted,
     Usage,
     Waiting,
+    Write,
     text_line,
     tool_summary,
 )
 from aicli_core.model.jobs import Access, Attempt, Batch, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
+from aicli_core.model.messages import IMAGE_TYPES, Attachment, UserMessage
 from aicli_core.model.needs import Guard, Mount, Needs, Sandbox
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
 from aicli_core.model.redaction import REDACTED, Fingerprint, Secrets
@@ -91,6 +95,7 @@ else:
 
 __all__ = [
     "API_VERSION",
+    "IMAGE_TYPES",
     "REDACTED",
     "STATUS_STYLES",
     "Access",
@@ -98,6 +103,7 @@ __all__ = [
     "Agent",
     "Alias",
     "Arg",
+    "Attachment",
     "Attempt",
     "Batch",
     "Binary",
@@ -105,7 +111,9 @@ __all__ = [
     "Claim",
     "Client",
     "Command",
+    "Delivered",
     "Details",
+    "EndInput",
     "ErrorKind",
     "Event",
     "Failure",
@@ -153,8 +161,10 @@ __all__ = [
     "TranscriptLine",
     "Update",
     "Usage",
+    "UserMessage",
     "Variables",
     "Waiting",
+    "Write",
     "agent_folder",
     "as_folders",
     "clip",

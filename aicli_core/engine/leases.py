@@ -133,3 +133,10 @@ def leave_stop_requests(engine: Engine, pids: Iterable[int]) -> bool:
         except OSError:
             reached_all = False
     return reached_all
+
+
+def wake(jobs: Iterable[Job]) -> None:
+    """Have their supervisors look for a message or a stop request now, not after their pause."""
+    for job in jobs:
+        if job.supervisor and job.ended is None:
+            system.wake(job.supervisor)

@@ -12,10 +12,12 @@ from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import ToolEnded, Usage, tool_summary
 from aicli_core.model.jobs import Job, Session, Target
+from aicli_core.model.messages import Attachment, InboxMessage
 from aicli_core.model.redaction import Secrets
 from aicli_core.model.text import clip, one_line
 from aicli_core.model.updates import Quote, Retry
 from aicli_core.storage import joblog
+from aicli_core.storage.inbox import Inbox
 from aicli_core.system.paths import text_for
 
 MAX_HISTORY_CHARS = 100_000
@@ -36,6 +38,8 @@ class Turn(Struct, frozen=True):
     fork: bool = False
     handoff_from: str | None = None
     warning: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    messages: tuple[str, ...] = ()  # the ids of the inbox's messages that are in the prompt
 
 
 def can_resume(agent: Agent, session: Session | None, workdir: str) -> bool:
@@ -54,18 +58,19 @@ def plan_turn(
     prompt = joblog.read_prompt(engine.files(job.pid)) if retry.prompt is None else retry.prompt
     if not prompt:
         raise Refused(f"The prompt is gone from {engine.files(job.pid).folder}. Run the job again.")
-    remembered = Secrets(fingerprints=job.secrets).redact(prompt)
+    remembered = _remembered(job, prompt)
     prompt, briefing = text_for(job, prompt), [text_for(job, line) for line in briefing]
     made = job.attempts[1:] if job.skips_agent else job.attempts
     last = made[-1] if made else None
+    attachments = job.request.attachments
     quotes = list(dict.fromkeys([*job_quotes, *retry.quotes]))
     warning = None
-    began = any(attempt.tool_calls or attempt.answer_chars for attempt in job.attempts)
+    began = any(attempt.has_begun for attempt in job.attempts)
     if last and (retry.prompt is not None or began):
         source, fork, history = last.session_id, False, _history_after(engine, job)
         resumes = bool(source) and retry.target is None
         if resumes:
-            quotes, briefing = list(retry.quotes), ()
+            quotes, briefing, attachments = list(retry.quotes), (), ()
     else:
         source, fork = job.request.session_id, job.request.fork
         session = engine.store.session(source)
@@ -92,11 +97,12 @@ def plan_turn(
         target,
         prompt,
         told + quote(quotes, min(room - len(told), MAX_QUOTED_CHARS)),
-        (*history, f"{_USER}{clip(remembered, _MAX_PROMPT_CHARS)}"),
+        (*history, remembered),
         resume=source if resumes else None,
         fork=resumes and (fork or agent.forks == "always"),
         handoff_from=None if resumes else source,
         warning=warning,
+        attachments=attachments,
     )
 
 
@@ -107,10 +113,25 @@ def _history_of_previous(engine: Engine, job: Job) -> tuple[str, ...]:
         return ()
     if previous.attempts:
         return _history_after(engine, previous)
-    prompt = Secrets(fingerprints=job.secrets).redact(
-        joblog.read_prompt(engine.files(previous.pid))
-    )
-    return (*_history_of_previous(engine, previous), f"{_USER}{clip(prompt, _MAX_PROMPT_CHARS)}")
+    prompt = joblog.read_prompt(engine.files(previous.pid))
+    return (*_history_of_previous(engine, previous), _remembered(job, prompt))
+
+
+def with_messages(turn: Turn, job: Job, messages: Iterable[InboxMessage]) -> Turn:
+    """The turn with those of the messages after its prompt that it does not have yet."""
+    for message in messages:
+        if message.id not in turn.messages:
+            turn = msgspec.structs.replace(
+                turn,
+                prompt=f"{turn.prompt}\n\n{text_for(job, message.text)}",
+                history=(*turn.history, _remembered(job, message.text)),
+                messages=(*turn.messages, message.id),
+            )
+    return turn
+
+
+def _remembered(job: Job, prompt: str) -> str:
+    return _USER + clip(Secrets(fingerprints=job.secrets).redact(prompt), _MAX_PROMPT_CHARS)
 
 
 def _unanswered(history: tuple[str, ...]) -> tuple[str, ...]:
@@ -155,6 +176,9 @@ def _history_after(engine: Engine, job: Job) -> tuple[str, ...]:
         history = msgspec.json.decode(files.history.read_bytes(), type=list[str])
     except (OSError, msgspec.DecodeError):
         history = []
+    if steered_by := job.attempts[-1].steered_by:
+        sent = Inbox(files).messages()
+        history += [_remembered(job, each.text) for each in sent if each.id in steered_by]
     if job.attempts[-1].tool_calls:
         calls = [
             f"- {call.tool}: {one_line(_subject(call))} ({call.status}) {one_line(call.output)}"

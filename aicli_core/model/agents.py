@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from aicli_core.model.jobs import Access, Session
+from aicli_core.model.messages import Attachment
 from aicli_core.model.needs import Needs
 
 
@@ -55,6 +56,10 @@ class Agent(Struct, frozen=True, kw_only=True):
     resumes_elsewhere: bool = True  # can continue a session in another folder than its first
     keeps_unanswered: bool = True  # a prompt stays in its session even if no reply came
     system_prompt: bool = False
+    steers: bool = False  # as a two-way command, it takes messages in the middle of a turn
+    media_types: tuple[str, ...] = ()  # of the attachments that it takes; text needs no support
+    takes_dirs: bool = False  # it honours `Launch.dirs`
+    takes_args: bool = False  # and `Launch.agent_args`
     max_prompt_chars: int | None = None
     joins_messages: bool = False  # the answer is all its messages, not just the last
     preferred: bool = False  # the default agent, when it is installed
@@ -118,6 +123,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     output_schema: dict[str, Any] | None = None  # also in the prompt, so enforcing it is optional
     has_fallback: bool = False  # another model takes over after a rate_limit or auth error
     options: dict[str, Any] = {}  # what the caller gave for plugins' `run_options`
+    attachments: tuple[Attachment, ...] = ()  # to go with the prompt
+    dirs: tuple[str, ...] = ()  # more folders that it may write
+    agent_args: tuple[str, ...] = ()  # the user's own flags for the CLI
     earlier_attempts: int = 0  # of this job
     copies: dict[str, str] = {}  # by folder, the copy that the agent sees at another path instead
 
@@ -130,8 +138,11 @@ class Launch(Struct, frozen=True, kw_only=True):
 class Command(Struct, frozen=True):
     """A process that a job runs: its agent, or a check. No shell is involved.
 
-    `stdin` is all that it can read. `env` changes the job's environment, and None there removes a
-    variable. `cwd` defaults to the job's `workdir`. Plugins may change any of it in `wrap_command`.
+    `env` changes the job's environment, and None there removes a variable. `cwd` defaults to the
+    job's `workdir`. Plugins may change any of it in `wrap_command`.
+
+    `stdin` is all that it can read, unless it is `two_way`. Then that is only the start, and the
+    prompt is not in it: the plugin gets the prompt in `send_message`, and writes the rest.
 
     Sandboxes do not nest, so a `read-only` command with `own_sandbox` is not put in ai-cli's. It
     gets `hidden`, and its plugin has to hide those paths and set `sandboxed` at OWN_SANDBOX.
@@ -149,9 +160,11 @@ class Command(Struct, frozen=True):
     sandboxed: bool = False  # set by the plugin that has wrapped it in one
     own_sandbox: bool = False
     hidden: tuple[str, ...] | None = None
+    two_way: bool = False
+    piped_output: bool = False  # for a program that cannot write its stdout to a file
 
     def __post_init__(self) -> None:
-        if self.terminal and self.stdin:
+        if self.terminal and (self.stdin or self.two_way):
             raise ValueError("A command on a terminal takes no stdin: use an argument or a file")
 
 

@@ -119,6 +119,25 @@ class Waiting(_Event, frozen=True):
     limit: float | None = None
 
 
+class Write(_Event, frozen=True):
+    """One line for a two-way agent's stdin. It is written exactly once, and is not logged."""
+
+    line: str
+
+
+class EndInput(_Event, frozen=True):
+    """Close a two-way agent's stdin. Give it when no turn and no message is open any more."""
+
+
+class Delivered(_Event, frozen=True):
+    """The agent's output shows that the UserMessage with this id is now in its session.
+
+    One that `send_message` took, and that is not delivered by the end, becomes the next turn.
+    """
+
+    id: str
+
+
 class Remark(_Event, frozen=True):
     """Lines that ai-cli adds to the transcript, such as a check's. No parser may give one."""
 
@@ -137,6 +156,9 @@ Event = (
     | Notice
     | Outcome
     | Waiting
+    | Write
+    | EndInput
+    | Delivered
     | Remark
 )
 

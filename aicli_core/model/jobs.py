@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import Message, Outcome, ToolStarted, Usage, Waiting
+from aicli_core.model.messages import Attachment
 from aicli_core.model.needs import Needs
 from aicli_core.model.redaction import Fingerprint
 
@@ -50,6 +51,9 @@ class Request(Record, frozen=True):
     after: tuple[int, ...] = ()
     options: dict[str, Any] = {}
     sandbox: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+    dirs: tuple[str, ...] = ()
+    agent_args: tuple[str, ...] = ()
     after_batches: tuple[int, ...] = ()  # their jobs join `after` as this one leaves the queue
 
 
@@ -91,8 +95,17 @@ class Checkpoint(Record, frozen=True):
     held: HeldText | None = None
 
 
+class Input(Record, frozen=True):
+    """What a two-way agent has been sent so far."""
+
+    steers: bool = False
+    taken: tuple[str, ...] = ()  # the ids of the messages that its plugin took, the prompt's first
+    batches: int = 0  # of lines, each in a file for the relay
+    ended: bool = False
+
+
 class Attempt(Record, frozen=True):
-    """One run of one agent. A job has several if plugins asked for a `Retry`.
+    """One run of one agent. A job has several if plugins asked for a `Retry`, or after a `send`.
 
     Once it has `ended`, `error` is None if it went well. `usage`, `quota` and `details` are what
     the agent's events of those names said last. For its answer, use `host.answer(job)`.
@@ -104,6 +117,10 @@ class Attempt(Record, frozen=True):
     handoff_from: str | None = None
     text_only: bool = False
     process: ProcessId | None = None
+    relay: ProcessId | None = None
+    input: Input | None = None  # None unless the command is two-way
+    prompted_by: tuple[str, ...] = ()  # the ids of the inbox's messages that are in its prompt
+    steered_by: tuple[str, ...] = ()  # and of those that reached it later
     stdout_start: int = 0  # in bytes: all attempts of a job append to the same files
     stderr_start: int = 0
     checkpoint: Checkpoint = field(default=Checkpoint(), name="reading")
@@ -118,6 +135,16 @@ class Attempt(Record, frozen=True):
     exit_code: int | None = None
     error: Failure | None = None
     ended: float | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether its output shows that the agent has the prompt."""
+        return bool(self.tool_calls or self.answer_chars or self.steered_by)
+
+    @property
+    def messages_taken(self) -> tuple[str, ...]:
+        """If it failed before it had begun, the messages in its prompt are waiting again."""
+        return self.prompted_by + self.steered_by if self.has_begun or not self.error else ()
 
 
 class Job(Record, frozen=True):
@@ -141,6 +168,9 @@ class Job(Record, frozen=True):
     passed_check: bool | None = None  # the latest Check of its agent's work, if there was one
     last_activity: str = ""
     events_size: int = 0  # readers stop here: what lies beyond may be half written
+    inbox_closed: bool = False  # it is about to end, so `send` has to wait for that
+    undelivered: tuple[str, ...] = ()  # the start of each message that its agent never got
+    supervisor: int | None = None  # the process to wake when there is news
 
     # Its place among other jobs, and its limits.
     depth: int = 0

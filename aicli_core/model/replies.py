@@ -45,6 +45,8 @@ class Result(TypedDict, total=False):
     idleSec: float
     lastActivity: str
     handoffFrom: str
+    delivery: Literal["steered", "queued", "interrupted", "follow_up"]
+    undelivered: list[str]
     sandbox: str
     attempts: list[dict[str, Any]]
     timedOut: bool

@@ -46,7 +46,9 @@ def admit(job: Job) -> Job:
 
 def begin_attempt(job: Job, attempt: Attempt) -> Job:
     _require(job, Phase.PREPARING, Phase.REVIEWING)
-    return replace(job, attempts=(*job.attempts, attempt), last_activity="starting")
+    passed = None if job.passed_check is None else False  # that was a check of earlier work
+    attempts = (*job.attempts, attempt)
+    return replace(job, attempts=attempts, passed_check=passed, last_activity="starting")
 
 
 def attach_agent(job: Job, process: ProcessId) -> Job:

@@ -18,6 +18,7 @@ from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport,
 from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
+from aicli_core.model.messages import UserMessage
 from aicli_core.model.needs import Sandbox
 from aicli_core.model.updates import Check, Update, apply_update
 from aicli_core.plugin import answers, reserved
@@ -47,6 +48,8 @@ _SUPERVISORS_HOOKS = (
     "parse_output",
     "parse_stderr",
     "parse_exit",
+    "send_message",
+    "interrupt_turn",
     *JOB_HOOKS,
 )
 
@@ -107,6 +110,17 @@ class Hooks:
     ) -> list[object]:
         ending = {"exit_code": exit_code, "stderr": stderr, "state": state}
         return self._call(self.plugins.owner(agent), "parse_exit", answers.listed, **ending)
+
+    def send_message(
+        self, agent: str, message: UserMessage, state: dict[str, Any]
+    ) -> list[object] | None:
+        plugin = self.plugins.owner(agent)
+        if self.plugins.implementation(plugin, "send_message") is None:
+            raise _at_fault(plugin, "gave a two-way Command, but has no send_message")
+        return self._call(plugin, "send_message", _optional_list, message=message, state=state)
+
+    def interrupt_turn(self, agent: str, state: dict[str, Any]) -> list[object] | None:
+        return self._call(self.plugins.owner(agent), "interrupt_turn", _optional_list, state=state)
 
     def extract_peek_events(self, agent: str, events: Sequence[Event]) -> list[Event]:
         def check(answer: object) -> list[Event]:
@@ -304,6 +318,10 @@ def _command(answer: object) -> Command:
 
 def _events(answer: object) -> list[Event]:
     return [answers.event(event) for event in answers.listed(answer)]
+
+
+def _optional_list(answer: object) -> list[object] | None:
+    return None if answer is None else answers.listed(answer)
 
 
 def _optional_text(answer: object) -> str | None:

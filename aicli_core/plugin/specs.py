@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     )
     from aicli_core.model.events import Event
     from aicli_core.model.jobs import Attempt, Job
+    from aicli_core.model.messages import UserMessage
     from aicli_core.model.needs import Sandbox
     from aicli_core.model.updates import Check, Update
     from aicli_core.plugin.controls import JobAction, JobView
@@ -111,6 +112,25 @@ def parse_exit(exit_code: int, stderr: str, state: dict[str, Any]) -> Iterable[E
 
     Such as text that was held back, or an Outcome that explains an error. `stderr` is its last
     64 KiB, and `state` is `parse_output`'s.
+    """
+
+
+@hookspec
+def send_message(message: UserMessage, state: dict[str, Any]) -> Iterable[Event] | None:
+    """Take a message for a two-way command, by giving the Write events that send it.
+
+    The first is the prompt. Others follow only if the Agent `steers`. Give None if the agent is not
+    ready, and the message is offered again. `state` is `parse_output`'s. If this fails, so does
+    the job.
+    """
+
+
+@hookspec
+def interrupt_turn(state: dict[str, Any]) -> Iterable[Event] | None:
+    """Ask a two-way command to give up its turn and end, so that it saves its session and usage.
+
+    It has three seconds. Then, or with None at once, its processes are stopped. Any Outcome that
+    it gives is ignored.
     """
 
 

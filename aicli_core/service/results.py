@@ -109,6 +109,8 @@ def _result(
         result["durationSec"] = round((job.ended or time.time()) - job.started, 2)
     if warnings:
         result["warnings"] = warnings
+    if job.undelivered:
+        result["undelivered"] = list(job.undelivered)
     if len(job.attempts) > 1:
         result["attempts"] = _attempts(job)
     if timed_out and job.ended is None:

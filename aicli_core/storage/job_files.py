@@ -21,6 +21,9 @@ class JobFiles:
     prompt = _file("prompt.txt")
     system_prompt = _file("system-prompt.txt")
     stdin = _file("stdin.txt")
+    inbox = _file("inbox.jsonl")
+    exit_code = _file("exit-code")  # of the latest command, written by its relay
+    attachments = _file("attachments")
     stdout = _file("stdout.log")
     stderr = _file("stderr.log")
     check_output = _file("check.log")
@@ -35,3 +38,7 @@ class JobFiles:
     def attempt_folder(self, number: int) -> Path:
         """The `job_dir` of a sandboxed agent, counting attempts from 1."""
         return self.folder / f"attempt-{number}"
+
+    def input_folder(self, number: int) -> Path:
+        """What is sent to an attempt's two-way agent, after `stdin`."""
+        return self.folder / f"stdin-{number}"

@@ -10,35 +10,43 @@ from aicli_core.model import transitions
 from aicli_core.model.agents import Launch
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import Waiting
-from aicli_core.model.jobs import Attempt, Checkpoint
+from aicli_core.model.jobs import Attempt, Checkpoint, Input
+from aicli_core.model.messages import UserMessage, new_message_id
 from aicli_core.model.needs import Needs
 from aicli_core.storage.joblog import redacted_tail
 from aicli_core.supervisor.clock import pauses
+from aicli_core.supervisor.conversation import Conversation, open_input
 from aicli_core.supervisor.process import Child, Process
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import Stopped, Stopper
-from aicli_core.supervisor.verdict import LOG_DAMAGED, STDERR_BYTES, judge
+from aicli_core.supervisor.verdict import INTERRUPTED, LOG_DAMAGED, STDERR_BYTES, judge
 from aicli_core.system.binaries import environment_with, program_of
 from aicli_core.system.files import size_of, write_private
 from aicli_core.system.paths import copies_elsewhere, text_for
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
+HANDSHAKE_PAUSE_SEC = 0.01
 
 
 def start_attempt(runner: Runner, turn: Turn) -> Child:
     record, files, target = runner.record, runner.record.files, turn.target
     runner.require_workdir()
+    child = runner.new_child()
     variables = runner.stopper.call(record.engine.hooks.describe_variables, target.agent)
     record.note_secrets(environment_with(runner.env), variables.configured)
     build_command = record.engine.hooks.build_command
     launch = _launch(record, turn)
     command = runner.stopper.call(build_command, target.agent, launch)
-    needs = command.needs + Needs(writable=(str(launch.job_dir),))
+    attached = tuple(attachment.path for attachment in launch.attachments)
+    needs = command.needs + Needs(writable=(str(launch.job_dir),), readable=attached)
     command = runner.wrap(msgspec.structs.replace(command, needs=needs))
     write_private(files.history, msgspec.json.encode(record.secrets.redact_data(turn.history)))
+    if command.two_way:
+        prompt = UserMessage(new_message_id(), launch.prompt, launch.attachments, is_prompt=True)
+        open_input(files, len(record.job.attempts) + 1, prompt)
     stdout_start = size_of(files.stdout)
     attempt = Attempt(
         target,
@@ -46,19 +54,22 @@ def start_attempt(runner: Runner, turn: Turn) -> Child:
         in_place=bool(turn.resume) and not turn.fork,
         handoff_from=turn.handoff_from,
         text_only=command.text_only,
+        relay=child.relay,
+        input=Input(record.engine.agents[target.agent].steers) if command.two_way else None,
+        prompted_by=turn.messages,
         stdout_start=stdout_start,
         stderr_start=size_of(files.stderr),
         checkpoint=Checkpoint(stdout_start, command.state),
     )
-    # Saved first, so that a successor reads the output of an agent whose pid was never saved.
+    # Saved first, so that a successor can watch an agent whose pid was never saved.
     record.job = transitions.begin_attempt(record.job, attempt)
     record.insist_on_saving()
     record.log(
         f"Attempt {len(record.job.attempts)}: agent {target.agent}, model {target.model}, "
         f"effort {target.effort}, session {turn.resume or 'new'}."
     )
-    child = runner.start(command, files.stdout, files.stderr)
-    record.job = transitions.attach_agent(record.job, child.identity)
+    started = runner.start(child, command, files.stdout, files.stderr)
+    record.job = transitions.attach_agent(record.job, started)
     record.save()
     return child
 
@@ -94,6 +105,9 @@ def _launch(record: JobRecord, turn: Turn) -> Launch:
         output_schema=job.output_schema,
         has_fallback=job.has_fallback,
         options=job.request.options,
+        attachments=turn.attachments,
+        dirs=job.request.dirs,
+        agent_args=job.request.agent_args if agent.id == job.request.target.agent else (),
         earlier_attempts=len(job.attempts),
         copies=copies_elsewhere(job),
     )
@@ -104,33 +118,38 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
     with closing(
         Recorder(record.files, record.job, record.engine.hooks, record.secrets)
     ) as recorder:
-        stopped = _follow(record, stopper, agent, recorder)
-        lingered = not stopped and not agent.has_ended()
+        conversation = Conversation(record, recorder, agent)
+        stopped = _follow(record, stopper, agent, recorder, conversation)
+        error = stopped or (INTERRUPTED if conversation.is_interrupted else None)
+        lingered = not error and not agent.has_ended()
         awaited = recorder.waiting if lingered else None
         if stopped:
             stopper.stop_everything(agent)
-        elif awaited or (recorder.outcome and recorder.outcome.abort):
+        elif error or awaited or (recorder.outcome and recorder.outcome.abort):
             stopper.stop_processes(agent)  # only this attempt is over: another may follow
         else:
             stopper.stop_group(agent)
         with _parsing(record, stopper):
             recorder.read_to_end()
-        if not (stopped or recorder.outcome) and agent.may_have_been_killed:
+        if not (error or recorder.outcome) and agent.may_have_been_killed:
             stopper.stop_processes(agent)  # it had no chance to end its shell commands
         if recorder.log_was_cut:
-            stopped = stopped or LOG_DAMAGED
+            error = stopped = stopped or LOG_DAMAGED
         start = recorder.attempt.stderr_start
         stderr = redacted_tail(record.files.stderr, STDERR_BYTES, start, record.secrets)
-        if not (stopped or lingered or agent.exit_code is None):
+        if not (error or lingered) and (agent.exit_code is not None or recorder.outcome):
             with _parsing(record, stopper):
-                recorder.read_exit(agent.exit_code, stderr)
+                recorder.read_exit(agent.exit_code or 0, stderr)
+        conversation.take_directives()
         record.job = recorder.checkpoint(record.job)
-    error = stopped or judge(record.job.attempts[-1], agent.exit_code, stderr, lingered=lingered)
+    error = error or judge(record.job.attempts[-1], agent.exit_code, stderr, lingered=lingered)
     record.job = transitions.end_attempt(record.job, agent.exit_code, error)
     verdict = f"{error.kind}: {error.message}" if error else "success"
     record.log(f"The agent ended with exit code {agent.exit_code}, and {verdict}")
     if lingered and not error:
         record.warn(_cut_short(record.job.target.agent, awaited))
+    elif agent.exit_code is None and not error:
+        record.warn("The agent reported success, but its exit code was lost with a dead process.")
     record.insist_on_saving(lambda: record_session(record.engine, record.job))
     if stopped:
         raise Stopped(stopped)
@@ -150,9 +169,13 @@ def _cut_short(agent: str, awaited: Waiting | None) -> str:
 
 
 def _follow(
-    record: JobRecord, stopper: Stopper, agent: Process, recorder: Recorder
+    record: JobRecord,
+    stopper: Stopper,
+    agent: Process,
+    recorder: Recorder,
+    conversation: Conversation,
 ) -> Failure | None:
-    """Record until the agent ends, lingers after its outcome, or has to be stopped."""
+    """Record until the agent ends, lingers after its outcome, is interrupted or has to stop."""
     pause = pauses()
     saved_at, saved_position = 0.0, recorder.position
     heard_at, log_size = stopper.clock.now(), 0
@@ -165,8 +188,11 @@ def _follow(
             return None if agent.has_ended() else failure
         with _parsing(record, stopper):
             busy = recorder.read()
+            conversation.go_on(now)
+        if now >= conversation.stop_at:
+            return None
         if recorder.position != saved_position and now - saved_at >= SAVE_INTERVAL_SEC:
-            _save_progress(record, recorder)
+            record.save_progress(recorder.checkpoint(record.job))
             saved_at, saved_position = now, recorder.position
         outcome = recorder.outcome
         # An agent that has failed gets its few seconds however much it goes on printing.
@@ -175,7 +201,8 @@ def _follow(
         if outcome and (outcome.abort or (not busy and now - (failed_at or heard_at) > allowed)):
             return None
         if not busy:
-            agent.has_ended(next(pause))
+            longest = HANDSHAKE_PAUSE_SEC if conversation.is_starting else math.inf
+            agent.has_ended(min(next(pause), longest))
     return None
 
 
@@ -183,12 +210,3 @@ def _allowed_silence(awaited: Waiting | None) -> float:
     if awaited is None:
         return LINGER_SEC
     return math.inf if awaited.limit is None else awaited.limit
-
-
-def _save_progress(record: JobRecord, recorder: Recorder) -> None:
-    known_session = record.job.session_id
-    record.job = recorder.checkpoint(record.job)
-    if record.job.session_id == known_session:
-        record.save()
-    else:
-        record.save(lambda: record_session(record.engine, record.job))

@@ -16,6 +16,7 @@ from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.remarks import OutputCopier, remark
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import Stopped
+from aicli_core.supervisor.verdict import INTERRUPTED, LOST
 from aicli_core.system.files import size_of
 from aicli_core.system.paths import text_for
 
@@ -29,7 +30,8 @@ def run_check(runner: Runner, plugin: str, check: Check) -> Failure | Retry | No
     record, log = runner.record, runner.record.files.check_output
     start = size_of(log)
     _note_outcome(record, passed=False)  # until it has
-    exit_code = _run(runner, check, start)
+    if (exit_code := _run(runner, check, start)) is None:
+        return INTERRUPTED
     output = redacted_tail(log, REVIEWED_BYTES, start, record.secrets)
     review_check = record.engine.hooks.review_check
     update = runner.stopper.call(review_check, plugin, record.job, check, exit_code, output)
@@ -49,8 +51,8 @@ def _note_outcome(record: JobRecord, *, passed: bool) -> None:
         record.job = replace(record.job, passed_check=passed)
 
 
-def _run(runner: Runner, check: Check, start: int) -> int:
-    """Gives the exit code, and adds the command's report to the job's result."""
+def _run(runner: Runner, check: Check, start: int) -> int | None:
+    """Gives the exit code, or None if it was interrupted. Adds its report to the job's result."""
     record, stopper, log = runner.record, runner.stopper, runner.record.files.check_output
     stopper.raise_if_stopped()
     runner.require_workdir()
@@ -59,12 +61,15 @@ def _run(runner: Runner, check: Check, start: int) -> int:
     record.log(f"Checking with {record.job.last_activity}")
     remark(record, "tool", one_line(f"{check.key}: $ {shown}"))
     record.save()
+    child = runner.new_child()
     argv = system.shell_command(text_for(record.job, check.command))
     command = runner.wrap(Command(argv, purpose=check.key))
-    child = runner.start(command, log, log)
+    runner.start(child, command, log, log)
     with log.open("rb") as file:
         copier = OutputCopier(record, file, start)
-        if stopped := _follow(runner, child, copier):
+        if (stopped := _follow(runner, child, copier)) is INTERRUPTED:
+            stopper.stop_processes(child)
+        elif stopped:
             stopper.stop_everything(child)
         else:
             stopper.stop_group(child)
@@ -74,9 +79,11 @@ def _run(runner: Runner, check: Check, start: int) -> int:
     if isinstance(from_plugin := record.job.result.get(check.key), dict):
         report = from_plugin | report
     record.job = replace(record.job, result=record.job.result | {check.key: report})
-    if stopped:
-        raise Stopped(stopped)
-    assert child.exit_code is not None
+    if stopped is INTERRUPTED:
+        remark(record, "note", f"{check.key} was interrupted")
+        return None
+    if stopped or child.exit_code is None:
+        raise Stopped(stopped or LOST)
     if child.exit_code:
         remark(record, "warning", f"{check.key} failed with exit code {child.exit_code}")
     else:
@@ -92,6 +99,8 @@ def _follow(runner: Runner, child: Child, copier: OutputCopier) -> Failure | Non
     while not child.has_ended(0 if busy else next(pause)):
         if stopped := stopper.reason(stopper.log_size()):
             return stopped
+        if record.job.attempts and record.inbox.interrupts(record.job):
+            return INTERRUPTED
         busy = copier.copy()
         if record.job.events_size > saved_size and time.monotonic() > saved_at + SAVE_INTERVAL_SEC:
             record.save()

@@ -3,9 +3,12 @@
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 _TICK_SEC = 0.5
 _LONGEST_TICK_SEC = 2
+_wake_ups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
 
 
 class AwakeClock:
@@ -40,3 +43,13 @@ def pauses(longest: float = 0.25) -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.3, longest)
+
+
+def nap(seconds: float) -> None:
+    """Sleep, unless or until `wake` is called."""
+    with suppress(Empty):
+        _wake_ups.get(timeout=seconds)
+
+
+def wake() -> None:
+    _wake_ups.put(None)

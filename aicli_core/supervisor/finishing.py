@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from aicli_core.engine import leases, queue
 from aicli_core.model import transitions
 from aicli_core.model.errors import Failure, describe
+from aicli_core.model.text import one_line
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import Stopped, Stopper
 
@@ -24,6 +25,7 @@ def count_takeover(record: JobRecord) -> None:
 
 def finish(record: JobRecord, stopper: Stopper, error: Failure | None) -> None:
     engine = record.engine
+    _report_undelivered(record)
     record.job = transitions.finish(record.job, record.secrets.redact_data(error))
     for plugin in record.plugins_with("finish_job"):
         try:
@@ -38,3 +40,13 @@ def finish(record: JobRecord, stopper: Stopper, error: Failure | None) -> None:
     record.insist_on_saving(lambda: queue.admit(engine))
     with suppress(OSError):
         leases.job_lease(engine, record.job.pid).unlink()
+
+
+def _report_undelivered(record: JobRecord) -> None:
+    if left := record.close_inbox():
+        texts = (one_line(record.secrets.redact(message.text)) for message in left)
+        record.job = replace(record.job, undelivered=tuple(texts))
+        record.warn(
+            f"The job ended before {len(left)} of your messages reached its agent: see "
+            "undelivered. Send them again to follow it up."
+        )

@@ -8,25 +8,26 @@ from contextlib import redirect_stderr, suppress
 
 from msgspec.structs import replace
 
+from aicli_core import system
 from aicli_core.engine import sessions
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure, Refused, describe
-from aicli_core.model.jobs import DamagedJob
+from aicli_core.model.jobs import Attempt, DamagedJob
 from aicli_core.model.text import one_line
 from aicli_core.model.transitions import Phase, phase_of
 from aicli_core.model.updates import Check, Quote, Retry
 from aicli_core.supervisor import startup
 from aicli_core.supervisor.attempt import skip_attempt, start_attempt, watch_attempt
 from aicli_core.supervisor.check import run_check
-from aicli_core.supervisor.clock import AwakeClock
+from aicli_core.supervisor.clock import AwakeClock, wake
 from aicli_core.supervisor.finishing import count_takeover, finish
 from aicli_core.supervisor.gateway import open_gateway
-from aicli_core.supervisor.process import Orphan
+from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
-from aicli_core.supervisor.remarks import remark
+from aicli_core.supervisor.remarks import message_note, remark
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import TERMINATED, Stopped, Stopper, StoreRemoved
-from aicli_core.supervisor.verdict import DAMAGED, LOST, NEVER_STARTED
+from aicli_core.supervisor.verdict import DAMAGED, INTERRUPTED, LOST, NEVER_STARTED
 from aicli_core.system import process_tree
 from aicli_core.system.files import open_private
 
@@ -39,7 +40,8 @@ def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
     job = engine.store.job(job_id)
     if job is None or job.ended is not None:
         return
-    record = JobRecord(engine, job)
+    system.on_wake(wake)
+    record = JobRecord(engine, replace(job, supervisor=os.getpid()))
     stopper = Stopper(record, AwakeClock())
     signal.signal(signal.SIGTERM, lambda *_: setattr(stopper, "imposed", TERMINATED))
     if successor:
@@ -80,27 +82,59 @@ class Supervisor:
         quotes, setups = self._prepare()
         if isinstance(unready := self._run_checks(setups), Retry):
             raise Refused("A plugin asked for a Retry before the first attempt. Give a Failure.")
-        if unready:
-            return unready
-        retry = Retry(self._record.job.request.target)
-        for _ in range(MAX_ATTEMPTS):
-            turn = self._plan(retry, quotes)
-            self._stopper.raise_if_stopped()
-            if self._record.job.skips_agent and not self._record.job.attempts:
-                skip_attempt(self._record)
+        return unready or self._take_turns(quotes)
+
+    def _take_turns(self, quotes: list[Quote]) -> Failure | None:
+        """Run the agent until no plugin asks for a retry, and no message is waiting."""
+        record, retries = self._record, 0
+        retry = Retry(record.job.request.target)
+        asked_by: tuple[str, ...] = ()  # the messages that `retry.prompt` is made of
+        turn = self._plan(retry, quotes)
+        while True:
+            attempt = self._attempt(turn)
+            if attempt.error == INTERRUPTED and not attempt.has_begun:
+                continue  # its session may lack the prompt, so the same turn is asked again
+            verdict = self._judge(attempt)
+            if isinstance(verdict, Retry):
+                if (retries := retries + 1) == MAX_ATTEMPTS:
+                    return Failure("limit", f"Plugins asked for more than {retries} attempts.")
+                if verdict.prompt is None and retry.prompt is not None:  # a follow-up was cut short
+                    retry = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
+                else:
+                    retry, asked_by = verdict, ()
+            elif attempt.error in (None, INTERRUPTED) and (messages := record.close_inbox()):
+                record.job = replace(record.job, inbox_closed=False)
+                retry = Retry(prompt="\n\n".join(message.text for message in messages))
+                asked_by = tuple(message.id for message in messages)
             else:
-                watch_attempt(self._record, self._stopper, start_attempt(self._runner, turn))
-            review = self._review()
-            verdict = self._run_checks(review) if isinstance(review, dict) else review
-            if not isinstance(verdict, Retry):
                 return verdict
-            if verdict.prompt:
-                why = self._record.secrets.redact(verdict.prompt).partition("\n")[0]
-                remark(self._record, "note", one_line(f"back to the agent: {why}"))
-            if verdict.prompt is None and retry.prompt is not None:  # a follow-up was cut short
-                verdict = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
-            retry = verdict
-        return Failure("limit", f"Plugins asked for more than {MAX_ATTEMPTS} attempts.")
+            turn = replace(self._plan(retry, quotes), messages=asked_by)
+
+    def _attempt(self, turn: sessions.Turn) -> Attempt:
+        record = self._record
+        self._stopper.raise_if_stopped()
+        if record.job.skips_agent and not record.job.attempts:
+            skip_attempt(record)
+            return record.job.attempts[-1]
+        if record.inbox.interrupts(record.job):  # there is no step to stop, so it joins the prompt
+            turn = sessions.with_messages(turn, record.job, record.inbox.waiting(record.job))
+        for message in record.inbox.waiting(record.job):
+            if message.id in turn.messages:
+                remark(record, "note", message_note(record, message))
+        watch_attempt(record, self._stopper, start_attempt(self._runner, turn))
+        return record.job.attempts[-1]
+
+    def _judge(self, attempt: Attempt) -> Failure | Retry | None:
+        """Work that a message is about to change is not reviewed or checked yet."""
+        record = self._record
+        if attempt.error in (None, INTERRUPTED) and record.inbox.waiting(record.job):
+            return attempt.error
+        review = self._review()
+        verdict = self._run_checks(review) if isinstance(review, dict) else review
+        if isinstance(verdict, Retry) and verdict.prompt:
+            why = record.secrets.redact(verdict.prompt).partition("\n")[0]
+            remark(record, "note", one_line(f"back to the agent: {why}"))
+        return verdict
 
     def _take_over(self) -> Failure | None:
         """A successor has not the job's environment, so it starts no attempt and no check."""
@@ -109,16 +143,15 @@ class Supervisor:
         if phase in (Phase.QUEUED, Phase.PREPARING):
             stopper.stop_everything()
             return DAMAGED if isinstance(record.job, DamagedJob) else NEVER_STARTED
-        agent = Orphan(record.job.attempts[-1].process)
+        agent = self._last_agent()
         if phase is not Phase.REVIEWING and record.job.target.agent in plugins.agents:
-            if phase is Phase.STARTING:  # its pid is not known, so it cannot be watched
-                stopper.stop_everything()
+            if phase is Phase.STARTING:  # its relay may not have got as far as the log
                 open_private(record.files.stdout, "ab").close()
             watch_attempt(record, stopper, agent)
         if error := record.job.attempts[-1].error:
             if stopper.was_killed():  # the kill may be half done
                 stopper.stop_everything()
-            return error
+            return LOST if error == INTERRUPTED else error
         has_every_plugin = plugins.agents and not plugins.errors  # no review may be skipped
         if phase_of(record.job) is Phase.REVIEWING and has_every_plugin:
             verdict = self._review()
@@ -129,6 +162,10 @@ class Supervisor:
                 return None
         stopper.stop_everything(agent)  # nobody would be watching
         return LOST
+
+    def _last_agent(self) -> Process:
+        attempt = self._record.job.attempts[-1]
+        return Process(attempt.process, attempt.relay, self._record.files.exit_code)
 
     def _prepare(self) -> tuple[list[Quote], Checks]:
         """Gives what to put before the prompt, and what to run before the agent."""
@@ -226,8 +263,7 @@ class Supervisor:
         """Something of ours failed. Leave nothing running that nobody watches."""
         if self._engine.store.was_removed():
             raise StoreRemoved from trouble
-        attempts = self._record.job.attempts
-        self._stopper.stop_everything(Orphan(attempts[-1].process) if attempts else None)
+        self._stopper.stop_everything(self._last_agent() if self._record.job.attempts else None)
         if isinstance(trouble, Refused):
             return Failure("agent", str(trouble))
         with redirect_stderr(io.StringIO()) as traceback:

@@ -8,11 +8,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from aicli_core.engine.context import Engine
+from aicli_core.engine.sessions import record_session
 from aicli_core.model.jobs import Job
+from aicli_core.model.messages import InboxMessage
 from aicli_core.model.redaction import Secrets
 from aicli_core.model.secrets import secret_values
 from aicli_core.model.text import iso_time, one_line, plain
 from aicli_core.model.updates import Update, add_warnings, apply_update
+from aicli_core.storage.inbox import Inbox
 from aicli_core.system.files import open_private
 
 
@@ -23,6 +26,7 @@ class JobRecord:
         self.engine = engine
         self.job = job
         self.files = engine.files(job.pid)
+        self.inbox = Inbox(self.files)
         self.secrets = Secrets(fingerprints=job.secrets)
 
     def note_secrets(self, variables: Mapping[str, str | None], keys: Container[str] = ()) -> None:
@@ -56,6 +60,22 @@ class JobRecord:
         """For progress, which a busy or full store only delays. `also` joins the transaction."""
         with suppress(sqlite3.OperationalError):
             self._save(also)
+
+    def save_progress(self, job: Job, *, insist: bool = False) -> None:
+        """Take the job with more of its agent's output, which may have named its session."""
+        save, known_session = self.insist_on_saving if insist else self.save, self.job.session_id
+        self.job = job
+        if job.session_id == known_session:
+            save()
+        else:
+            save(lambda: record_session(self.engine, job))
+
+    def close_inbox(self) -> list[InboxMessage]:
+        """Have `send` accept no more messages. Gives those that are waiting."""
+        if not self.job.inbox_closed:
+            self.job = replace(self.job, inbox_closed=True)
+            self.insist_on_saving()
+        return self.inbox.waiting(self.job)
 
     def insist_on_saving(self, also: Callable[[], None] = lambda: None) -> None:
         """For what only this process knows: wait out a full disk or a busy store."""

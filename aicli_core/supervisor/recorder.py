@@ -9,17 +9,21 @@ from msgspec.structs import replace
 from aicli_core.model import transitions
 from aicli_core.model.errors import Failure, Interruption, describe
 from aicli_core.model.events import (
+    Delivered,
     Details,
+    EndInput,
     Event,
     Message,
     Notice,
     Outcome,
     Quota,
+    Remark,
     SessionStarted,
     ToolEnded,
     ToolStarted,
     Usage,
     Waiting,
+    Write,
     tool_summary,
 )
 from aicli_core.model.jobs import Checkpoint, Job
@@ -50,6 +54,8 @@ class Recorder:
         self.state = dict(attempt.checkpoint.state)
         self.outcome = attempt.outcome
         self.waiting = attempt.checkpoint.waiting
+        self.ignores_outcomes = False
+        self._directives: list[Write | EndInput | Delivered] = []
         self._files = files
         self._hooks = hooks
         self._secrets = secrets
@@ -140,7 +146,28 @@ class Recorder:
                 raise
             except BaseException as error:
                 self._note_parser_error(error)
+        self.add_events(events)
+
+    def add_events(self, events: list[object]) -> None:
+        """Record what a plugin gave."""
+        if self._secrets and self.attempt.input:  # what goes to the agent is not redacted
+            self._record([event for event in events if type(event) is Write])
+            events = [event for event in events if type(event) is not Write]
         self._record(self._redactor.events(events))
+
+    def add_note(self, text: str) -> None:
+        self._events.append(Remark("note", text, at=time.time()))
+        self._write()
+
+    def take_directives(self) -> list[Write | EndInput | Delivered]:
+        """The events since the last call that are for the Conversation, and not for the log."""
+        directives, self._directives = self._directives, []
+        return directives
+
+    def expect_another_outcome(self) -> None:
+        """The agent has begun another turn, which has to succeed too."""
+        if self.outcome and not self.outcome.error:
+            self.outcome = None
 
     def _record(self, events: Iterable[object]) -> None:
         handlers = _HANDLERS
@@ -283,8 +310,8 @@ class Recorder:
 
     def _note_work(self, event: Message | ToolStarted | ToolEnded) -> None:
         self._latest = event
-        if self.outcome and not self.outcome.error and not isinstance(event, ToolEnded):
-            self.outcome = None  # it has begun another turn, which has to succeed too
+        if self.outcome and not isinstance(event, ToolEnded):
+            self.expect_another_outcome()
 
     def _on_tool_started(self, call: ToolStarted) -> None:
         if not (type(call.id) is type(call.tool) is str and call.server is None):
@@ -359,7 +386,7 @@ class Recorder:
         self._warnings = add_warnings(self._warnings, [text])
 
     def _on_outcome(self, outcome: Outcome) -> None:
-        if self.outcome and self.outcome.abort:
+        if self.ignores_outcomes or (self.outcome and self.outcome.abort):
             return
         if outcome.answer:
             if not self._in_message:
@@ -372,6 +399,9 @@ class Recorder:
     def _on_waiting(self, waiting: Waiting) -> None:
         self.waiting = replace(waiting, what=one_line(waiting.what))
         self._events.append(self.waiting)
+
+    def _on_directive(self, directive: Write | EndInput | Delivered) -> None:
+        self._directives.append(directive)
 
 
 _HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
@@ -387,6 +417,7 @@ _RARE_HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
     Notice: Recorder._on_notice,
     Outcome: Recorder._on_outcome,
     Waiting: Recorder._on_waiting,
+    **dict.fromkeys((Write, EndInput, Delivered), Recorder._on_directive),
 }
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from aicli_core.model.events import Remark
 from aicli_core.model.json_lines import to_json_lines
+from aicli_core.model.messages import InboxMessage
 from aicli_core.model.text import one_line, plain
 from aicli_core.storage.joblog import redacted_tail
 from aicli_core.supervisor.lines import LineReader
@@ -30,6 +31,10 @@ def remark(
         log.truncate(record.job.events_size)
         log.write(data)
     record.job = replace(record.job, events_size=record.job.events_size + len(data))
+
+
+def message_note(record: JobRecord, message: InboxMessage) -> str:
+    return one_line(f"message: {record.secrets.redact(message.text)}", MAX_LINE_CHARS)
 
 
 class OutputCopier:

@@ -9,12 +9,13 @@ from aicli_core import system
 from aicli_core.engine import leases
 from aicli_core.model.agents import Command, Stage
 from aicli_core.model.errors import Refused
+from aicli_core.model.jobs import ProcessId
 from aicli_core.supervisor import terminal_wrapper
 from aicli_core.supervisor.process import Child
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import Stopper
 from aicli_core.system.binaries import environment_with, node_path
-from aicli_core.system.files import open_private, write_private
+from aicli_core.system.files import write_private
 
 
 class Runner:
@@ -45,26 +46,32 @@ class Runner:
             raise Refused("The job was to run in a sandbox, and no plugin has put it in one.")
         return command
 
-    def start(self, command: Command, stdout: Path, stderr: Path) -> Child:
+    def new_child(self) -> Child:
+        """Get it early, so that its relay starts up while the command is being built."""
+        return Child(self.record.files.exit_code)
+
+    def start(self, child: Child, command: Command, stdout: Path, stderr: Path) -> ProcessId:
         """Start a wrapped command. Its output goes to files, which outlive this process."""
         record = self.record
         cwd = command.cwd or record.job.workdir
         marker = leases.marker_of(record.engine, record.job)
         if command.sandboxed:
             marker = replace(marker, socket=str(record.files.socket))
-        env = environment_with({**command.env, **leases.variables_for(marker), "PWD": cwd})
+        later_input = record.files.input_folder(len(record.job.attempts))
         write_private(record.files.stdin, command.stdin.encode())
-        with (
-            record.files.stdin.open("rb") as source,
-            open_private(stdout, "ab") as output,
-            open_private(stderr, "ab") as errors,
-        ):
-            # On Windows two handles of one file would write over each other.
-            streams = (source, output, output if stderr == stdout else errors)
-            try:
-                child = Child(system.start(command.argv, cwd, env, *streams))
-            except (OSError, ValueError) as error:
-                program = command.argv[0]
-                raise Refused(f"Cannot start {program}: {error}. See `ai-cli doctor`.") from error
-        record.log(f"Started {command.argv[0]} as process {child.identity.pid}, in {cwd}.")
-        return child
+        try:
+            started = child.start(
+                argv=system.command_line(command.argv),
+                cwd=cwd,
+                env=environment_with({**command.env, **leases.variables_for(marker), "PWD": cwd}),
+                stdin=str(record.files.stdin),
+                stdout=str(stdout),
+                stderr=str(stderr),
+                later_input=str(later_input) if command.two_way else None,
+                piped_output=command.piped_output,
+            )
+        except OSError as error:
+            program = command.argv[0]
+            raise Refused(f"Cannot start {program}: {error}. See `ai-cli doctor`.") from error
+        record.log(f"Started {command.argv[0]} as process {started.pid}, in {cwd}.")
+        return started

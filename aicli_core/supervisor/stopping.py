@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from aicli_core import system
 from aicli_core.engine import leases
 from aicli_core.model.errors import Failure, Interruption
+from aicli_core.model.jobs import ProcessId
 from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
@@ -28,6 +29,7 @@ TERMINATED = Failure(
     "Its supervisor was sent SIGTERM, as at a shutdown or logout. Resume its session to go on.",
 )
 HOOK_GRACE_SEC = 15
+_RELAY_SEC = 5
 
 
 class Stopped(Exception):
@@ -137,23 +139,29 @@ class Stopper:
 
     def stop_group(self, process: Process) -> None:
         """End what is left of a process's group. What it detached on purpose stays."""
-        leader = process.identity
+        leader = process.leader
         if leader and not (process.has_ended() and system.group_is_empty(leader.pid)):
             self._stop(process, group=leader.pid)
 
     def _stop(self, process: Process | None, group: int | None) -> None:
-        identity = process.identity if process else None
-        survivors = process_tree.stop(
-            lambda: [
-                member
-                for member in process_tree.processes_of(self._marker, identity)
-                if group is None or _is_left_of(group, member.pid)
-            ]
-        )
+        known = (process.identity, process.relay) if process else ()
+
+        def stop_all_but(spared: ProcessId | None) -> list[int]:
+            return process_tree.stop(
+                lambda: [
+                    member
+                    for member in process_tree.processes_of(self._marker, *known)
+                    if group is None or _is_left_of(group, member.pid)
+                    if not (spared and member.pid == spared.pid)
+                ]
+            )
+
+        # The relay ends by itself, once it has written down the exit code.
+        survivors = stop_all_but(process.relay if process else None)
+        if process and not process.await_end(_RELAY_SEC):
+            survivors = stop_all_but(None)
         if survivors:
             self._record.warn(f"These processes could not be ended: {survivors}.")
-        elif process and process.exit_code is None and not process.has_ended():
-            process.has_ended(1)  # its exit code is on its way
 
 
 def _is_left_of(group: int, os_pid: int) -> bool:

@@ -6,7 +6,7 @@ from aicli_core.model.jobs import Attempt
 STDERR_BYTES = 64 * 1024
 LOST = Failure(
     "lost",
-    "The job's supervisor died, so its outcome is unknown. Its output so far is kept. "
+    "A process that ran the job died, so its outcome is unknown. Its output so far is kept. "
     "Check its folder, then resume its session or run it again.",
 )
 NEVER_STARTED = Failure(
@@ -14,6 +14,7 @@ NEVER_STARTED = Failure(
     "It never started: the process that held it, with its environment, died, as happens at a "
     "reboot. Its agent did nothing, so run it again.",
 )
+INTERRUPTED = Failure("interrupted", "A message interrupted it.")
 DAMAGED = Failure("lost", "The job's record was damaged. Check its folder, then run it again.")
 LOG_DAMAGED = Failure(
     "lost",
@@ -30,8 +31,8 @@ def judge(
         return attempt.outcome.error
     if lingered and attempt.outcome:
         return None
-    if exit_code is None:
-        return LOST
+    if exit_code is None:  # its relay was killed
+        return None if attempt.outcome and not attempt.checkpoint.waiting else LOST
     answered = attempt.outcome is not None or (attempt.text_only and attempt.answer_chars > 0)
     if answered and exit_code == 0:
         return None

@@ -9,6 +9,7 @@ else:
     from aicli_core.system import posix as _platform
 
 Lease = _platform.Lease
+command_line = _platform.command_line
 detach = _platform.detach
 executable = _platform.executable
 group_is_empty = _platform.group_is_empty
@@ -19,6 +20,8 @@ program = _platform.program
 shell_command = _platform.shell_command
 start = _platform.start
 start_detached = _platform.start_detached
+wake = _platform.wake
+on_wake = _platform.on_wake
 
 
 def python_command(module: str) -> list[str]:

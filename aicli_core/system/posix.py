@@ -8,6 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -65,6 +66,24 @@ def start(
         pass_fds=inherit,
         start_new_session=True,
     )
+
+
+def command_line(argv: Sequence[str]) -> list[str] | str:
+    return list(argv)
+
+
+def wake(os_pid: int) -> None:
+    """SIGURG is ignored by default, so it does no harm if the pid is another process's by now."""
+    import signal
+
+    with suppress(OSError):
+        os.kill(os_pid, signal.SIGURG)
+
+
+def on_wake(react: Callable[[], None]) -> None:
+    import signal
+
+    signal.signal(signal.SIGURG, lambda *_: react())
 
 
 def start_detached(

@@ -41,8 +41,8 @@ def reap_orphans(own_child: int) -> None:
                 os.waitpid(ended.si_pid, 0)
 
 
-def processes_of(job: JobMarker, agent: ProcessId | None) -> list[ProcessId]:
-    """All that descends from this supervisor or the agent, or that carries the job's marker.
+def processes_of(job: JobMarker, *known: ProcessId | None) -> list[ProcessId]:
+    """All that descends from this supervisor or a `known` process, or carries the job's marker.
 
     Jobs that it started are left to their own supervisors.
     """
@@ -53,7 +53,8 @@ def processes_of(job: JobMarker, agent: ProcessId | None) -> list[ProcessId]:
         if marker and marker.state_dir == job.state_dir and not ours:
             continue
         parents[process] = parent
-        if ours or process.pid == os.getpid() or (agent and _is_agents(process, agent)):
+        is_known = any(it and _belongs_to(process, it) for it in known)
+        if ours or is_known or process.pid == os.getpid():
             roots.append(process)
     # Windows runs a virtual environment's Python under a launcher with the same marker.
     spared = _with_ancestors(os.getpid(), everyone)
@@ -130,8 +131,8 @@ def _with_ancestors(os_pid: int, parents: Parents) -> set[int]:
     return found
 
 
-def _is_agents(process: ProcessId, agent: ProcessId) -> bool:
-    if process.pid == agent.pid:
-        return process == agent
+def _belongs_to(process: ProcessId, leader: ProcessId) -> bool:
+    if process.pid == leader.pid:
+        return process == leader
     # A POSIX group's number can be reused, but a Windows Job Object is ours for certain.
-    return _WINDOWS and system.group_of(process.pid) == agent.pid
+    return _WINDOWS and system.group_of(process.pid) == leader.pid

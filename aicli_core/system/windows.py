@@ -62,7 +62,7 @@ def start(
 ) -> Popen[bytes]:
     """Start a process with a hidden console and a Job Object of its own."""
     process = Popen(
-        _command_line(argv),
+        command_line(argv),
         cwd=cwd,
         env=env,
         stdin=stdin,
@@ -86,7 +86,7 @@ def start(
     return process
 
 
-def _command_line(argv: Sequence[str]) -> str:
+def command_line(argv: Sequence[str]) -> str:
     *start, last = argv
     if start == _shell():  # cmd.exe has its own rules for quotes
         line = f'{list2cmdline(start)} "{last}"'
@@ -99,6 +99,14 @@ def _command_line(argv: Sequence[str]) -> str:
             "Put long text in a file and name that file in the prompt",
         )
     return line
+
+
+def wake(os_pid: int) -> None:
+    """Windows has no harmless signal, so a supervisor finds the news at its next look."""
+
+
+def on_wake(react: Callable[[], None]) -> None:
+    pass
 
 
 def _forget_group(leader: int) -> None:

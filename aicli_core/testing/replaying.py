@@ -1,6 +1,6 @@
 """Run an agent plugin's hooks as the engine does, with no agent process."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from itertools import pairwise
@@ -16,9 +16,10 @@ from aicli_core.engine.context import Engine
 from aicli_core.engine.host import LocalHost
 from aicli_core.model.agents import Agent, Command, Launch
 from aicli_core.model.errors import Failure, Refused
-from aicli_core.model.events import Event, ToolEnded, ToolStarted, Usage
+from aicli_core.model.events import Event, ToolEnded, ToolStarted, Usage, Write
 from aicli_core.model.jobs import Attempt, Checkpoint, Job, Request, Target
 from aicli_core.model.json_lines import to_json
+from aicli_core.model.messages import UserMessage
 from aicli_core.model.redaction import Secrets
 from aicli_core.model.text import plain
 from aicli_core.plugin.host import Host
@@ -27,6 +28,9 @@ from aicli_core.storage import joblog
 from aicli_core.storage.job_files import JobFiles
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.verdict import STDERR_BYTES, judge
+
+
+PROMPT = UserMessage("00000000-0000-4000-a000-000000000000", "Hello", is_prompt=True)
 
 
 class Replay(msgspec.Struct, frozen=True):
@@ -42,6 +46,7 @@ class Replay(msgspec.Struct, frozen=True):
     details: dict[str, Any]
     quota: dict[str, Any]
     tools: list[ToolStarted | ToolEnded]
+    written: list[str]  # to a two-way agent
 
 
 def replay(
@@ -54,12 +59,14 @@ def replay(
     text_only: bool | None = None,
     resumed: str | None = None,
     cuts: Iterable[int] = (),
+    messages: Sequence[UserMessage] = (PROMPT,),
 ) -> Replay:
     """Record a run that printed this. It raises whatever the plugin's parser raises.
 
     `state` and `text_only` default to what `build_command` gives for a plain prompt. `resumed` is
     a session that the run was to continue in place. At each byte offset in `cuts` a new recorder
-    takes over from the saved job, as after a supervisor's death.
+    takes over from the saved job, as after a supervisor's death. A two-way agent's plugin is
+    offered `messages`, in order, before each line.
     """
     data = stdout.encode() if isinstance(stdout, str) else stdout
     stderr = plain(stderr[-STDERR_BYTES:])
@@ -75,18 +82,21 @@ def replay(
         job = Job(
             1, Request(str(folder), attempt.target), str(folder), 0, "running", attempts=(attempt,)
         )
-        files = JobFiles(folder)
+        files, written = JobFiles(folder), []
+        untaken = list(messages) if engine.plugins.implementing("send_message") else []
         edges = [0, *sorted({cut for cut in cuts if 0 < cut < len(data)}), len(data)]
         for start, end in pairwise(edges):
             with files.stdout.open("ab") as log:
                 log.write(data[start:end])
             with closing(_StrictRecorder(files, job, engine.hooks, Secrets())) as recorder:
+                recorder.offer(untaken)
                 while recorder.read():
                     pass
                 if end == len(data):
                     files.stderr.write_bytes(stderr.encode())
                     recorder.read_to_end()
                     recorder.read_exit(exit_code, stderr)
+                written += [it.line for it in recorder.take_directives() if isinstance(it, Write)]
                 _check_is_json(recorder.state)
                 job = msgspec.json.decode(to_json(recorder.checkpoint(job)), type=Job)
         attempt = job.attempts[-1]
@@ -102,6 +112,7 @@ def replay(
             attempt.details,
             attempt.quota,
             [_timeless(call) for call in joblog.read_tools(files)],
+            written,
         )
 
 
@@ -117,6 +128,20 @@ def build(plugin: ModuleType, job_dir: Path, host: Host | None = None, **launch:
 class _StrictRecorder(Recorder):
     def _note_parser_error(self, error: BaseException) -> None:
         raise error
+
+    def offer(self, untaken: list[UserMessage]) -> None:
+        """Offer these now, and after every line."""
+        parse, agent = self._parse, self.attempt.target.agent
+
+        def offered() -> Iterator[object]:
+            send = self._hooks.send_message
+            while untaken and (events := send(agent, untaken[0], self.state)) is not None:
+                del untaken[0]
+                yield from events
+
+        self.add_events(list(offered()))
+        if parse and untaken:
+            self._parse = lambda line, state: [*(parse(line, state) or ()), *offered()]
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.text import fits_in_argument
 from aicli_core.plugin import answers
 from aicli_core.plugin.host import Host
-from aicli_core.testing.replaying import Replay, build, replay, scratch
+from aicli_core.testing.replaying import PROMPT, Replay, build, replay, scratch
 
 _JUNK = ["", " ", "text", "{", "{}", "[]", "null", "7", '"a"', "\0\ufffd\x1b[0m", '{"type":"?"}']
 _STRANGE_VALUES: list[Any] = [None, 7, "text", [None], {"?": None}]
@@ -49,6 +49,9 @@ def check_plugin(
             _check_odd_lines(empty, agent, data, deepcopy(command.state))
             whole = replay(plugin, data, **start)
             if not whole.error:
+                assert not command.two_way or any(PROMPT.text in line for line in whole.written), (
+                    "send_message never writes the prompt."
+                )
                 _check_odd_figures(partial(replay, plugin, **start), data)
             in_pieces = replay(plugin, data, cuts=_middles_of_lines(data), **start)
             assert _without_running_totals(in_pieces) == _without_running_totals(whole), (
@@ -94,7 +97,7 @@ def _check_prompts(command_for: Callable[..., Command], agent: Agent, folder: Pa
         )
         saved = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
         carriers = [command.stdin.encode(), *map(str.encode, command.argv), *saved]
-        assert any(prompt.encode() in carrier for carrier in carriers), (
+        assert command.two_way or any(prompt.encode() in carrier for carrier in carriers), (
             "The whole prompt must be on stdin, in an argument or in a file in job_dir."
         )
 

@@ -1,0 +1,58 @@
+"""`send`: put a message in a job's inbox or, if the job has ended, start a follow-up."""
+
+import time
+
+from aicli_core.engine import leases, prompts
+from aicli_core.engine.context import Engine
+from aicli_core.model.errors import Refused
+from aicli_core.model.jobs import DamagedJob, Job
+from aicli_core.model.messages import Delivery, InboxMessage, new_message_id
+from aicli_core.model.transitions import Phase, phase_of
+from aicli_core.storage.inbox import Inbox
+
+ENDING_SEC = 45
+_SURELY_FITS_CHARS = 4000  # in any agent's prompt, so that no plugin need be loaded to ask
+
+
+def send(engine: Engine, job: Job, text: str, interrupt: bool) -> tuple[Job, Delivery | None]:
+    """Gives the job as it is now, and how the message will reach it: None if it has ended."""
+    if not text.strip():
+        raise Refused("The message is empty. Say what the agent is to do.")
+    prompts.check_size("message", text)
+    if len(text) > _SURELY_FITS_CHARS:
+        prompts.check_length(engine.agents.get(job.target.agent), text)
+    deadline = time.monotonic() + ENDING_SEC
+    while time.monotonic() < deadline:
+        with engine.store.transaction():
+            if (current := engine.store.job(job.pid)) is None or isinstance(current, DamagedJob):
+                raise Refused(f"The record of job {job.pid} is damaged or gone. Use `run`.")
+            if current.ended is not None:
+                return current, None
+            is_ending = current.inbox_closed or engine.store.is_stopping(job.pid)
+            if not is_ending:
+                delivery = _delivery(engine, current, interrupt)
+                Inbox(engine.files(job.pid)).add(InboxMessage(new_message_id(), text, delivery))
+        if not is_ending:
+            leases.wake([current])
+            return current, delivery
+        time.sleep(0.02)
+        leases.recover(engine, [job.pid])
+    raise Refused(f"Job {job.pid} is ending, and takes no message. Wait for it, and send it again.")
+
+
+def _delivery(engine: Engine, job: Job, interrupt: bool) -> Delivery:
+    phase = phase_of(job)
+    if phase is Phase.QUEUED:
+        return "queued"
+    if phase is Phase.PREPARING:
+        agent = engine.agents.get(job.target.agent)
+        steers = bool(agent and agent.steers)
+    else:
+        given = job.attempts[-1].input
+        steers = bool(given and given.steers and not given.ended and phase is not Phase.REVIEWING)
+    if job.takeovers and (interrupt or not steers):
+        raise Refused(
+            f"The supervisor of job {job.pid} died, so it cannot begin another turn. "
+            "Wait for it or kill it, and then send the message again."
+        )
+    return "interrupted" if interrupt else "steered" if steers else "queued"
