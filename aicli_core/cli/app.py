@@ -37,6 +37,7 @@ def _help(command: tuple[str, ...]) -> None:
 
 _COMMANDS: dict[str, Callable[[], click.Command]] = {
     "run": lambda: import_module("aicli_core.cli.run").run_command(),
+    "send": lambda: import_module("aicli_core.cli.run").send_command(),
     "wait": lambda: import_module("aicli_core.cli.run").wait_command(),
     "result": lambda: _derived("result", Client.get_result, "jobs", "5000001 --verbose"),
     "logs": lambda: import_module("aicli_core.cli.logs").logs,

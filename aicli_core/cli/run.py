@@ -72,6 +72,35 @@ def run_command() -> click.Command:
     )
 
 
+def send_command() -> click.Command:
+    operation = operation_of(Client.send)
+    options = [option for option in operation.options if option.name != "wait"]
+
+    def send(wait: bool, as_json: bool, **given: Any) -> None:
+        if given["message"] == "-":
+            given["message"] = stdin.read_prompt()
+        client = Client()
+        reply = client.send(**given_arguments(given))
+        if wait:
+            with _watching(client.host, as_json, [reply["pid"]]) as watcher:
+                [result] = watcher.wait([reply["pid"]], timeout=math.inf)
+            reply = {**result, "delivery": reply["delivery"]}
+        emit(reply, as_json, view("jobs", "result" if wait else "send"))
+        sys.exit(_exit_code([reply]))
+
+    return click.Command(
+        "send",
+        callback=send,
+        params=[
+            *parameters_for(options),
+            click.Option(["--wait"], is_flag=True, help="Wait for the result."),
+            json_option(),
+        ],
+        help=f"{operation.description}\n\nWith - as the MESSAGE, it is read from stdin.",
+        epilog=example_text('ai-cli send review "Look at the tests too"'),
+    )
+
+
 def wait_command() -> click.Command:
     operation = operation_of(Client.wait)
 

@@ -40,6 +40,7 @@ KEYS = frozenset({"k", "q"})  # to kill a job and to quit, wherever job controls
 TOOLS = frozenset(
     [
         "run",
+        "send",
         "wait",
         "get_result",
         "peek",
@@ -54,6 +55,7 @@ TOOLS = frozenset(
 COMMANDS = frozenset(
     [
         "run",
+        "send",
         "wait",
         "result",
         "logs",

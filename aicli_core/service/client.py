@@ -142,6 +142,33 @@ class Client:
             reply["warnings"] = list(job.warnings)
         return reply
 
+    @operation("send", destructive=True, open_world=True, for_sandboxed=True)
+    def send(
+        self,
+        pid: _Pid,
+        message: Annotated[str, Arg(positional=True)],
+        *,
+        interrupt: Annotated[bool, Arg("Stop its current step first.")] = False,
+        wait: Annotated[float, Arg("Seconds to wait for the result.")] = 0,
+    ) -> Result:
+        """Say more to a job: steer it while it runs, or follow it up (new pid) once it ends."""
+        from aicli_core.service.sending import send
+
+        wait = math.inf if wait is True else wait
+        _check_seconds("wait", wait)
+        job = self.find(pid)
+        job = self.find(self._engine.store.line(job.first or job.pid)[-1])
+        if self.inside and self.inside.pid not in job.ancestors:
+            self.require_full_access("talk to a job that it did not start")
+        job, delivery = send(self._engine, job, message, interrupt, self.inside)
+        if wait:
+            [reply] = self.wait([job.pid], timeout=min(wait, self.caller.longest_run_wait))
+            return {**reply, "delivery": delivery}
+        reply = {"pid": job.pid, "status": job.status, "delivery": delivery}
+        if delivery == "follow_up" and job.warnings:
+            reply["warnings"] = list(job.warnings)
+        return reply
+
     @operation("wait", read_only=True)
     def wait(
         self,
@@ -404,6 +431,7 @@ class Client:
         store = self._engine.store
         family = [*store.unfinished_among([pid]), *store.unfinished_descendants(pid)]
         reached_all = leases.leave_stop_requests(self._engine, family)
+        leases.wake(store.jobs(family))
         try:
             with store.transaction():  # this also catches any that are being started
                 family = [pid, *store.unfinished_descendants(pid)]

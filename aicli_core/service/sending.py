@@ -1,10 +1,13 @@
 """`send`: put a message in a job's inbox or, if the job has ended, start a follow-up."""
 
 import time
+from typing import Literal
 
-from aicli_core.engine import leases, prompts
+from aicli_core.engine import leases, prompts, submit
 from aicli_core.engine.context import Engine
+from aicli_core.engine.follow_ups import follow_up
 from aicli_core.model.errors import Refused
+from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import DamagedJob, Job
 from aicli_core.model.messages import Delivery, InboxMessage, new_message_id
 from aicli_core.model.transitions import Phase, phase_of
@@ -14,27 +17,29 @@ ENDING_SEC = 45
 _SURELY_FITS_CHARS = 4000  # in any agent's prompt, so that no plugin need be loaded to ask
 
 
-def send(engine: Engine, job: Job, text: str, interrupt: bool) -> tuple[Job, Delivery | None]:
-    """Gives the job as it is now, and how the message will reach it: None if it has ended."""
+def send(
+    engine: Engine, job: Job, text: str, interrupt: bool, inside: JobMarker | None
+) -> tuple[Job, Delivery | Literal["follow_up"]]:
+    """Gives the job that has the message, and how that will reach its agent."""
     if not text.strip():
         raise Refused("The message is empty. Say what the agent is to do.")
     prompts.check_size("message", text)
-    if len(text) > _SURELY_FITS_CHARS:
-        prompts.check_length(engine.agents.get(job.target.agent), text)
+    if len(text) > _SURELY_FITS_CHARS and job.target.agent in engine.agents:
+        submit.check_length(engine, job, text)
     deadline = time.monotonic() + ENDING_SEC
     while time.monotonic() < deadline:
         with engine.store.transaction():
             if (current := engine.store.job(job.pid)) is None or isinstance(current, DamagedJob):
                 raise Refused(f"The record of job {job.pid} is damaged or gone. Use `run`.")
-            if current.ended is not None:
-                return current, None
-            is_ending = current.inbox_closed or engine.store.is_stopping(job.pid)
-            if not is_ending:
+            is_stopping = engine.store.is_stopping(job.pid)
+            if is_open := not (current.ended or current.inbox_closed or is_stopping):
                 delivery = _delivery(engine, current, interrupt)
                 Inbox(engine.files(job.pid)).add(InboxMessage(new_message_id(), text, delivery))
-        if not is_ending:
+        if is_open:
             leases.wake([current])
             return current, delivery
+        if current.ended:
+            return follow_up(engine, current, text, inside), "follow_up"
         time.sleep(0.02)
         leases.recover(engine, [job.pid])
     raise Refused(f"Job {job.pid} is ending, and takes no message. Wait for it, and send it again.")

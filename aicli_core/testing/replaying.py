@@ -29,7 +29,6 @@ from aicli_core.storage.job_files import JobFiles
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.verdict import STDERR_BYTES, judge
 
-
 PROMPT = UserMessage("00000000-0000-4000-a000-000000000000", "Hello", is_prompt=True)
 
 

@@ -69,7 +69,7 @@ def test_the_server_exits_when_stdin_closes_during_a_wait(start):
 async def test_the_tool_list_is_flat_small_and_honest(server):
     tools = (await server.list_tools()).tools
     listed = [tool.model_dump(by_alias=True, exclude_none=True, mode="json") for tool in tools]
-    assert len(json.dumps(listed, separators=(",", ":"))) < 7900
+    assert len(json.dumps(listed, separators=(",", ":"))) < 10_000
     for tool in listed:
         for field in tool["inputSchema"]["properties"].values():
             assert isinstance(field["type"], str) and not field.keys() & {
@@ -78,7 +78,13 @@ async def test_the_tool_list_is_flat_small_and_honest(server):
                 "default",
             }
     writers = {tool.name for tool in tools if not tool.annotations.read_only_hint}
-    assert writers - {"changes"} == {"run", "kill_process", "cleanup_processes", "set_config"}
+    assert writers - {"changes"} == {
+        "run",
+        "send",
+        "kill_process",
+        "cleanup_processes",
+        "set_config",
+    }
 
 
 async def test_arguments_are_taken_as_clients_send_them(server, job):

@@ -27,16 +27,14 @@ def working(start, client):
     return pid
 
 
-def test_a_successor_reads_on_and_reports_an_unknowable_outcome_as_lost(
-    working, client, folder, kill_supervisor
-):
+def test_a_successor_reads_on_and_learns_the_true_outcome(working, client, folder, kill_supervisor):
     kill_supervisor(working)
     with ThreadPoolExecutor(8) as pool:
         statuses = set(pool.map(lambda _: client.get_result(working)["status"], range(8)))
     assert statuses == {"running"}
     (folder / "go").touch()
     [result] = client.wait([working])
-    assert (result["error"]["kind"], result["exitCode"], answer(result)) == ("lost", None, "two")
+    assert (result["status"], result["exitCode"], answer(result)) == ("completed", 0, "two")
     events = client.peek([working], since="start")["processes"][0]["events"]
     assert [event["text"] for event in events] == ["one", "two"]
     assert (folder / "runs").read_text() == "x"

@@ -172,7 +172,7 @@ tool("env", output=key)
     assert client.get_result(pid)["status"] == "running"
     (folder / "go").touch()
     [result] = client.wait([pid])
-    assert (result["error"]["kind"], answer(result)) == ("lost", "One [redacted], two [redacted]")
+    assert (result["status"], answer(result)) == ("completed", "One [redacted], two [redacted]")
     assert leaks(pid) == []
 
 

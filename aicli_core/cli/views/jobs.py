@@ -36,6 +36,16 @@ def run(reply: Result) -> None:
     return screen.print(text(way_back([reply["pid"]]), "dim"))
 
 
+def send(reply: Result) -> None:
+    what_happens = {
+        "steered": "its agent sees the message at its next step",
+        "queued": "the message is its agent's next turn",
+        "interrupted": "its current step is being stopped, and the message comes next",
+        "follow_up": "the job had ended, so this new one follows it up",
+    }
+    run({**reply, "status": "started", "message": what_happens[reply["delivery"]]})
+
+
 def wait(results: list[Result]) -> None:
     for index, each in enumerate(results):
         if index:
