@@ -34,7 +34,8 @@ from pathlib import Path
 from aicli_core import system
 folder = Path(sys.argv[1])
 lease = system.Lease.take(folder / "lease")
-code = "from aicli_core import system; system.detach(); print('logged', flush=True)" + {SLEEPER!r}
+code = "from aicli_core.supervisor.detach import detach; detach(); print('logged', flush=True)"
+code += {SLEEPER!r}
 argv = [sys.executable, "-c", code, "detached"]
 with open(folder / "log", "ab") as log:
     system.start_detached(argv, str(folder), os.environ, log, lease)

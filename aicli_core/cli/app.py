@@ -8,7 +8,14 @@ from typing import Any
 
 import click
 
-from aicli_core.cli.commands import command_for, example_text, view
+from aicli_core.cli.commands import (
+    HELP_FLAGS,
+    Command,
+    command_for,
+    example_text,
+    printing_flag,
+    view,
+)
 from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused, debugging, describe
 from aicli_core.model.text import plain
@@ -57,7 +64,7 @@ _COMMANDS: dict[str, Callable[[], click.Command]] = {
 }
 
 
-class _App(click.Group):
+class _App(Command, click.Group):
     @cached_property
     def _from_plugins(self) -> dict[str, click.Command]:
         return {
@@ -107,16 +114,22 @@ class _App(click.Group):
             raise click.ClickException(plain(describe(error)) + hint) from error
 
 
+def _version(context: click.Context) -> str:
+    from importlib.metadata import version
+
+    return f"ai-cli, version {version('aicli-core')}"
+
+
 @click.group(
     cls=_App,
+    params=[printing_flag(["--version"], "Show the version and exit.", _version)],
     invoke_without_command=True,
     epilog=example_text('ai-cli run --wait "Explain what this project does"'),
     context_settings={
-        "help_option_names": ["-h", "--help"],
+        "help_option_names": HELP_FLAGS,
         "token_normalize_func": lambda token: token.replace("_", "-"),
     },
 )
-@click.version_option(package_name="aicli-core")
 @click.pass_context
 def app(context: click.Context) -> None:
     """Hand work to coding agents as background jobs."""

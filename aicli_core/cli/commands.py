@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,37 @@ from aicli_core.service.client import Client
 
 Render = Callable[[Any], None]
 
+HELP_FLAGS = ["-h", "--help"]
+
 # By the last word of an argument's name.
 _METAVARS = {"folder": "DIR", "file": "FILE", "id": "ID", "sec": "SECONDS", "timeout": "SECONDS"}
 _PATH_SOURCES = {"DIR": "folders", "FILE": "files"}
+
+
+class Command(click.Command):
+    """Has a `--help` of its own. For click's, each call would search for translations."""
+
+    @cached_property
+    def _help(self) -> click.Option:
+        return printing_flag(HELP_FLAGS, "Show this message and exit.", click.Context.get_help)
+
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return self._help
+
+
+def printing_flag(
+    flags: list[str], help: str, text_of: Callable[[click.Context], str]
+) -> click.Option:
+    """A flag that prints a text in place of running its command."""
+
+    def show(context: click.Context, parameter: object, given: bool) -> None:
+        if given and not context.resilient_parsing:
+            click.echo(text_of(context), color=context.color)
+            context.exit()
+
+    return click.Option(
+        flags, is_flag=True, is_eager=True, expose_value=False, callback=show, help=help
+    )
 
 
 def json_option() -> click.Option:
@@ -54,7 +82,7 @@ def command_for(
     def call(as_json: bool, **given: Any) -> None:
         emit(operation.function(Client(), **given_arguments(given)), as_json, render)
 
-    return click.Command(
+    return Command(
         name,
         callback=call,
         params=[*parameters_for(operation.options), json_option()],

@@ -10,6 +10,7 @@ import click
 
 from aicli_core.cli import stdin
 from aicli_core.cli.commands import (
+    Command,
     emit,
     example_text,
     given_arguments,
@@ -58,7 +59,7 @@ def run_command() -> click.Command:
         emit(reply, as_json, view("jobs", "run"))
         sys.exit(_exit_code([reply]))
 
-    return click.Command(
+    return Command(
         "run",
         callback=run,
         params=[
@@ -110,7 +111,7 @@ def wait_command() -> click.Command:
         emit(results, as_json, view("jobs", "wait"))
         sys.exit(_exit_code(results))
 
-    return click.Command(
+    return Command(
         "wait",
         callback=wait,
         params=[*parameters_for(operation.options), json_option()],

@@ -1,7 +1,6 @@
 """Store a new job and see that it starts. A refusal leaves nothing behind."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -16,7 +15,7 @@ from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Job
 from aicli_core.storage.config import Config
 from aicli_core.storage.job_files import JobFiles
-from aicli_core.system.files import write_private
+from aicli_core.system.files import remove_new_folder, write_private
 
 
 class Draft(Struct, frozen=True):
@@ -101,7 +100,7 @@ def breaker_veto(engine: Engine, job: Job, prompt: str) -> str | None:
 
 def make_folder(files: JobFiles, draft: Draft, undo: ExitStack) -> None:
     os.mkdir(files.folder, 0o700)
-    undo.callback(shutil.rmtree, files.folder, ignore_errors=True)
+    undo.callback(remove_new_folder, files.folder)
     write_private(files.prompt, draft.prompt.encode())
     if draft.system_prompt:
         write_private(files.system_prompt, draft.system_prompt.encode())

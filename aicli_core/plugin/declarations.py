@@ -174,8 +174,11 @@ def _options_of(function: Callable[..., Any]) -> list[Option]:
     _client, *parameters = inspect.signature(function).parameters.values()
     options = []
     for parameter in parameters:
-        if get_origin(parameter.annotation) is Annotated:
-            kind, arg = get_args(parameter.annotation)
+        annotation = parameter.annotation
+        if isinstance(annotation, str):  # the first parameter's may name what is not imported
+            annotation = eval(annotation, inspect.unwrap(function).__globals__)
+        if get_origin(annotation) is Annotated:
+            kind, arg = get_args(annotation)
             required = parameter.default is parameter.empty
             options.append(Option(parameter.name, _plain_type(kind), arg, required))
     return options

@@ -162,7 +162,8 @@ class Hooks:
         given = copied(command)
 
         def check(answer: object) -> Command:
-            # It may have been changed in place.
+            if answer is None and given == command:  # it may have been changed in place
+                return command
             return _command(given if answer is None else answer)
 
         return self._call(plugin, "wrap_command", check, command=given, stage=stage, job=job)

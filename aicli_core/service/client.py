@@ -3,6 +3,8 @@
 An operation imports what only it needs, so that one command does not pay for the others.
 """
 
+from __future__ import annotations  # a command evaluates only those of its own operation
+
 import math
 import os
 import sqlite3
@@ -288,7 +290,7 @@ class Client:
     @operation("models", read_only=True)
     def models(
         self, *, refresh: Annotated[bool, Arg("Ask the installed CLIs first.")] = False
-    ) -> "Models":
+    ) -> Models:
         """List model names, aliases and efforts, and the config in effect."""
         from aicli_core.service import catalog
 
@@ -299,7 +301,7 @@ class Client:
         return catalog.describe(self._engine, self._engine.config.read())
 
     @operation("doctor", read_only=True)
-    def doctor(self) -> "Doctor":
+    def doctor(self) -> Doctor:
         """Check each agent's binary, login and billing, the config and the plugins."""
         from aicli_core.service.doctor import doctor
 
@@ -313,7 +315,7 @@ class Client:
         alias_reasoning_effort: Annotated[dict[str, str] | None, Arg("{alias: effort}")] = None,
         default_reasoning_effort: Annotated[str | None, Arg()] = None,
         unset: Annotated[list[str] | None, Arg("Aliases, or defaultReasoningEffort.")] = None,
-    ) -> "Models":
+    ) -> Models:
         """Save model aliases and default efforts for every client."""
         from aicli_core.service.config_edit import set_config
 
@@ -322,7 +324,7 @@ class Client:
         return set_config(self._engine, *changes)
 
     @operation(read_only=True)
-    def plugins(self) -> list["PluginRow"]:
+    def plugins(self) -> list[PluginRow]:
         """List the installed plugins, with their hooks and any load error."""
         from aicli_core.service.plugin_list import list_plugins
 
@@ -363,7 +365,7 @@ class Client:
         declared = self.tools().get(name)
         return declared.function.__get__(self) if declared else None
 
-    def job_controls(self) -> "list[JobControl]":
+    def job_controls(self) -> list[JobControl]:
         """The views of a job, and the actions on it, that plugins offer to interactive programs."""
         return self._engine.hooks.job_controls()
 

@@ -1,17 +1,17 @@
-"""Wait for jobs to end, by polling the store."""
+"""Wait for jobs to end, and meanwhile replace their supervisors if those die."""
 
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from msgspec import Struct
 
 from aicli_core.engine import leases
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import debug, debugging
+from aicli_core.storage.waiter import Waiter
 
-_POLL_SEC = 0.004
 _RECOVERY_INTERVAL_SEC = 0.5
 
 OnWait = Callable[[Sequence[int], set[int]], None]  # takes all the pids, and the unfinished ones
@@ -32,22 +32,23 @@ def await_jobs(
 ) -> bool:
     deadline, recovered_at = time.monotonic() + timeout, -math.inf
     waited, relayed = set(pids), dict.fromkeys(pids if debugging() else (), 0)
-    while True:
-        unfinished = engine.store.unfinished_among(waited)
-        _relay_logs(engine, relayed)
-        if not unfinished or (any_one and unfinished != waited):
-            return True
-        now = time.monotonic()
-        if now - recovered_at > _RECOVERY_INTERVAL_SEC:
-            if engine.store.was_removed():  # its jobs will never end there
-                engine.store.close()
-            leases.recover(engine, unfinished)
-            recovered_at = now
-        if now >= deadline:
-            return False
-        if on_wait:
-            on_wait(pids, unfinished)
-        time.sleep(_POLL_SEC)
+    with closing(Waiter(engine.store, waited)) as waiter:
+        while True:
+            unfinished = waiter.unfinished()
+            _relay_logs(engine, relayed)
+            if not unfinished or (any_one and unfinished != waited):
+                return True
+            now = time.monotonic()
+            if now - recovered_at > _RECOVERY_INTERVAL_SEC:
+                if engine.store.was_removed():  # its jobs will never end there
+                    engine.store.close()
+                leases.recover(engine, unfinished)
+                recovered_at = now
+            if now >= deadline:
+                return False
+            if on_wait:
+                on_wait(pids, unfinished)
+            waiter.pause(deadline - now)
 
 
 def _relay_logs(engine: Engine, offsets: dict[int, int]) -> None:

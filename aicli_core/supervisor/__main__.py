@@ -7,10 +7,14 @@ import gc
 import os
 import sys
 
-from aicli_core import system
+from aicli_core.supervisor.detach import detach
 
-system.detach()
+detach()
 gc.disable()  # the imports make no garbage, and collecting during them is wasted time
+
+from aicli_core.system.imports import import_msgspec  # noqa: E402
+
+import_msgspec()
 
 from aicli_core.engine.host import LocalHost, engine_of  # noqa: E402
 from aicli_core.supervisor.holder import hold  # noqa: E402
@@ -18,6 +22,7 @@ from aicli_core.supervisor.lifecycle import supervise  # noqa: E402
 from aicli_core.supervisor.sweeper import sweep  # noqa: E402
 
 gc.freeze()
+gc.set_threshold(20_000)  # more than loading the plugins makes
 gc.enable()
 
 work, role, number = sys.argv[1:]

@@ -10,7 +10,6 @@ else:
 
 Lease = _platform.Lease
 command_line = _platform.command_line
-detach = _platform.detach
 executable = _platform.executable
 group_is_empty = _platform.group_is_empty
 group_of = _platform.group_of

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,6 +40,17 @@ def _rename_over(source: Path, target: Path) -> None:
         except PermissionError:  # Windows refuses while a reader has the target open
             time.sleep(0.02)
     return os.replace(source, target)
+
+
+def remove_new_folder(folder: Path) -> None:
+    """Take back a folder that holds only our own files. Importing `shutil` would slow `run`."""
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if path.is_dir() and not path.is_symlink():
+                remove_new_folder(path)
+            else:
+                path.unlink()
+        folder.rmdir()
 
 
 def size_of(path: Path) -> int:

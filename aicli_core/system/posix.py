@@ -89,19 +89,10 @@ def on_wake(react: Callable[[], None]) -> None:
 def start_detached(
     argv: Sequence[str], cwd: str, env: Mapping[str, str], log: IO[Any], lease: Lease
 ) -> None:
-    """Start a process that holds `lease` and outlives this one. It must call `detach`."""
+    """Start a process that holds `lease` and outlives this one. It must then fork."""
     with open(os.devnull, "rb") as nothing:
         process = start(argv, cwd, env, nothing, log, log, [lease.handle])
     threading.Thread(target=process.wait, daemon=True).start()
-
-
-def detach() -> None:
-    """Leave the starter's process tree, which some MCP clients kill as they exit."""
-    import signal
-
-    if os.fork():
-        os._exit(0)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a starter that ignores it would hide exit codes
 
 
 def group_of(pid: int) -> int | None:

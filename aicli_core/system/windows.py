@@ -156,10 +156,6 @@ def _ancestor_outside_jobs() -> Iterator[int]:
     raise ProcessLookupError
 
 
-def detach() -> None:
-    """`start_detached` has done it all."""
-
-
 def group_of(pid: int) -> int | None:
     """Only the groups that this process started are known."""
     with (

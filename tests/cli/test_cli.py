@@ -1,5 +1,6 @@
 """The command line, piped."""
 
+import os
 import subprocess
 import sys
 
@@ -53,11 +54,46 @@ def test_help_lists_the_commands(arguments):
     assert done.returncode == 0 and "cleanup" in done.stdout
 
 
+# Each would add a millisecond or many to every call. Only Linux can do without psutil.
+HEAVY = {"mcp", "rich", "anyio", "asyncio", "dataclasses", "hashlib", "logging", "tempfile"}
+HEAVY |= {"psutil", "shutil"} if sys.platform == "linux" else set()
+
+
+def reporting_imports(*arguments):
+    env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    argv = [sys.executable, *arguments]
+    return subprocess.run(argv, env=env, input="", capture_output=True, text=True, check=True)
+
+
+def added_packages(report):
+    """Those beyond what our libraries import, which differs between Pythons."""
+    libraries = reporting_imports("-c", "import click, msgspec, pathlib, pluggy, subprocess")
+    ours, theirs = (
+        {line.split("|")[-1].strip().split(".")[0] for line in text.splitlines()}
+        for text in (report, libraries.stderr)
+    )
+    assert "sqlite3" in ours - theirs
+    return ours - theirs
+
+
 @pytest.mark.parametrize("command", [["ps"], ["result", "5000001"]])
 def test_reading_jobs_loads_no_plugin_and_nothing_heavy(run, command):
     run("pass")
-    argv = [sys.executable, "-X", "importtime", "-m", "aicli_core", *command]
-    report = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
-    imported = {line.split("|")[-1].strip().split(".")[0] for line in report.splitlines()}
-    assert "sqlite3" in imported
-    assert not imported & {"mcp", "pluggy", "rich", "anyio", "psutil", "aicli_plugin_claude"}
+    report = reporting_imports("-m", "aicli_core", *command).stderr
+    assert not added_packages(report) & HEAVY
+    assert "pluggy" not in report and "aicli_plugin" not in report
+
+
+def test_a_plain_job_loads_nothing_heavy(home, folder):
+    (home / "state").mkdir()
+    for _ in range(2):  # the first finds the plugins, and leaves their list there
+        done = reporting_imports("-m", "aicli_core", *RUN, f"--cwd={folder}", "--wait", "pass")
+    supervisors = (home / "state/jobs/5000002/supervisor.log").read_text("utf-8")
+    assert not added_packages(done.stderr) & HEAVY
+    assert not added_packages(supervisors) & HEAVY and " click\n" not in supervisors
+
+
+def test_a_quick_exit_still_runs_a_plugins_exit_handlers(install, folder):
+    install("import atexit, sys; atexit.register(print, 'goodbye', end='', file=sys.stderr)")
+    done = ai_cli(*RUN, "--wait", "fail()", cwd=folder)
+    assert (done.returncode, done.json["status"], done.stderr) == (1, "failed", "goodbye")

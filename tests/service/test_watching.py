@@ -1,8 +1,12 @@
 """wait, peek, the list and cleanup."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from aicli_core.api import Refused
+from aicli_core.api import Client, Refused
+from aicli_core.service.waiting import Caller
+from aicli_core.storage import waiter
 from aicli_core.testing import eventually
 
 
@@ -17,6 +21,19 @@ def test_wait_any_returns_with_the_first_and_keeps_the_order(start, client):
         ("running", None),
         ("completed", None),
     ]
+
+
+def test_the_thread_that_polls_wakes_the_others_and_hands_over(start, client, folder, monkeypatch):
+    monkeypatch.setattr(waiter, "_OTHERS_PAUSE_SEC", 600)  # so none finds out by itself
+    pids, waiting, waits = [start(f'until("{n}")') for n in range(3)], set(), []
+    watcher = Client(client.host, Caller(on_wait=lambda pids, _: waiting.update(pids)))
+    with ThreadPoolExecutor(3) as threads:
+        for pid in pids:
+            waits.append(threads.submit(watcher.wait, [pid], timeout=90))
+            eventually(lambda pid=pid: pid in waiting)
+        for n in (1, 0, 2):
+            (folder / str(n)).touch()
+            assert waits[n].result(60)[0]["status"] == "completed"
 
 
 def test_an_unknown_pid_is_an_item_in_wait_and_peek_and_an_error_elsewhere(run, client):

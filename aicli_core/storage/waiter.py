@@ -1,0 +1,60 @@
+"""Learn that jobs have ended. Of all the threads that wait on a store, only the first polls it."""
+
+import threading
+import time
+
+from aicli_core.storage.store import Store
+
+_QUICKEST_POLL_SEC = 0.001  # at first, as a kill or a small job is soon over
+_POLL_SEC = 0.004
+_FIRST_PAUSE_SEC = 0.2  # often enough to redraw a terminal
+_OTHERS_PAUSE_SEC = 1
+
+_waiters: list["Waiter"] = []
+
+
+class Waiter:
+    """One thread's wait for some jobs. It has to be closed."""
+
+    def __init__(self, store: Store, pids: set[int]) -> None:
+        self._store = store
+        self._pids = pids
+        self._woken = threading.Event()
+        self._interval = _QUICKEST_POLL_SEC
+        _waiters.append(self)
+
+    def close(self) -> None:
+        _waiters.remove(self)
+        for successor in self._line()[:1]:
+            successor._woken.set()
+
+    def unfinished(self) -> set[int]:
+        self._woken.clear()
+        self._pids = self._store.unfinished_among(self._pids)
+        return self._pids
+
+    def pause(self, longest: float) -> None:
+        """Returns when another of the jobs has ended, and within a second in any case."""
+        if self._line()[0] is self:
+            self._poll(min(longest, _FIRST_PAUSE_SEC))
+        else:
+            self._woken.wait(min(longest, _OTHERS_PAUSE_SEC))
+
+    def _poll(self, seconds: float) -> None:
+        deadline, seen = time.monotonic() + seconds, None
+        while not self._woken.is_set() and time.monotonic() < deadline:
+            time.sleep(self._interval)
+            self._interval = min(self._interval * 1.01, _POLL_SEC)
+            if (version := self._store.value("PRAGMA data_version")) != seen:  # someone wrote
+                seen = version
+                self._wake_those_with_news()
+
+    def _wake_those_with_news(self) -> None:
+        awaited = {waiter: waiter._pids for waiter in self._line()}
+        unfinished = self._store.unfinished_among(set().union(*awaited.values()))
+        for waiter, pids in awaited.items():
+            if not pids <= unfinished:
+                waiter._woken.set()
+
+    def _line(self) -> list["Waiter"]:
+        return [waiter for waiter in _waiters.copy() if waiter._store is self._store]
