@@ -1,5 +1,6 @@
 """Read back what a job has done in its copy of the folder."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -97,17 +98,21 @@ class Copy:
         """A snapshot of the files that count, which leaves out what was carried from the folder."""
         if not self.is_there:
             raise Refused(f"The worktree {self.tree} is gone.")
-        apart, listed = self._apart(), meanwhile(self.view.paths)
+        filled = self.work.filled
+        return self.view.capture(self._paths(), filled.checked_out if filled else 0)
+
+    def _paths(self) -> Iterator[str]:
+        """The known ones come first, to be looked at while git finds the new ones."""
+        apart, known, carried = self._apart(), self.view.paths(), self.work.by_products
         untracked = meanwhile(partial(self.view.untracked, apart))
-        staged = filter(is_safe_path, set(self.traces.tracked()).difference(known := listed()))
+        tracked = meanwhile(self.traces.tracked)
+        yield from known
+        staged = filter(is_safe_path, set(tracked()).difference(known))
         new = {
             *self._without_caches(untracked(), known),
             *(p for p in staged if not p.startswith(apart)),
         }
-        carried = self.work.by_products
-        new = {path for path in new if not (carried and is_by_product(self.tree, path, carried))}
-        filled = self.work.filled
-        return self.view.capture([*known, *new], filled.checked_out if filled else 0)
+        yield from (p for p in new if not (carried and is_by_product(self.tree, p, carried)))
 
     def left_out(self) -> tuple[str, ...]:
         """The ignored files, other checkouts and neighbours that may hold work."""

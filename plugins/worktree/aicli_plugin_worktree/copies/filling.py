@@ -109,7 +109,7 @@ class Filling:
     def _redirect_links(self, clones: Mapping[str, Clone]) -> bool:
         """Make links that lead into the user's folder lead into the worktree. True if any did."""
         redirected = []
-        for path in self.view.links():
+        for path in self.view.git.with_mode("120000"):
             link = self.tree / path
             if not (link.is_symlink() and os.path.isabs(old := os.readlink(link))):
                 continue

@@ -60,9 +60,9 @@ class Traces:
     def submodules(self) -> list[str]:
         if not (self.tree / ".gitmodules").exists():
             return []
-        entries = self._list_index("--stage").split("\0")
-        paths = (entry.split("\t", 1)[1] for entry in entries if entry.startswith("160000"))
-        return [f"{path}/" for path in paths if is_safe_path(path)]
+        with suppress(Refused):
+            return [f"{path}/" for path in self.git.with_mode("160000") if is_safe_path(path)]
+        return []
 
     @cached_property
     def linked_worktrees(self) -> dict[str, Path]:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from aicli_plugin_worktree.snapshots.git import Git, borrow_objects, copy_dated
+from aicli_plugin_worktree.snapshots.git import Git, borrow_objects, copy_dated, narrowing
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -21,10 +21,8 @@ B = TypeVar("B")
 # Not `trustCtime` or `checkStat`, with which git misses a file that is swapped for a similar one.
 _SETTINGS = r"^core\.(excludesfile|attributesfile|filemode|symlinks|ignorecase|precomposeunicode)$"
 _FLAGGED = re.compile(rb"\0[a-zS] ([^\0]*)")  # entries that git never compares with their files
-_SUBMODULE = re.compile(rb"\x00160000 [^\t]*\t([^\0]*)")
 _STAGED = re.compile(r"(\d+) (\w+) \d\t([^\0]*)\0.*?size: (\d+)\t[^\n]*\n", re.DOTALL)
 _CONVERTED = ":(exclude,attr:!filter !ident !working-tree-encoding)"
-_MAX_PATHSPEC_CHARS = 8000
 
 
 class Status(NamedTuple):
@@ -119,12 +117,12 @@ class Checkout(Struct, frozen=True):
         git, submodules, converted = self.git, [], []
         listed = b"\0" + git.run("ls-files", "-z", "-v")
         if os.path.exists(git.folder / ".gitmodules"):
-            submodules = _SUBMODULE.findall(b"\0" + git.run("ls-files", "-z", "--stage"))
+            submodules = git.with_mode("160000")
         if b".gitattributes\0" in listed or self._has_other_attributes():
             converted = git.fields("ls-files", "--", _CONVERTED)
         return Special(
             self._paths([os.fsdecode(path) for path in _FLAGGED.findall(listed)]),
-            self._paths([f"{os.fsdecode(path)}/" for path in submodules]),
+            self._paths([f"{path}/" for path in submodules]),
             self._paths(converted),
         )
 
@@ -141,9 +139,8 @@ class Checkout(Struct, frozen=True):
         own = {path.removeprefix(self.prefix) for path in paths if path.startswith(self.prefix)}
         if not own:
             return {}
-        wanted = own if sum(len(path) + 3 for path in own) < _MAX_PATHSPEC_CHARS else ()
         git = self._without_folder().with_env(GIT_LITERAL_PATHSPECS=1)
-        listed = os.fsdecode(git.run("ls-files", "-z", "--stage", "--debug", "--", *wanted))
+        listed = os.fsdecode(git.run("ls-files", "-z", "--stage", "--debug", *narrowing(own)))
         return {
             self.prefix + path: Indexed(mode, blob, int(size))
             for mode, blob, path, size in _STAGED.findall(listed)

@@ -1,10 +1,11 @@
 """Run git, unaffected by whichever repository the caller's environment points at."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from concurrent.futures.thread import ThreadPoolExecutor
 from copy import copy
 from pathlib import Path
@@ -44,6 +45,7 @@ _SETTINGS = (
     "core.splitIndex=false",
     "index.sparse=false",
 )
+_MAX_PATHSPEC_CHARS = 8000
 NO_WINDOW = 0x08000000 if sys.platform == "win32" else 0
 
 # One state of a file: git's mode and the id of its contents, as "MODE ID", or ABSENT.
@@ -138,6 +140,13 @@ class Git:
         entries = (entry.split("\t", 1) for entry in self.fields("ls-tree", "-r", tree))
         return {path: details.replace(" blob ", " ") for details, path in entries}
 
+    def with_mode(self, mode: str) -> list[str]:
+        """The paths in the index that are of one kind, such as links."""
+        entries = b"\0" + self.run("ls-files", "-z", "--stage")
+        return list(
+            map(os.fsdecode, re.findall(rb"\x00%b [^\t]+\t([^\0]+)" % mode.encode(), entries))
+        )
+
     def ignored(self, *within: str) -> list[str]:
         options = ("--others", "--ignored", "--exclude-standard", "--directory")
         return self.fields("ls-files", *options, "--", *within)
@@ -177,6 +186,11 @@ def meanwhile(call: Callable[[], T]) -> Callable[[], T]:
     future = pool.submit(call)
     pool.shutdown(wait=False)
     return future.result
+
+
+def narrowing(paths: Collection[str]) -> tuple[str, ...]:
+    """Arguments that limit a listing to these paths, or none if they would be too long."""
+    return ("--", *paths) if sum(len(path) + 3 for path in paths) < _MAX_PATHSPEC_CHARS else ()
 
 
 def listing(paths: Iterable[str]) -> str:

@@ -3,16 +3,22 @@
 import hashlib
 import os
 import re
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 from aicli_core.api import Refused, name_some, replace_file
-from aicli_plugin_worktree.snapshots.git import Git, copy_dated, listing, meanwhile, object_stores
+from aicli_plugin_worktree.snapshots.git import (
+    Git,
+    copy_dated,
+    listing,
+    meanwhile,
+    narrowing,
+    object_stores,
+)
 from aicli_plugin_worktree.snapshots.untrusted import (
     GitDirs,
     GuardedGit,
@@ -148,10 +154,10 @@ class Repository:
     def files(self, scope: str | None) -> Files:
         options = ("--others", "--exclude-standard", "--")
         others = meanwhile(partial(self.git.fields, "ls-files", *options, scope)) if scope else list
-        staged = [entry.split("\t", 1) for entry in self.git.fields("ls-files", "--stage")]
-        staged = staged if self.is_trusted else [e for e in staged if is_safe_path(e[1])]
-        links = [f"{path}/" for details, path in staged if details.startswith("160000")]
-        files = Files([path for _, path in staged], links)
+        tracked, links = self.git.fields("ls-files"), self.git.with_mode("160000")
+        if not self.is_trusted:
+            tracked, links = (list(filter(is_safe_path, paths)) for paths in (tracked, links))
+        files = Files(tracked, [f"{path}/" for path in links])
         for path in others():
             with suppress(FileNotFoundError):
                 self._sort_untracked(path, files)
@@ -196,22 +202,27 @@ class Repository:
         `objects` is a job's store, in which the commit may be.
         """
         folder.mkdir()
-        index = folder.with_name(f"{folder.name}.source")
-        git = self.git.with_env(GIT_INDEX_FILE=index)
+        git = self.git.with_env(GIT_INDEX_FILE=folder.with_name(f"{folder.name}.source"))
         if objects:
             git = git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=object_stores(objects))
+        above = {parent for path in paths for parent in PurePosixPath(path).parents}
+        rules = {str(parent / ".gitattributes") for parent in above}
+        wanted = rules.union(paths)
+        if objects:  # attributes choose the filters to run, and a job may have written these
+            wanted -= {path for path in rules if not (self.root / path).is_file()}
+        literal, only = git.with_env(GIT_LITERAL_PATHSPECS=1), narrowing(wanted)
         if isinstance(source, Path):
-            shutil.copyfile(source, index)
+            listed = literal.with_env(GIT_INDEX_FILE=source).fields("ls-files", "--stage", *only)
         else:
-            git.run("read-tree", source)
-        entries = [entry.split("\t", 1) for entry in git.fields("ls-files", "--stage")]
-        # Attributes choose the filters to run, so those that a job may have written are left aside.
-        rules = {p for _, p in entries if p.rpartition("/")[2] == ".gitattributes"}
-        rules = {path for path in rules if objects and not (self.root / path).is_file()}
-        git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(rules))
-        files = {path for details, path in entries if path in paths and details[-1] == "0"} - rules
-        options = (f"--prefix={folder.as_posix()}/", "--ignore-skip-worktree-bits", "-z", "--stdin")
-        git.run("checkout-index", *options, stdin=listing(files))
+            listed = literal.fields("ls-tree", "-r", source, *only)
+        entries = {
+            path: f"{details}\t{path}"
+            for details, path in (entry.split("\t", 1) for entry in listed)
+            if path in wanted and not details.endswith((" 1", " 2", " 3"))  # a conflict's sides
+        }
+        git.run("update-index", "-z", "--index-info", stdin=listing(entries.values()))
+        options = (f"--prefix={folder.as_posix()}/", "-z", "--stdin")
+        git.run("checkout-index", *options, stdin=listing(entries.keys() & paths))
 
     def last_pushed(self, head: str) -> str | None:
         """The newest commit before `head` that a remote has, if `head` itself is not pushed."""

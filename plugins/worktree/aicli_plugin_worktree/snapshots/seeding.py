@@ -1,8 +1,9 @@
 """The first snapshot of the user's folder, made from git's own index and objects if possible."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 
 from aicli_plugin_worktree.snapshots.git import borrow_objects, meanwhile
@@ -17,7 +18,7 @@ def seed(snapshots: Snapshots, view: View, paths: Iterable[str], source: Reposit
     alternates = borrow_objects(snapshots.git_dir, source.git_dir)
     try:
         source.copy_index(view.index)
-        snapshot = view.capture(paths, sizes=meanwhile(partial(_stored_sizes, source, view.index)))
+        snapshot = view.capture(paths, sizes=meanwhile(partial(_stored_sizes, source, view)))
         if not _link_objects(source.git_dir / "objects", snapshots.git_dir / "objects"):
             options = ("--quiet", "--revs", "--window=0", "--compression=1")
             snapshots.git.run("pack-objects", *options, "objects/pack/pack", stdin=f"{snapshot}\n")
@@ -29,18 +30,18 @@ def seed(snapshots: Snapshots, view: View, paths: Iterable[str], source: Reposit
     return snapshot
 
 
-def _stored_sizes(source: Repository, index: Path) -> dict[str, int]:
+def _stored_sizes(source: Repository, view: View) -> Iterator[tuple[str, int]]:
     """Of each tracked file, as git has stored it. It is -1 where git's word cannot be taken."""
-    git = source.git.with_env(GIT_INDEX_FILE=index, GIT_ALLOW_PROTOCOL="none")
-    entries = [entry.split("\t", 1) for entry in git.fields("ls-files", "-v", "--stage")]
-    plain = {path: details[9:-2] for details, path in entries if details[:4] in ("H 10", "H 12")}
-    options = ("--batch-check=%(objectsize)", "--buffer")
-    lines = git.text("cat-file", *options, stdin="\n".join(plain.values())).split("\n")
-    sizes = dict.fromkeys((path for _, path in entries), -1)
-    sizes.update(
-        (path, int(line)) for path, line in zip(plain, lines, strict=False) if line.isdigit()
+    users = source.git.with_env(GIT_INDEX_FILE=view.index, GIT_ALLOW_PROTOCOL="none")
+    converted = meanwhile(partial(users.fields, "ls-files", "--", ".", _CONVERTED))
+    tagged = meanwhile(partial(view.git.fields, "ls-files", "-v"))
+    blobs = view.git.run("ls-files", "--format=%(objectname)")
+    lines = view.git.run("cat-file", "--batch-check=%(objectsize)", "--buffer", stdin=blobs)
+    sizes = (
+        (entry[2:], int(line) if entry[0] == "H" and line.isdigit() else -1)
+        for entry, line in zip(tagged(), lines.splitlines(), strict=True)
     )
-    return sizes | dict.fromkeys(git.fields("ls-files", "--", ".", _CONVERTED), -1)
+    return chain(sizes, zip(converted(), repeat(-1)))
 
 
 def _link_objects(source: Path, target: Path) -> bool:

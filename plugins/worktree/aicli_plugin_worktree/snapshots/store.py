@@ -15,7 +15,7 @@ from copy import copy
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from aicli_core.api import Refused
 from aicli_plugin_worktree.snapshots.git import (
@@ -158,7 +158,7 @@ class View:
         self,
         paths: Iterable[str],
         guard: int | None = None,
-        sizes: Callable[[], Mapping[str, int]] | None = None,
+        sizes: Callable[[], Iterable[tuple[str, int]]] | None = None,
     ) -> str:
         """Take a snapshot of those of `paths` that are files or links now.
 
@@ -173,22 +173,14 @@ class View:
         differing = meanwhile(
             partial(git().fields, "diff-files", "--name-only", "--ignore-submodules")
         )
-        self.modes, files = _scan(self.git.folder, paths)
+        self.modes, files, recent = _scan(self.git.folder, paths, guard)
         known = set(listed())
-        gone, changed = known - files.keys(), set(differing())
+        gone = known.difference(files)
         if sizes:
-            gone.update(
-                path
-                for path, size in sizes().items()
-                if path in files and files[path].st_size != size
-            )
+            gone.update(path for path, size in sizes() if files.get(path) != size)
         if gone:
             git().run("update-index", "--force-remove", "-z", "--stdin", stdin=listing(gone))
-        if guard is not None:
-            changed.update(
-                p for p, s in files.items() if s.st_ctime_ns >= guard or s.st_mtime_ns >= guard
-            )
-        changed = ((changed | gone) & files.keys()) | (files.keys() - known)
+        changed = {*differing(), *recent, *gone} & files.keys() | (files.keys() - known)
         if changed and guard is not None:
             self._add_safely(sorted(changed))
         elif changed:
@@ -213,26 +205,23 @@ class View:
         entries = self.git.fields("ls-files", "--stage")
         return {path: details[:-2] for details, path in (e.split("\t", 1) for e in entries)}
 
-    def links(self) -> list[str]:
-        entries = self.git.run("ls-files", "-z", "--stage")
-        return list(map(os.fsdecode, re.findall(rb"\x00120000 [^\t]+\t([^\0]+)", b"\0" + entries)))
-
     def paths(self) -> list[str]:
         return self.git.fields("ls-files")
 
     def untracked(self, left_out: tuple[str, ...]) -> list[str]:
         """The files that are new since the last capture and not ignored, outside `left_out`."""
-        paths = []
-        for path in self.git.fields("ls-files", "--others", "--exclude-standard"):
-            if path.startswith(left_out):
-                continue
-            if path.endswith("/"):
-                # Git looks into a repository that the agent made only once it tracks a file there.
-                empty = self.git.text("hash-object", "--stdin")
-                entry = f"100644,{empty},{path}.placeholder"
-                self.git.run("update-index", "--add", "--replace", "--cacheinfo", entry)
-            paths.append(path)
-        return self.untracked(left_out) if any(path.endswith("/") for path in paths) else paths
+        others = self.git.fields("ls-files", "--others", "--exclude-standard")
+        paths = [path for path in others if not path.startswith(left_out)]
+        # Git looks into a repository that the agent made only while it tracks a file there.
+        if placeholders := [f"{path}.placeholder" for path in paths if path.endswith("/")]:
+            empty = self.git.text("hash-object", "--stdin")
+            entries = listing(f"100644 {empty}\t{path}" for path in placeholders)
+            self.git.run("update-index", "-z", "--index-info", stdin=entries)
+            paths = self.untracked(left_out)
+            self.git.run(
+                "update-index", "--force-remove", "-z", "--stdin", stdin=listing(placeholders)
+            )
+        return paths
 
     def check_out(self, snapshot: str, modes: Modes) -> None:
         """Capture first what may have changed since the last checkout."""
@@ -271,9 +260,16 @@ def _copy_safely(root: Path, path: str, folder: Path) -> bool:
     return True
 
 
-def _scan(root: Path, paths: Iterable[str]) -> tuple[dict[str, int], dict[str, os.stat_result]]:
-    """Of those `paths` that are files or links: the modes, their folders' too, and the status."""
-    modes, files, prefix = {}, {}, f"{root}/"
+class _Scan(NamedTuple):
+    modes: dict[str, int]  # of the files and their folders
+    sizes: dict[str, int]  # of the files
+    recent: list[str]
+
+
+def _scan(root: Path, paths: Iterable[str], since: int | None) -> _Scan:
+    """Look at those of `paths` that are files or links. This loop is much of a large job's cost."""
+    modes, sizes, recent = found = _Scan({}, {}, [])
+    prefix, kinds = f"{root}/", (stat.S_IFREG, stat.S_IFLNK)
 
     @cache
     def is_real_folder(path: str) -> bool:
@@ -292,6 +288,10 @@ def _scan(root: Path, paths: Iterable[str]) -> tuple[dict[str, int], dict[str, o
                 status = os.lstat(prefix + path)
             except (FileNotFoundError, NotADirectoryError):
                 continue
-            if stat.S_IFMT(mode := status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
-                modes[path], files[path] = mode, status
-    return modes, files
+            if stat.S_IFMT(mode := status.st_mode) in kinds:
+                modes[path], sizes[path] = mode, status.st_size
+                if since is not None and (
+                    status.st_ctime_ns >= since or status.st_mtime_ns >= since
+                ):
+                    recent.append(path)
+    return found
