@@ -123,6 +123,7 @@ def test_every_tool_is_documented_with_its_arguments(client):
         name: {
             f"`{option.mcp_name}`" + "*" * (option.required or option.arg.mcp_required)
             for option in tool.options + (client.run_options if name == "run" else [])
+            if option.arg.over_mcp
         }
         for name, tool in client.tools().items()
     }

@@ -18,7 +18,16 @@ Render = Callable[[Any], None]
 HELP_FLAGS = ["-h", "--help"]
 
 # By the last word of an argument's name.
-_METAVARS = {"folder": "DIR", "file": "FILE", "id": "ID", "sec": "SECONDS", "timeout": "SECONDS"}
+_METAVARS = {
+    "folder": "DIR",
+    "file": "FILE",
+    "attach": "FILE",
+    "dirs": "DIR",
+    "args": "ARG",
+    "id": "ID",
+    "sec": "SECONDS",
+    "timeout": "SECONDS",
+}
 _PATH_SOURCES = {"DIR": "folders", "FILE": "files"}
 
 

@@ -31,7 +31,7 @@ def read_prompt() -> str:
 def read_context() -> str:
     """A diff or a log may well have a stray byte in it."""
     if b"\0" in (data := _read()):
-        raise Refused("What is on stdin is not UTF-8 text. Send it as UTF-8, or add </dev/null.")
+        raise Refused("What is on stdin is not UTF-8 text. Use --attach, or add </dev/null.")
     return data.decode("utf-8-sig", "replace")
 
 

@@ -33,6 +33,8 @@ def next_job(
         raise Refused(f"The record of job {previous.pid} is damaged. Use `run`.")
     submit.existing_folder(request.folder, None, caller_of(engine, inside))
     level = access.level_of(config, request.access, None, inside)
+    if request.target.agent != previous.request.target.agent:
+        request = replace(request, agent_args=())  # they are flags of another CLI
     request = replace(
         _on_session_of(previous, request),
         options=convert_arguments(engine.hooks.run_options(), request.options),
@@ -58,7 +60,9 @@ def _on_session_of(previous: Job, request: Request) -> Request:
     for attempt in reversed(previous.attempts):
         is_wrong = attempt.error and attempt.error.kind == "session_not_found"
         if attempt.session_id and not is_wrong:
-            return replace(request, session_id=attempt.session_id, fork=False)
+            has_them = attempt.has_begun and attempt.target.agent == request.target.agent
+            unseen = () if has_them else request.attachments
+            return replace(request, session_id=attempt.session_id, fork=False, attachments=unseen)
     return request
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from aicli_core.engine.quoting import quote
@@ -20,9 +21,12 @@ def given_prompt(text: str | None, file: str | None, folder: str) -> str:
     return prompt if prompt is text else _read_file(Path(folder, os.path.expanduser(prompt)))
 
 
-def with_context(prompt: str, context: str | None) -> str:
-    if context:
-        prompt = quote([Quote("what was sent with the request", context)], sys.maxsize) + prompt
+def sent_along(text: str | None) -> list[Quote]:
+    return [Quote("what was sent with the request", text)] if text else []
+
+
+def with_context(prompt: str, context: Sequence[Quote]) -> str:
+    prompt = quote(context, sys.maxsize) + prompt
     check_size("prompt", prompt)
     return prompt
 

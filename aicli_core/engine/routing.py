@@ -138,6 +138,16 @@ def check_abilities(agent: Agent, request: Request) -> tuple[str, ...]:
         )
     if request.has_system_prompt and not agent.system_prompt:
         raise Refused(f"{agent.id} takes no system_prompt. Put that text in the prompt.")
+    for file in request.attachments:
+        if file.media_type not in agent.media_types:
+            raise Refused(
+                f"{agent.id} cannot be given {file.name}, which is {file.media_type}. "
+                "Use another agent, or put it in the folder and name it in the prompt."
+            )
+    if request.dirs and not agent.takes_dirs:
+        raise Refused(f"{agent.id} takes no dirs. Use another agent, or a folder that holds them.")
+    if request.agent_args and agent.id == request.target.agent and not agent.takes_args:
+        raise Refused(f"{agent.id} takes no agent_args. Leave them out.")
     return program_of(agent.binary)
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused, debug
 from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Access, Job, Request, Session
-from aicli_core.model.updates import apply_update
+from aicli_core.model.messages import Attachment
+from aicli_core.model.updates import Quote, apply_update
 from aicli_core.plugin.declarations import JobRef
 from aicli_core.storage.config import Config, Snapshot
 from aicli_core.system.folders import project_of
-from aicli_core.system.paths import folder_for
+from aicli_core.system.paths import dirs_for, folder_for
 
 
 class Arguments(Struct, frozen=True, kw_only=True):
@@ -32,7 +33,10 @@ class Arguments(Struct, frozen=True, kw_only=True):
     folder: str | None
     prompt: str | None
     prompt_file: str | None
-    context: str | None
+    context: Sequence[Quote]
+    attachments: tuple[Attachment, ...]
+    dirs: Sequence[str]
+    agent_args: Sequence[str]
     model: str | None
     effort: str | None
     session_id: str | None
@@ -164,7 +168,30 @@ def _request(
         after=tuple(dict.fromkeys(names.find(engine, ref, folder).pid for ref in given.after)),
         options=given.options,
         sandbox=sandbox,
+        attachments=given.attachments,
+        dirs=_dirs(given.dirs, folder, level, inside, caller_of(engine, inside)),
+        agent_args=tuple(given.agent_args),
     )
+
+
+def _dirs(
+    given: Sequence[str], folder: str, level: Access, inside: JobMarker | None, caller: Job | None
+) -> tuple[str, ...]:
+    """Those within the job's own folder are left out."""
+    if given and level == "read-only":
+        raise Refused("dirs are folders to write in. Leave them out, or give access 'workspace'.")
+    dirs = []
+    for path in dict.fromkeys(os.path.realpath(folder_for(caller, each)) for each in given):
+        if not os.path.isdir(path):
+            raise Refused(f"{path}, in dirs, does not exist or is no folder. Make it first.")
+        if Path(path).is_relative_to(folder):
+            continue
+        # Not even their subfolders, which the calling job could swap for links.
+        allowed = (caller.workdir, *dirs_for(caller)) if caller else ()
+        if inside and inside.access != "full" and path not in allowed:
+            raise Refused(f"A job with {inside.access} access can pass on only its own dirs.")
+        dirs.append(path)
+    return tuple(dirs)
 
 
 def existing_folder(given: str | None, session: Session | None, caller: Job | None) -> str:

@@ -46,7 +46,11 @@ class Adapter:
         self.host = host
         self.tools = client.tools()
         self.options: dict[str, list[Option]] = {
-            name: tool.options + (client.run_options if name == "run" else [])
+            name: [
+                option
+                for option in tool.options + (client.run_options if name == "run" else [])
+                if option.arg.over_mcp
+            ]
             for name, tool in self.tools.items()
         }
         self._threads = anyio.CapacityLimiter(math.inf)  # no call waits for another

@@ -13,7 +13,7 @@ Delivery = Literal["steered", "queued", "interrupted"]
 
 
 class Attachment(Struct, frozen=True):
-    """A file that goes with the prompt. `path` is the job's own copy, and `name` the user's."""
+    """A file that goes with the prompt. `path` is a private copy, and `name` the user's."""
 
     path: str
     name: str

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
@@ -31,6 +32,7 @@ class Arg(Struct, frozen=True):
     mcp_required: bool = False  # though the CLI and Python have a default
     cli_help: str = ""  # where `help` names what only MCP has, or is too terse for a person
     negatable: bool = False  # for a flag whose absence is not false: `--no-NAME` gives false
+    over_mcp: bool = True  # false keeps it from models: only the CLI and Python have it
     internal: bool = False  # of `run`, for the plugin's own calls from Python: no interface has it
 
 
@@ -167,6 +169,12 @@ def convert_arguments(options: Iterable[Option], given: Mapping[str, object]) ->
         if (option.required or option.arg.mcp_required) and option.name not in arguments:
             raise Refused(f"{option.mcp_name} is required. {option.arg.help}".strip())
     return arguments
+
+
+def as_list(given: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[str]:
+    """A Python caller may give one value for a list, and paths for text."""
+    items = [given] if isinstance(given, str | os.PathLike) else given
+    return [os.fspath(item) for item in items]
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from aicli_core.engine import attachments
 from aicli_core.engine.context import Engine
 from aicli_core.engine.leases import job_lease
 from aicli_core.model.errors import Refused
@@ -45,6 +46,7 @@ def clean_up(engine: Engine, pids: Sequence[int] | None, older_than: float | Non
     removed = [pid for pid in doomed if pid not in spared]
     if pids is None:
         _remove_unstored(engine)
+    attachments.remove_unused(engine)
     return {
         "removed": len(removed),
         "removedPids": removed,

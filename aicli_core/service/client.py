@@ -26,6 +26,7 @@ from aicli_core.plugin.declarations import (
     JobRef,
     Operation,
     Option,
+    as_list,
     convert_arguments,
     operation,
     operation_of,
@@ -34,7 +35,9 @@ from aicli_core.service import paging, results, waiting
 from aicli_core.service.waiting import Caller
 
 if TYPE_CHECKING:
+    from aicli_core.model.messages import Attachment
     from aicli_core.model.reports import Doctor, Models, PluginRow
+    from aicli_core.model.updates import Quote
     from aicli_core.plugin.controls import JobControl
 
 MAX_WAITED_JOBS = 300
@@ -105,6 +108,17 @@ class Client:
         after: Annotated[
             Sequence[JobRef], Arg("Jobs that must complete first; their answers join the prompt.")
         ] = (),
+        attach: Annotated[
+            Sequence[str],
+            Arg("Images, PDFs or text files to send.", cli_help="An image, a PDF or a text file."),
+        ] = (),
+        dirs: Annotated[
+            Sequence[str],
+            Arg("More folders it may write.", cli_help="Another folder that it may write."),
+        ] = (),
+        agent_args: Annotated[
+            Sequence[str], Arg("One argument for the agent's own CLI.", over_mcp=False)
+        ] = (),
         wait: Annotated[float, Arg("Seconds to wait for the result before replying.")] = 0,
         context: str | None = None,
         **options: Any,
@@ -114,15 +128,24 @@ class Client:
         `context` is text to quote before the prompt, such as a diff. Other keyword arguments are
         those that plugins add.
         """
+        from aicli_core.engine import prompts
         from aicli_core.engine.submit import Arguments, submit
 
         wait = math.inf if wait is True else wait  # or it would count as one second
         _check_seconds("wait", wait)
+        folder = None if work_folder is None else self._folder(os.fspath(work_folder))
+        here = self.caller.folder or os.path.expanduser(folder or ".")
+        quotes, attachments = self._attached(as_list(attach), here)
+        if agent_args:
+            self.require_full_access("give agent_args")
         arguments = Arguments(
-            folder=None if work_folder is None else self._folder(os.fspath(work_folder)),
+            folder=folder,
             prompt=prompt,
             prompt_file=prompt_file,
-            context=context,
+            context=[*prompts.sent_along(context), *quotes],
+            attachments=attachments,
+            dirs=[os.path.join(here, os.path.expanduser(path)) for path in as_list(dirs)],
+            agent_args=as_list(agent_args),
             model=model,
             effort=reasoning_effort,
             session_id=session_id,
@@ -427,6 +450,16 @@ class Client:
     def await_jobs(self, pids: Sequence[int], timeout: float, *, any_one: bool = False) -> bool:
         """Block until all the jobs, or any one, have ended. False if time ran out first."""
         return waiting.await_jobs(self._engine, pids, timeout, any_one, self.caller.on_wait)
+
+    def _attached(
+        self, sources: list[str], folder: str
+    ) -> tuple[list[Quote], tuple[Attachment, ...]]:
+        if not sources:
+            return [], ()
+        from aicli_core.engine import attachments
+
+        files = attachments.read(sources, None if self._engine.guest else folder)
+        return attachments.quotes_of(files), attachments.save(self._engine, files)
 
     def _stop(self, pid: int) -> str | None:
         """Stop a job and the jobs that it started, or say why they have not ended yet."""

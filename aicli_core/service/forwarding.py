@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from aicli_core.engine.prompts import given_prompt, with_context
+from aicli_core.engine import attachments, prompts
 from aicli_core.model.errors import Refused
-from aicli_core.plugin.declarations import Operation
+from aicli_core.plugin.declarations import Operation, as_list
 from aicli_core.service.waiting import Caller
 from aicli_core.system import sockets
 
@@ -23,7 +23,7 @@ def forward(
     _client, *names = inspect.signature(operation.function).parameters
     call = {
         "tool": operation.tool,
-        "arguments": _from_here(operation, dict(zip(names, args, strict=False)) | given),
+        "arguments": _from_here(caller, operation, dict(zip(names, args, strict=False)) | given),
         "folder": caller.folder and os.path.abspath(caller.folder),
         "limits": [caller.reply_bytes, caller.default_wait, caller.longest_run_wait],
     }
@@ -47,7 +47,7 @@ def forward(
     )
 
 
-def _from_here(operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
+def _from_here(caller: Caller, operation: Operation, arguments: dict[str, Any]) -> dict[str, Any]:
     """Settle what depends on this process: its folder, and which files it may read."""
     if folder := arguments.get("work_folder"):
         arguments["work_folder"] = os.path.abspath(os.path.expanduser(folder))
@@ -55,9 +55,11 @@ def _from_here(operation: Operation, arguments: dict[str, Any]) -> dict[str, Any
         if not (folder or arguments.get("session_id")):
             arguments["work_folder"] = os.getcwd()
         text, file, context = (arguments.pop(n, None) for n in ("prompt", "prompt_file", "context"))
-        arguments["prompt"] = with_context(
-            given_prompt(text, file, os.fspath(folder or ".")), context
-        )
+        prompt = prompts.given_prompt(text, file, os.fspath(folder or "."))
+        arguments["prompt"] = prompts.with_context(prompt, prompts.sent_along(context))
+        here = caller.folder or arguments.get("work_folder", ".")
+        files = attachments.read(as_list(arguments.get("attach", ())), here)
+        arguments["attach"] = [file.as_data_url() for file in files]
     return arguments
 
 

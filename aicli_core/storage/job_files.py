@@ -23,7 +23,6 @@ class JobFiles:
     stdin = _file("stdin.txt")
     inbox = _file("inbox.jsonl")
     exit_code = _file("exit-code")  # of the latest command, written by its relay
-    attachments = _file("attachments")
     stdout = _file("stdout.log")
     stderr = _file("stderr.log")
     check_output = _file("check.log")

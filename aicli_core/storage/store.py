@@ -86,6 +86,10 @@ class Store(Database):
                 jobs.setdefault(job.pid, job)
         return list(jobs.values())
 
+    def mentions(self, text: str) -> bool:
+        """Whether any job's record has this text. It reads them all."""
+        return bool(self.value("SELECT 1 FROM jobs WHERE instr(CAST(record AS TEXT), ?)", text))
+
     def count(self) -> int:
         return int(self.value("SELECT count(*) FROM jobs"))
 

@@ -24,7 +24,7 @@ from aicli_core.supervisor.stopping import Stopped, Stopper
 from aicli_core.supervisor.verdict import INTERRUPTED, LOG_DAMAGED, STDERR_BYTES, judge
 from aicli_core.system.binaries import environment_with, program_of
 from aicli_core.system.files import size_of, write_private
-from aicli_core.system.paths import copies_elsewhere, text_for
+from aicli_core.system.paths import copies_elsewhere, dirs_for, text_for
 
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
@@ -106,7 +106,7 @@ def _launch(record: JobRecord, turn: Turn) -> Launch:
         has_fallback=job.has_fallback,
         options=job.request.options,
         attachments=turn.attachments,
-        dirs=job.request.dirs,
+        dirs=dirs_for(job),
         agent_args=job.request.agent_args if agent.id == job.request.target.agent else (),
         earlier_attempts=len(job.attempts),
         copies=copies_elsewhere(job),

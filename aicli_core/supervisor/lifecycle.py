@@ -13,6 +13,7 @@ from aicli_core.engine import sessions
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure, Refused, describe
 from aicli_core.model.jobs import Attempt, DamagedJob
+from aicli_core.model.needs import Needs
 from aicli_core.model.text import one_line
 from aicli_core.model.transitions import Phase, phase_of
 from aicli_core.model.updates import Check, Quote, Retry
@@ -30,6 +31,7 @@ from aicli_core.supervisor.stopping import TERMINATED, Stopped, Stopper, StoreRe
 from aicli_core.supervisor.verdict import DAMAGED, INTERRUPTED, LOST, NEVER_STARTED
 from aicli_core.system import process_tree
 from aicli_core.system.files import open_private
+from aicli_core.system.paths import dirs_for
 
 MAX_ATTEMPTS = 32
 
@@ -189,6 +191,8 @@ class Supervisor:
             raise Refused(
                 f"Plugins {' and '.join(movers)} both move the job. Use only one of them."
             )
+        needs = record.job.needs + Needs(writable=dirs_for(record.job))
+        record.job = replace(record.job, needs=needs)
         return quotes, setups
 
     def _plan(self, retry: Retry, quotes: list[Quote]) -> sessions.Turn:

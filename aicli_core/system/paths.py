@@ -55,3 +55,8 @@ def folder_for(job: Job | None, folder: str) -> str:
         if real.is_relative_to(original) and not real.is_relative_to(copy):
             return str(copy / real.relative_to(original))
     return folder
+
+
+def dirs_for(job: Job) -> tuple[str, ...]:
+    """The job's `dirs`, with those in a folder that it has a copy of leading into that."""
+    return tuple(folder_for(job, path) for path in job.request.dirs)

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from aicli_core.api import (
+    IMAGE_TYPES,
     Agent,
     Alias,
     Claim,
@@ -31,6 +32,9 @@ def describe_agent() -> Agent:
         access=("read-only", "workspace", "full"),
         forks="on_request",
         system_prompt=True,
+        media_types=IMAGE_TYPES,
+        takes_dirs=True,
+        takes_args=True,
     )
 
 

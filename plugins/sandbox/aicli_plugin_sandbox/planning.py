@@ -37,14 +37,16 @@ class Plan:
 
     def policy(self) -> Policy:
         job = self._job
-        if job.workdir == job.request.folder != os.path.realpath(job.workdir):
-            raise Refused(f"{job.workdir} has become a link since the job was accepted.")
+        in_place = [job.workdir] if job.workdir == job.request.folder else []
+        for path in (*job.request.dirs, *in_place):
+            if path != os.path.realpath(path):
+                raise Refused(f"{path} has become a link since the job was accepted.")
         policy = self._policy_in(job)
         parents = [it for it in self._host.jobs(job.ancestors) if it.request.sandbox]
         if not parents:
             return policy
         outermost = self._policy_in(parents[0])
-        if job.workdir == job.request.folder:
+        if in_place:
             # That job can swap this one's folder for a link at any time, but not its own.
             holder = next((it for it in parents if is_within(job.workdir, it.workdir)), parents[0])
             policy.outer = outermost if holder is parents[0] else self._policy_in(holder)
@@ -125,6 +127,7 @@ class Plan:
         paths.append(str(self._host.config_file("config.json").parent))
         if owner.workdir == owner.request.folder:  # a copy's .git is the job's own
             paths += project.read_only_paths(owner.workdir)
+        paths += [path for each in owner.request.dirs for path in project.read_only_paths(each)]
         # Scratch folders come first, as one may lie within a guarded folder.
         rules: list[tuple[Rule, Iterable[str]]] = [("scratch", needs.scratch), ("read", paths)]
         for rule, each in rules:

@@ -220,3 +220,41 @@ def test_an_agent_with_no_level_of_its_own_gets_workspace(backend, run, client, 
     assert client.models()["agents"]["understudy"]["access"] == ["workspace", "full"]
     with pytest.raises(Refused, match="cannot enforce access 'read-only'"):
         run("say('x')", model="understudy", access="read-only")
+
+
+def test_dirs_are_writable_and_nothing_beside_them(shell, tmp_path, backend, put):
+    put(tmp_path / "lib/.git/config")
+    (tmp_path / "other").mkdir()
+    script = "; ".join(
+        f"echo new > {tmp_path}/{it}" for it in ("lib/a", "other/a", "lib/.git/config")
+    )
+    shell(script, dirs=[tmp_path / "lib"])
+    assert (tmp_path / "lib/a").exists() and not (tmp_path / "other/a").exists()
+    if backend != "landlock":
+        assert (tmp_path / "lib/.git/config").read_text() == "decoy\n"
+
+
+def test_a_job_passes_on_only_what_it_has(backend, run, start, home, folder, tmp_path, put):
+    stranger = start('until("never")', access="read-only")
+    image = put(folder / "own.gif", "GIF89a")
+    secret = put(home / ".ssh/key.gif", "GIF89a secret")
+    (lib := tmp_path / "lib").mkdir()
+    child = f'write({str(lib / "a")!r}); say(open(launch["attachments"][0]["path"]).read())'
+    script = f"""
+def child(*flags):
+    return ai_cli("run", {child!r}, "--model=standin", "--wait", *flags)
+done = json.loads(child("--attach", {image.name!r}, "--dirs", {str(lib)!r}).stdout)
+refused = [
+    child("--attach", {str(secret)!r}),
+    child("--dirs", {str(home)!r}),
+    child("--agent-args=-x"),
+    ai_cli("send", {stranger}, "pass"),
+]
+followed = json.loads(ai_cli("send", done["pid"], "say('again')", "--wait").stdout)
+answers = [it["agentOutput"]["message"] for it in (done, followed)]
+say(json.dumps(answers + [it.stderr for it in refused]))
+"""
+    said = json.loads(answer(run(script, dirs=[lib])))
+    causes = ["GIF89a", "again", "Cannot attach", "only its own dirs", "agent_args", "is not one"]
+    assert all(cause in text for cause, text in zip(causes, said, strict=True)), said
+    assert (lib / "a").exists()
