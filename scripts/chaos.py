@@ -28,28 +28,32 @@ from typing import Any
 
 import psutil
 
-from aicli_core.api import Client, Job, Message
+from aicli_core.api import Client, Job, Message, Refused
 from aicli_core.engine.host import engine_of
 from aicli_core.model.job_marker import VARIABLE, JobMarker
-from aicli_core.testing import install_standin
+from aicli_core.testing import install_plugin, install_standin
 
+CHECKOUT = Path(__file__).parent.parent
 MAX_CONCURRENT = 8
 JOBS_IN_FLIGHT = 2  # for each client, so that about half of all jobs are queued
 JOBS_PER_BLOW = 3
 BLOWS = {
     "client": 22,
     "supervisor": 26,
+    "relay": 10,
     "holder": 8,
     "newest": 15,
-    "agent": 19,
-    "job": 9,
+    "agent": 12,
+    "job": 6,
     "everything": 1,
 }
 ROLES = {
     ".supervisor queue": "holder",
     ".supervisor sweep": "sweeper",
     ".supervisor job": "supervisor",
+    "system.relay": "relay",
     "standin_agent": "agent",
+    "magpie.py": "agent",
 }
 ENDINGS = {"succeed": 76, "fail": 8, "crash": 4, "hang": 12}
 
@@ -65,21 +69,27 @@ lifecycle.Supervisor._take_over = again
     "no-recovery": "leases.recover = lambda *_: None",
     "drop-output": "attempt.Recorder.read_to_end = lambda _: None",
     "spare-children": "attempt.Stopper.stop_processes = lambda me, p=None: p and me.stop_group(p)",
+    "give-up": """
+take_over = lifecycle.Supervisor._take_over
+lifecycle.Supervisor._take_over = lambda self: take_over(self) or lifecycle.LOST
+""",
+    "drop-messages": "record.Inbox.waiting = lambda *_: []",
     "ignore-queue": "queue._can_start_now = lambda *_: True",
 }
 SABOTEUR = """
 from msgspec.structs import replace
 from aicli_core.engine import leases, queue
-from aicli_core.supervisor import attempt, lifecycle
+from aicli_core.supervisor import attempt, lifecycle, record
 """
 
 # The agent keeps a ledger of its own, which the engine never sees.
 AGENT = """
+import subprocess
 ledger = open(name, "a", buffering=1)
 print("started", file=ledger)
 if ending == "hang":
     stubborn = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(3600)"
-    spawn(stubborn, start_new_session=True)
+    subprocess.Popen([sys.executable, "-S", "-c", stubborn], start_new_session=True)
 for step in range(steps):
     say(f"{name} says {step} \\u8a9e")
     print("said", file=ledger)
@@ -89,7 +99,7 @@ if ending == "hang":
 if ending == "crash":
     os._exit(3)
 if ending == "fail":
-    fail()
+    fail() if "fail" in dir() else os._exit(1)
 print("finished", file=ledger)
 """
 
@@ -103,26 +113,39 @@ class Plan:
     kill_after: float | None
     verify: bool
     follows: bool  # runs after the same client's previous job
+    model: str
+    send_after: float | None
 
     @classmethod
     def draw(cls, seed: int, index: int) -> "Plan":
         dice = random.Random(f"{seed} {index}")
         [ending] = dice.choices(list(ENDINGS), list(ENDINGS.values()))
         killed = ending == "hang" or dice.random() < 0.05
+        verify = dice.random() < 0.15
+        sends = not verify and ending != "hang" and dice.random() < 0.4
         return cls(
             f"job-{index}",
             ending,
             steps=dice.randint(1, 6),
             pause=dice.uniform(0, 0.2),
             kill_after=dice.uniform(0, 3) if killed else None,
-            verify=dice.random() < 0.15,
-            follows=dice.random() < 0.2,
+            verify=verify,
+            follows=(follows := dice.random() < 0.2),
+            # The steerable toy cannot tell what comes before a prompt from its script.
+            model="magpie" if not (follows or verify) and dice.random() < 0.4 else "standin",
+            send_after=dice.uniform(0, 0.8) if sends else None,
         )
 
     @property
     def prompt(self) -> str:
         values = (self.name, self.ending, self.steps, self.pause)
         return f"name, ending, steps, pause = {values!r}{AGENT}"
+
+    @property
+    def message(self) -> str:
+        """It ends up in heard.txt, where the steerable toy puts all that it is told."""
+        noting = f'print("{self.name}!", file=open("heard.txt", "a"), flush=True)'
+        return f'{noting if self.model == "standin" else repr(f"{self.name}!")}; say("heard")'
 
 
 def note(root: Path, journal: str, *entry: object) -> None:
@@ -165,19 +188,24 @@ def be_client(root: Path, plans: list[Plan]) -> None:
 
     for plan in plans:
         if stored := engine_of(client.host).store.named(plan.name):
-            [pid] = stored
+            pid = min(stored)
             if client.find(pid).ended:
                 continue
         else:
             pid = client.run(
                 plan.prompt,
                 work_folder=root / "work",
-                model="standin",
+                model=plan.model,
                 name=plan.name,
                 after=previous if plan.follows else [],
                 verify=f"sleep 0.1; echo verified >> {plan.name}" if plan.verify else None,
             )["pid"]
             note(root, "accepted", plan.name, pid)
+            if plan.send_after is not None:
+                client.await_jobs([pid], plan.send_after)
+                with suppress(Refused):  # a successor can begin no turn
+                    sent = client.send(pid, plan.message)
+                    note(root, "sent", plan.name, [sent["pid"], sent["delivery"]])
         in_flight.append(pid)
         previous = [pid]
         if plan.kill_after is not None:
@@ -234,7 +262,7 @@ class Storm:
         before = self.victims.total()
         alive = [] if blow == "client" else list(job_processes(self.root))
         targets = [entry for entry in alive if entry[1] != "child"]
-        if blow in ("supervisor", "holder", "agent"):
+        if blow in ("supervisor", "relay", "holder", "agent"):
             targets = self._one([entry for entry in targets if entry[1] == blow])
         elif blow == "newest":  # most of the narrow windows are at a job's start
             targets = sorted(targets, key=lambda entry: entry[2].pid)[-1:]
@@ -273,7 +301,7 @@ class Storm:
 
 def audit(root: Path, plans: list[Plan], hit: set[int], jobs: list[Job]) -> Iterator[str]:
     client = Client()
-    by_name = {job.request.name: job for job in jobs}
+    by_name = {job.request.name: job for job in jobs if not job.previous}
     outcomes = {job.pid: outcome_of(client.get_result(job.pid)) for job in jobs}
     accepted = dict(notes(root, "accepted"))
     for plan in plans:
@@ -284,6 +312,7 @@ def audit(root: Path, plans: list[Plan], hit: set[int], jobs: list[Job]) -> Iter
         disturbed = job.pid in hit or plan.name not in accepted
         for violation in audit_job(client, plan, job, outcomes, disturbed):
             yield f"{violation} ({plan.name}, pid {job.pid}, {outcomes[job.pid]})"
+    yield from audit_messages(root, plans, {job.pid: job for job in jobs})
     for pid, seen in notes(root, "seen"):
         if outcomes.get(pid) != seen:
             yield f"outcome changed: job {pid} was {seen}, and is {outcomes.get(pid)}"
@@ -299,6 +328,17 @@ def audit(root: Path, plans: list[Plan], hit: set[int], jobs: list[Job]) -> Iter
     with closing(sqlite3.connect(client.host.state_dir / "jobs.db")) as db:
         if (report := db.execute("PRAGMA integrity_check").fetchone()[0]) != "ok":
             yield f"corrupt store: {report}"
+
+
+def audit_messages(root: Path, plans: list[Plan], jobs: dict[int, Job]) -> Iterator[str]:
+    sent, heard = dict(notes(root, "sent")), "".join(lines_of(root / "work" / "heard.txt"))
+    for plan in plans:
+        if (times := heard.count(f"{plan.name}!")) > 1:
+            yield f"message twice: for {plan.name}"
+        if plan.name in sent and not times:
+            pid, delivery = sent[plan.name]
+            if not (jobs[pid].error if delivery == "follow_up" else jobs[pid].undelivered):
+                yield f"message lost: it was {delivery} for job {pid}, which does not say so"
 
 
 def audit_job(
@@ -323,11 +363,17 @@ def audit_job(
     allowed |= {"lost", "agent"} if disturbed else set()
     if outcome not in allowed:
         yield f"wrong outcome: expected one of {sorted(allowed)}"
+    if outcome == "lost" and not (plan.verify or job.undelivered) and job.attempts:
+        printed = client.host.files(job.pid).stdout.read_bytes()[job.attempts[-1].stdout_start :]
+        if printed.endswith((b'"Outcome"}\n', b'"idle"}\n')):
+            yield "needlessly lost: its agent finished, and no step was left"
 
     said = [event.text for event, _ in client.host.events(job) if isinstance(event, Message)]
+    answers = ["".join(said[-1:]), *([""] if len(job.attempts) > 1 else [])]
+    said = [text for text in said if text != "heard"]
     counts = (ledger["said"], ledger["said"] + 1)  # it may have died between saying and noting
     expected = [f"{plan.name} says {step} 語" for step in range(len(said))]
-    if len(said) not in counts or said != expected or client.host.answer(job) != "".join(said[-1:]):
+    if len(said) not in counts or said != expected or client.host.answer(job) not in answers:
         yield f"lost output: it said {ledger['said']} things, and the log has {said}"
     log = lines_of(client.host.files(job.pid).supervisor_log)
     if complaints := [line for line in log if not re.match(r"\d{4}-\d\d-\d\dT", line)]:
@@ -343,6 +389,7 @@ def isolate(root: Path, sabotage: str | None) -> None:
     if sabotage:
         (root / "saboteur" / "sitecustomize.py").write_text(SABOTEUR + SABOTAGE[sabotage])
     install_standin(root / "site")
+    install_magpie(root)
     path = [str(root / "saboteur"), str(root / "site"), os.environ.get("PYTHONPATH")]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
@@ -352,6 +399,17 @@ def isolate(root: Path, sabotage: str | None) -> None:
         AI_CLI_BREAKER_DISABLED="true",
         PYTHONPATH=os.pathsep.join(filter(None, path)),
     )
+
+
+def install_magpie(root: Path) -> None:
+    """The steerable plugin that the manual shows, and the toy CLI that the tests give it."""
+    manual = (CHECKOUT / "docs/plugins.md").read_text()
+    [source] = (it for it in re.findall(r"(?ms)^```python\n(.*?)^```", manual) if "magpie" in it)
+    install_plugin(root / "site", "magpie", source)
+    toy = (CHECKOUT / "tests/supervisor/magpie.py").read_text()
+    (program := root / "magpie.py").write_text(f"#!{sys.executable} -S\n{toy}")
+    program.chmod(0o755)
+    os.environ["MAGPIE_CLI_NAME"] = str(program)
 
 
 def leftovers(root: Path) -> list[str]:
@@ -370,6 +428,8 @@ def conduct(arguments: argparse.Namespace, plans: list[Plan]) -> int:
     try:
         violations = list(storm.rage())
         storm.calm()
+        if follow_ups := [job.pid for job in Client().host.unfinished_jobs() if job.previous]:
+            Client().await_jobs(follow_ups, arguments.patience)
         jobs = engine_of(Client().host).store.listing(None, None, 2 * len(plans))
         violations += leftovers(root)
         violations += audit(root, plans, storm.disturbed(), jobs)
@@ -387,6 +447,8 @@ def conduct(arguments: argparse.Namespace, plans: list[Plan]) -> int:
         "takeovers": sum(job.takeovers for job in jobs),
         "withAfter": sum(bool(job.request.after) for job in jobs),
         "killCalls": len(notes(root, "killed")),
+        "messages": Counter(delivery for _, (_, delivery) in notes(root, "sent")),
+        "undelivered": sum(len(job.undelivered) for job in jobs),
         "outcomes": Counter(job.error.kind if job.error else job.status for job in jobs),
         "violations": Counter(violation.partition(":")[0] for violation in violations),
     }

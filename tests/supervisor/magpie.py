@@ -41,7 +41,7 @@ threading.Thread(target=listen, daemon=True).start()
 emit("ready", session=sys.argv[1].partition("=")[2] if sys.argv[1:] else os.urandom(4).hex())
 while message := inbox.get():
     with open("heard.txt", "a") as heard:
-        print(message["say"][:200], file=heard)
+        print(message["say"], file=heard)
     emit("heard", id=message["id"])
     exec(message["say"])
     if inbox.empty():
