@@ -110,7 +110,7 @@ def review_check(job: Job, check: Check, exit_code: int, output: str, host: Host
 def finish_job(job: Job, host: Host) -> Update | None:
     """Only now is it known which answer is the last, as a repair replaces the one before it."""
     wanted = Wanted.by(job)
-    if wanted.protect and job.error and job.attempts:
+    if wanted.protect and job.attempts:
         from aicli_plugin_checks.protection import save_breaches
 
         save_breaches(job, host)

@@ -9,13 +9,16 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from heapq import merge
-from itertools import groupby
-from operator import attrgetter, itemgetter
+from itertools import groupby, takewhile
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from aicli_core.api import Mount
 
 _MAX_DEPTH = 100
 _HAS_DESCRIPTORS = os.scandir in os.supports_fd  # Windows has not
@@ -29,6 +32,11 @@ _CACHES = frozenset(
     .pytest_cache .mypy_cache .ruff_cache .hypothesis .cache .gradle .next .turbo
     """.split()  # noqa: SIM905
 )
+
+
+# With each goes the open folder that it is in. Without one, the name is a full path.
+Place = tuple[str, int | None]
+Child = tuple[os.DirEntry[str], int | None]
 
 
 class Scope(Protocol):
@@ -54,13 +62,21 @@ class Entry(NamedTuple):
 class Listing:
     """The files of `folder` at one moment, as stored in `file`.
 
-    `folder` is a path with no link in it. If it comes to have one, it counts as empty.
+    `folder` is a path with no link in it. If it comes to have one, it counts as empty. `overlays`
+    are folders that the job sees through some of its own, which out here have only what it wrote.
     """
 
-    def __init__(self, file: Path, folder: str, scope: Scope) -> None:
+    def __init__(
+        self, file: Path, folder: str, scope: Scope, overlays: Iterable[Mount] = ()
+    ) -> None:
         self._file = file
         self._folder = folder
         self._scope = scope
+        self._beneath: dict[str, list[Place]] = {}
+        for mount in overlays:
+            if os.path.isdir(mount.source) and os.path.realpath(mount.source) == mount.source:
+                prefix = f"{os.path.relpath(mount.path, folder)}/"
+                self._beneath.setdefault(prefix, []).append((mount.source, None))
 
     def record(self, disputed: Path | None = None) -> None:
         """`disputed` is a file from `save_changes`. Those that still stand remain changes."""
@@ -101,26 +117,25 @@ class Listing:
 
     def _entries(self) -> Iterator[Entry]:
         if os.path.realpath(self._folder) == self._folder:
-            yield from self._walk(self._folder, None, [])
+            yield from self._walk([(self._folder, None)], [])
 
-    def _walk(self, name: str, parent: int | None, parts: list[str]) -> Iterator[Entry]:
-        """`name` is relative to the open folder `parent`, or else a full path."""
+    def _walk(self, layers: list[Place], parts: list[str]) -> Iterator[Entry]:
+        """A folder has one layer, unless it is in an overlay."""
         prefix = "".join(f"{part}/" for part in parts)
         try:
             if len(parts) > _MAX_DEPTH:
                 raise OSError("too deep")
-            with _open_folder(name, parent) as folder:
-                with os.scandir(name if folder is None else folder) as found:
-                    children = sorted(found, key=attrgetter("name"))
-                for child in children:
+            with _children([*layers, *self._beneath.get(prefix, ())]) as children:
+                for name, found in sorted(children.items()):
+                    child, folder = found[0]
                     if self._is_cache(child, folder):
                         continue
-                    path = prefix + child.name
                     if not _is_folder(child):
-                        if self._scope.includes(path):
-                            yield Entry([*parts, child.name], self._state(child, folder))
-                    elif self._scope.enters(f"{path}/"):
-                        yield from self._walk(child.path, folder, [*parts, child.name])
+                        if self._scope.includes(prefix + name):
+                            yield Entry([*parts, name], self._state(child, folder))
+                    elif self._scope.enters(f"{prefix}{name}/"):
+                        folders = takewhile(lambda it: _is_folder(it[0]), found)
+                        yield from self._walk([(it.path, at) for it, at in folders], [*parts, name])
         except OSError:
             if parts and self._scope.includes(prefix):  # it could hide anything
                 yield Entry([*parts, ""], "unreadable")
@@ -161,6 +176,37 @@ def read_blocks(name: str, parent: int | None = None) -> Iterator[bytes]:
             yield block
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _children(layers: list[Place]) -> Iterator[dict[str, list[Child]]]:
+    """By name, what each layer has, the top one first. Linux's rules for overlays apply."""
+    children: dict[str, list[Child]] = {}
+    with ExitStack() as opened:
+        for number, (name, parent) in enumerate(layers, 1):
+            folder = opened.enter_context(_open_folder(name, parent))
+            with os.scandir(name if folder is None else folder) as found:
+                for child in found:
+                    children.setdefault(child.name, []).append((child, folder))
+            if number < len(layers) and _hides_lower_layers(folder):
+                break
+        if len(layers) > 1:
+            children = {name: it for name, it in children.items() if not _marks_deletion(it[0][0])}
+        yield children
+
+
+def _hides_lower_layers(folder: int | None) -> bool:
+    """It does if it was removed and made again."""
+    if sys.platform == "linux" and folder is not None:
+        with suppress(OSError):
+            return os.getxattr(folder, "user.overlay.opaque") == b"y"
+    return False
+
+
+def _marks_deletion(child: os.DirEntry[str]) -> bool:
+    if child.is_file(follow_symlinks=False):  # which needs no system call
+        return False
+    return stat.S_ISCHR(child.stat(follow_symlinks=False).st_mode)
 
 
 @contextmanager

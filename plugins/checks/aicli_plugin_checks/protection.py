@@ -1,6 +1,8 @@
 """`protect`: files that a job may not change, add to or delete."""
 
+import hashlib
 import os
+import time
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -8,11 +10,11 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from aicli_core.api import Host, Job, Refused
-from aicli_plugin_checks.listing import Listing
+from aicli_plugin_checks.listing import Listing, Scope
 from aicli_plugin_checks.wanted import Progress, Wanted
 
 MAX_NAMED = 100
-_BREACHES = "breaches.jsonl"
+_KEPT_DAYS = 30  # like an unused session
 
 
 def check_globs(job: Job) -> None:
@@ -36,34 +38,55 @@ def record(job: Job, host: Host, folder: str) -> tuple[str, ...]:
     if not (globs := [glob for glob in Wanted.by(job).protect if not glob.startswith("!")]):
         return ()
     scope = _Protected(job, unmatched={glob: _spec(job, glob) for glob in globs})
-    Listing(_file(job, host), folder, scope).record(_earlier_breaches(job, host))
+    _listing(job, host, folder, scope).record(_earlier_breaches(job, host))
     where = job.request.folder
     return tuple(f"protect {glob!r} matches no file in {where}." for glob in scope.unmatched)
 
 
 def save_breaches(job: Job, host: Host) -> None:
     """So that a follow-up does not take the files that this job changed for the originals."""
+    if not (job.session_id and (job.error or _earlier_breaches(job, host))):
+        return
+    file = _breaches_of(job.session_id, host)
     with suppress(OSError):  # it ended before they were recorded
-        _listing(job, host).save_changes(host.files(job.pid).folder / _BREACHES)
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        _as_recorded(job, host).save_changes(new := file.with_suffix(f".{job.pid}"))
+        new.replace(file)
+        for other in file.parent.iterdir():
+            if other.stat().st_mtime < time.time() - _KEPT_DAYS * 86400:
+                other.unlink()
 
 
 def violations(job: Job, host: Host) -> dict[str, str]:
     """The first few protected files that differ, and how."""
     if not Wanted.by(job).protect:
         return {}
-    return dict(islice(_listing(job, host).changes(), MAX_NAMED))
+    return dict(islice(_as_recorded(job, host).changes(), MAX_NAMED))
 
 
-def _listing(job: Job, host: Host) -> Listing:
-    return Listing(_file(job, host), Progress.of(job).folder, _Protected(job, unmatched={}))
+def _as_recorded(job: Job, host: Host) -> Listing:
+    return _listing(job, host, Progress.of(job).folder, _Protected(job, unmatched={}))
+
+
+def _listing(job: Job, host: Host, folder: str, scope: Scope) -> Listing:
+    overlays = (mount for mount in job.needs.mounts if mount.overlay)
+    return Listing(host.files(job.pid).folder / "protected.jsonl", folder, scope, overlays)
 
 
 def _earlier_breaches(job: Job, host: Host) -> Path | None:
-    session = host.session(job.request.session_id)
-    if session is None or session.folder != job.request.folder:
-        return None
-    file = host.files(session.pid).folder / _BREACHES
-    return file if file.exists() else None
+    """Those of its session, or else of the nearest one that this was forked from."""
+    session, seen = host.session(job.request.session_id), set()
+    while session and session.folder == job.request.folder and session.id not in seen:
+        if (file := _breaches_of(session.id, host)).exists():
+            return file
+        seen.add(session.id)
+        session = host.session(session.parent)
+    return None
+
+
+def _breaches_of(session_id: str, host: Host) -> Path:
+    """Outside any job's folder, as a session outlives its jobs."""
+    return host.state_dir / "protected" / f"{hashlib.sha256(session_id.encode()).hexdigest()}.jsonl"
 
 
 class _Protected:
@@ -87,10 +110,6 @@ class _Protected:
 
     def reads(self, status: os.stat_result) -> bool:
         return True  # times can be put back
-
-
-def _file(job: Job, host: Host) -> Path:
-    return host.files(job.pid).folder / "protected.jsonl"
 
 
 def _spec(job: Job, *globs: str) -> GitIgnoreSpec:

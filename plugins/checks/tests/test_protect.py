@@ -209,3 +209,34 @@ def test_the_walk_also_works_without_descriptors(folder, put, tmp_path, monkeypa
     put("tests/a.py", "new")
     put("tests.txt")
     assert list(files.changes()) == [("tests/a.py", "changed"), ("tests.txt", "added")]
+
+
+def test_a_change_still_counts_after_cleanup_and_an_unprotected_turn(run, changed, client):
+    session = run("write('tests/a.py')", protect=["tests/"], repairs=0)["session_id"]
+    assert client.cleanup_processes()["removed"] == 1
+    session = run("pass", session_id=session)["session_id"]
+    assert changed("pass", session_id=session, fork=True) == ["tests/a.py"]
+    assert changed("pass", session_id=session) == ["tests/a.py"]
+
+
+def test_an_ignored_folder_is_seen_as_the_job_sees_it_through_an_overlay(run, put, folder, client):
+    if not client.host.sandbox().can_mount:
+        pytest.skip("Overlays do not work here.")
+    subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
+    put(".gitignore", "data/\n")
+    for name in ("edited", "deleted", "same", "gone/a", "remade/a", "remade/b"):
+        put(f"data/{name}.csv", "old")
+    for number in range(200):
+        put(f"data/many/{number}")
+    script = (
+        "import shutil; os.chdir('data'); write('edited.csv'); write('same.csv', 'old')\n"
+        "os.remove('deleted.csv'); shutil.rmtree('gone'); shutil.rmtree('remade')\n"
+        "os.mkdir('remade'); write('remade/a.csv', 'old'); write('new.csv')"
+    )
+    result = run(script, protect=["*.csv"], repairs=0, worktree=True, access="workspace")
+    assert not Path(result["workdir"], "data/many").exists()
+    assert result["error"]["message"] == (
+        "Protected files changed: data/deleted.csv (deleted), data/edited.csv (changed), "
+        "data/gone/a.csv (deleted), data/new.csv (added), data/remade/b.csv (deleted)."
+    )
+    assert not any("matches no file" in warning for warning in result["warnings"])
