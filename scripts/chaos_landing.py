@@ -34,6 +34,7 @@ OPERATIONS = {
     "undo": ("undo",),
     "commit": ("apply", "--commit"),
     "branch": ("apply", "--branch", "topic"),
+    "submodule": ("apply", "--commit"),  # with most of the job's files in one
     "queue": ("apply", "--resolve", "--commit"),
 }
 
@@ -86,6 +87,10 @@ def folder_files(done: list[str]) -> Files:
     return files | MINE | {"shared": files["shared"] + "the user's line\n"}
 
 
+def is_gits(path: str) -> bool:
+    return any(part.startswith(".git") for part in path.split("/"))
+
+
 class Round:
     def __init__(self, root: Path, number: int, operation: str, dice: random.Random) -> None:
         self.state, self.folder = root / "state", root / f"project-{number}"
@@ -93,6 +98,11 @@ class Round:
         self.names = ["one", "two"] if operation == "queue" else ["one"]
         self.write(committed_files([]))
         self.git("init", "--initial-branch=main")
+        if operation == "submodule":
+            for command in (("init",), ("add", "."), ("commit", "-m", "First")):
+                self.git("-C", "one", *command)
+            self.git("submodule", "--quiet", "add", "./one", "one")
+            self.git("submodule", "--quiet", "absorbgitdirs")
         self.git("add", ".")
         self.git("commit", "-m", "First")
         (hook := self.folder / ".git/hooks/pre-commit").write_text("#!/bin/sh\nsleep 0.02\n")
@@ -158,10 +168,12 @@ class Round:
         files = {}
         for file in filter(Path.is_file, self.folder.rglob("*")):
             name = file.relative_to(self.folder).as_posix()
-            if not name.startswith(".git/") and (with_stage or not name.startswith(".ai-cli-")):
+            if not is_gits(name) and (with_stage or not name.startswith(".ai-cli-")):
                 files[name] = file.read_text()
         commits = self.git("log", "--all", "--reverse", "--topo-order", "--format=%s")
         staged = self.git("diff", "--cached", "--name-only")
+        if self.operation == "submodule":  # one that differs from its pointer counts as staged
+            staged += self.git("diff", "--name-only", "--", "one")
         return Seen(files, commits.splitlines()[1:], staged.split())
 
     def expected(self, done: list[str]) -> Seen:

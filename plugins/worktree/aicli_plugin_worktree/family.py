@@ -67,6 +67,7 @@ class Committing(msgspec.Struct, frozen=True):
     old: str  # empty if the ref is new
     commit: str
     index: dict[str, Version]  # what the user's index is to have then
+    inner: dict[str, "Committing"] = {}  # by path, those in submodules, whose refs move first
 
 
 class Applying(msgspec.Struct, frozen=True):
@@ -140,6 +141,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     commits: tuple[Commit, ...] = ()
     resolves: Resolving | None = None
     merged_as: int | None = None  # the step of a merge queue that applied it
+    last_step: int | None = None  # the last one that tried to
 
     # The user's folder, as the first job in this line found it.
     base: str  # a snapshot
@@ -164,7 +166,6 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     filled: Filled | None = None  # None in a worktree where uncommitted work is a commit
     taken_over: tuple[str, ...] = ()  # `set_aside` and `left_out` of the worktree's last job
     by_products: dict[str, float] = {}  # ignored files from the folder or a check, and by when
-    first_check: str | None = None  # since the agent last ran: its key in the job's result
     checking: Checking | None = None
     output: dict[str, Output] = {}  # see `check_output.py`
 

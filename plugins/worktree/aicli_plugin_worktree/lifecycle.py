@@ -76,11 +76,9 @@ def before_command(command: Command, job: Job, host: Host) -> Command | None:
     is_check = command.purpose != "agent"
     if has_copy(job) and (family := Family.of(job, host)):
         work = family.work(job.pid)
-        if is_check != bool(work.first_check):
+        if is_check != bool(work.checking):
             now = _between_agent_and_checks(family, work, command.purpose if is_check else None)
-            family.save(
-                _after_checks(work, now, job), first_check=command.purpose if is_check else None
-            )
+            family.save(_after_checks(work, now, job))
     if is_check and (found := Family.around(job.workdir, host)):
         return Surroundings(*found).for_check(command, job.workdir)
     return None
@@ -97,7 +95,7 @@ def _between_agent_and_checks(family: Family, work: Work, check: str | None) -> 
 
 
 def _after_checks(before: Work, work: Work, job: Job) -> Work:
-    if before.first_check not in job.result:
+    if not (before.checking and before.checking.key in job.result):
         return work
     made = dict.fromkeys(set(work.left_out) - set(before.left_out), time.time())
     left_out = tuple(path for path in work.left_out if path not in made)

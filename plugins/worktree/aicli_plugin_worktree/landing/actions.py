@@ -16,7 +16,6 @@ from aicli_plugin_worktree.landing import apply as applying
 from aicli_plugin_worktree.landing import queue
 from aicli_plugin_worktree.landing import undo as undoing
 from aicli_plugin_worktree.landing.apply import How
-from aicli_plugin_worktree.landing.commits import branch_ref
 from aicli_plugin_worktree.landing.journal import settle, show_in_result, turn
 from aicli_plugin_worktree.landing.messages import with_commits
 from aicli_plugin_worktree.relations import checkout_written_by, has_copy
@@ -84,13 +83,14 @@ def resolve(client: Client, refs: Sequence[JobRef], how: How) -> dict[str, Any]:
     for pid in dict.fromkeys(_as_it_landed(client, ref) for ref in refs):
         with _deciding(client, pid) as (family, work):
             work, changes, is_written = applying.intent_of(family, work, how)
-            if how.branch:
-                branch_ref(family.repository(work), how.branch)
             if is_written and how.makes_commits:
                 applying.apply(family, work, how)
             elif not is_written:
                 with_commits(family, work, changes)  # a step may take its copy over
                 waiting.append(pid)
+    for pid in waiting:  # now that those which were applied before are committed
+        with _deciding(client, pid) as (family, work):
+            queue.foresee_commit(family, work, family.changes(work), how)
     for pid in waiting:
         try:
             pids.append(queue.enqueue(client, client.find(pid), how, after=pids[-1:]))
@@ -171,3 +171,4 @@ def _deciding(client: Client, ref: JobRef) -> Iterator[tuple[Family, Work]]:
         for member in family.members():
             if member.state != "unapplied":
                 show_in_result(family, member.pid, {"state": member.state})
+                queue.drop_failed_step(family, member)

@@ -226,7 +226,7 @@ def _planned(family: Family, intent: Intent, landed: Landed, how: How, scratch: 
     )
     message = message_from_answer(family.host, author)
     try:
-        committer = Committer(family, work, how.branch, scratch)
+        committer = Committer(family, family.repository(work), how.branch, work.head, scratch)
         committer.plan(landed.before, landed.after, base, work.commits, message)
     except Conflict as files:
         if how.branch:
@@ -234,13 +234,17 @@ def _planned(family: Family, intent: Intent, landed: Landed, how: How, scratch: 
                 _about_conflict(work, changes, f"the branch {how.branch}", files)
                 + " If it builds on work that you have not committed, commit that first."
             ) from None
-        raise Refused(
-            f"Nothing was done: the changes of job {work.pid} cannot be committed without your "
-            f"own uncommitted edits in {files}. Commit those first, or apply without committing."
-        ) from None
+        raise Refused(f"Nothing was done: {about_own_edits(work, files.paths)}") from None
     except Refused as error:
         raise Refused(f"Nothing was done: {error}") from None
     return committer
+
+
+def about_own_edits(work: Work, paths: list[str]) -> str:
+    return (
+        f"the changes of job {work.pid} cannot be committed without your own uncommitted edits in "
+        f"{name_some(paths, 50)}. Commit those first, or apply without committing."
+    )
 
 
 def _write(
@@ -258,4 +262,4 @@ def _write(
     except Refused as error:
         if family.work(work.pid).applying:  # it says how far it got
             raise
-        raise Refused(f"Nothing was done for job {work.pid}: {error}") from None
+        raise type(error)(f"Nothing was done for job {work.pid}: {error}") from None

@@ -107,6 +107,7 @@ def _show_outcomes(*replies: dict[str, Any]) -> None:
         if folder := reply.get("replaced"):
             click.echo(f"Your uncommitted files as they were: {folder.translate(_VISIBLE)}")
         for commit in reply.get("commits", ()):
-            click.echo(f"Commit {commit['id'][:12]} {commit['subject'].translate(_VISIBLE)}")
+            where = f" in {commit['submodule']}:" if "submodule" in commit else ""
+            click.echo(f"Commit {commit['id'][:12]}{where} {commit['subject']}".translate(_VISIBLE))
         for warning in reply.get("warnings", ()):
             click.secho(f"Warning: {warning.translate(_VISIBLE)}", fg="yellow")

@@ -2,23 +2,30 @@
 
 Snapshots hold files as they are on disk, and commits as git stores them. So the changes are first
 put in git's form, and then merged onto the parent commit, which takes the user's own edits out.
+A submodule with changes gets a commit in the same way, and the last commit around it points there.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import NamedTuple
 
 from aicli_core.api import Refused, name_some
-from aicli_plugin_worktree.family import Commit, Committing, Family, Work
+from aicli_plugin_worktree.family import Commit, Committing, Family
 from aicli_plugin_worktree.landing.hooks import User
 from aicli_plugin_worktree.landing.merge import Conflict
-from aicli_plugin_worktree.snapshots.git import ABSENT, Version, listing, object_stores
+from aicli_plugin_worktree.landing.stored import as_stored
+from aicli_plugin_worktree.landing.submodules import by_submodule
+from aicli_plugin_worktree.snapshots.git import ABSENT, Version, readable
 from aicli_plugin_worktree.snapshots.repository import Repository
 
 Versions = Mapping[str, Version]
 
 _UNFINISHED = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_BY_HAND = "Apply without committing, and commit it yourself."
 
 
 class Planned(NamedTuple):
@@ -27,28 +34,41 @@ class Planned(NamedTuple):
 
 
 class Committer:
-    """Commits to `branch`, which is not checked out, or else to what is."""
+    """Commits to `branch`, which is not checked out, or else to what is.
 
-    def __init__(self, family: Family, work: Work, branch: str | None, scratch: Path) -> None:
-        self.repository = repository = family.repository(work)
+    A branch that is new begins at the commit `start`. `prefix` is a submodule's path, with a slash.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        repository: Repository,
+        branch: str | None,
+        start: str | None,
+        scratch: Path,
+        prefix: str = "",
+    ) -> None:
+        self.family, self.repository, self.prefix = family, repository, prefix
         if not repository.is_trusted:
             raise Refused(
-                f"A sandboxed job may have written the hooks and settings of {work.root}, so "
+                f"A sandboxed job may have written the hooks and settings of {repository.root}, so "
                 "ai-cli does not commit there. Apply without committing."
             )
         self.git, self.branch, self.scratch = repository.git, branch, scratch
         self.snapshots = family.snapshots.reading(repository.git_dir / "objects")
-        self.user = User(repository, scratch / "index")
-        self.ref = branch_ref(repository, branch) if branch else _checked_out_ref(repository)
+        self.user = User(repository, scratch / "index", family.key)
+        self.ref = _branch_ref(repository, branch) if branch else _checked_out_ref(repository)
         self.old = self.git.commit_id(self.ref)
         self.parent = self.old
         if branch and not self.old:
-            self.parent = self.git.commit_id(work.head) or self.git.commit_id("HEAD")
+            self.parent = self.git.commit_id(start) or self.git.commit_id("HEAD")
         self.tree = self.git.text("rev-parse", f"{self.parent}^{{tree}}") if self.parent else ""
         self.tree = self.tree or self.snapshots.tree_of({})
         self.committed = self.snapshots.git.tree_versions(self.tree)
         self.planned: list[Planned] = []
-        self.made: list[dict[str, str]] = []
+        self.inner: dict[str, Committer] = {}  # by path, the submodules that get a commit
+        self.made: list[dict[str, str]] = []  # theirs too
+        self.tip: str | None = None  # the last that was made here
         self._edited: set[str] = set()
 
     def plan(self, old: str, new: str, base: str, steps: Sequence[Commit], message: str) -> None:
@@ -56,11 +76,11 @@ class Committer:
 
         `steps` lead from the snapshot `base` towards it. `message` is for whatever they leave.
         """
-        paths = self.snapshots.changed(old, new).keys()
-        self._refuse_submodules(paths)
-        before = self._as_stored(old, paths)
-        last = self._onto_parent(before, self._as_stored(new, paths))
-        start = self._as_stored(base, {path for step in steps for path in step.files})
+        paths = self._plan_submodules(old, new, message)
+        stored = partial(as_stored, self.snapshots, self.repository, self.tree)
+        before = stored(old, paths)
+        last = self._onto_parent(before, stored(new, paths))
+        start = stored(base, {path for step in steps for path in step.files})
         tree, unused = self.tree, list[str]()
         for step in steps:
             try:
@@ -71,42 +91,97 @@ class Committer:
             if reached != tree and tree != last:
                 self.planned.append(Planned("\n".join([*unused, step.message]), tree := reached))
                 unused = []
-        if tree != last:
+        if tree != last or self.inner:
             self.planned.append(Planned("\n".join(unused) or message, last))
+        if self.planned:
+            self.user.require_identity()
         if self.planned and not self.branch:
             self._index_for(last)
             if self.user.has_hooks:
                 mine = {path for path in paths if before[path] != self.committed.get(path, ABSENT)}
                 self._edited = mine | (self._uncommitted() - paths)
 
+    def _plan_submodules(self, old: str, new: str, message: str) -> set[str]:
+        """Gives the changed paths that are in none."""
+        paths = set(self.snapshots.changed(old, new))
+        links = {p: v.split()[-1] for p, v in self.committed.items() if v.startswith("160000")}
+        found = by_submodule(self.repository.root, paths, links)
+        # Git takes a folder that it has files in for an ordinary one, even if it has a `.git`.
+        folders = [it for it in found if not any(p.startswith(f"{it}/") for p in self.committed)]
+        for path, inner in [(it, self._for_submodule(it, links.get(it))) for it in sorted(folders)]:
+            paths.difference_update(f"{path}/{name}" for name in found[path])
+            before, after = (self._subtree(snapshot, path) for snapshot in (old, new))
+            try:
+                inner.plan(before, after, before, (), message)
+            except Conflict as conflict:
+                raise Conflict([f"{path}/{name}" for name in conflict.paths]) from None
+            if inner.planned and inner.planned[-1].tree == self.snapshots.tree_of({}):
+                raise Refused(
+                    f"the job removes or moves the submodule {self.prefix}{path}. {_BY_HAND}"
+                )
+            if inner.planned:
+                self.inner[path] = inner
+        return paths
+
+    def _for_submodule(self, path: str, recorded: str | None) -> "Committer":
+        """Its commit goes on top of the `recorded` one, or it would bring other work along."""
+        name = self.prefix + path
+        if not (recorded and os.path.lexists(self.repository.root / path / ".git")):
+            raise Refused(f"{name} is not a committed and checked-out submodule. {_BY_HAND}")
+        repository, scratch = self.repository.inner(path), Path(mkdtemp(dir=self.scratch))
+        inner = Committer(self.family, repository, self.branch, recorded, scratch, f"{name}/")
+        if inner.parent != recorded:
+            what = f"the branch {self.branch} of the" if self.branch else "the"
+            advice = "Choose another branch." if self.branch else "Commit or update it first."
+            raise Refused(
+                f"{what} submodule {name} is not at the commit {recorded[:12]}, which the "
+                f"repository around it records. {advice}"
+            )
+        return inner
+
+    def _subtree(self, snapshot: str, path: str) -> str:
+        found = self.snapshots.git.text(
+            "rev-parse", "-q", "--verify", f"{snapshot}:{path}", ok=(0, 1)
+        )
+        return found or self.snapshots.tree_of({})
+
     def commit(self) -> Committing | None:
         """Make the planned commits, with the user's hooks. No ref leads to them yet."""
         if not self.planned:
             return None
-        self._send(*(tree for _, tree in self.planned))
+        inner = {path: done for path, it in self.inner.items() if (done := it.commit())}
+        self.made = [commit for it in self.inner.values() for commit in it.made]
         user, tip, tree = self.user, self.parent, self.tree
         if user.has_hooks and self.branch:
             user.move_to_checkout(self.scratch.resolve() / "checkout", tip)
         elif user.has_hooks:
             self.repository.copy_index(user.index)
-        for text, planned in self.planned:
-            (message := self.scratch / "COMMIT_EDITMSG").write_bytes(text.encode(errors="replace"))
-            checked = self._through_hooks(planned, message) if user.has_hooks else planned
+        links = {path: f"160000 {it.commit}" for path, it in inner.items()}
+        where = {"submodule": readable(self.prefix[:-1])} if self.prefix else {}
+        for step in self.planned:
+            message = self.scratch / "COMMIT_EDITMSG"
+            message.write_bytes(step.message.encode(errors="replace"))
+            moved = links if step is self.planned[-1] else {}
+            checked = self._sent(step.tree, moved)
+            if user.has_hooks:  # one that runs `git add -u` stages the submodules' old commits
+                checked = self._sent(self._through_hooks(checked, message), moved)
             if checked != tree:
                 tip, tree = user.commit(checked, tip, message), checked
                 subject = message.read_bytes().decode(errors="replace").strip().partition("\n")[0]
-                self.made.append({"id": tip, "subject": subject})
+                self.made.append({"id": tip, "subject": subject} | where)
         if tip is None or tip == self.parent:
             return None
-        index = {} if self.branch else self._index_for(tree)
-        self._send(self.snapshots.tree_of(index))
-        return Committing(self.ref, self.old or "", tip, index)
+        self.tip, index = tip, {} if self.branch else self._index_for(tree)
+        self._sent(self.snapshots.tree_of(index), {})
+        return Committing(self.ref, self.old or "", tip, index, inner)
 
     def announce(self) -> None:
         """As in git, the commits stand whatever this hook makes of them."""
-        if self.made:
+        for inner in self.inner.values():
+            inner.announce()
+        if self.tip:
             with suppress(Refused):
-                self.user.note_head(self.made[-1]["id"])
+                self.user.note_head(self.tip)
                 self.user.run_hook("post-commit")
 
     def _through_hooks(self, tree: str, message: Path) -> str:
@@ -118,7 +193,7 @@ class Committer:
         staged = self.user.staged()
         if mine := sorted(self._edited.intersection(self.snapshots.changed(tree, staged))):
             raise Refused(
-                f"your hook staged your own edits in {name_some(mine, 20)}. "
+                f"your hook staged your own edits in {self.prefix}{name_some(mine, 20)}. "
                 "Commit or stash those first, or apply without committing."
             )
         return staged
@@ -152,54 +227,17 @@ class Committer:
         old, new = ({path: pair[side] for path, pair in edits.items()} for side in (0, 1))
         return self._merge(old, staged, new)
 
-    def _as_stored(self, snapshot: str, paths: Collection[str]) -> dict[str, Version]:
-        """These files as `git add` would store them, after line endings and filters."""
-        found = dict.fromkeys(paths, ABSENT)
-        if not (present := found.keys() & self.snapshots.git.tree_versions(snapshot).keys()):
-            return found
-        with self.snapshots.scratch() as scratch:
-            (folder := scratch / "files").mkdir()
-            self.snapshots.view(folder, scratch / "export").export(snapshot, present)
-            git = self.git.with_env(
-                GIT_INDEX_FILE=scratch / "index",
-                GIT_OBJECT_DIRECTORY=self.snapshots.git_dir / "objects",
-                GIT_ALTERNATE_OBJECT_DIRECTORIES=object_stores(self.repository.git_dir / "objects"),
-            )
-            git.run("read-tree", "--no-sparse-checkout", self.tree)
-            # A filter may be a script of the project's, so it has to run in the project's folder.
-            named = git.text("check-attr", "-z", "--stdin", "filter", stdin=listing(present))
-            filters = dict(zip(named.split("\0")[::3], named.split("\0")[2::3], strict=False))
-            filtered = {p for p in present if filters[p] not in ("unspecified", "unset")}
-            filtered = {path for path in filtered if not (folder / path).is_symlink()}
-            add = ("update-index", "--add", "--replace", "-z", "--stdin")
-            git.with_env(GIT_DIR=self.repository.dirs.own, GIT_WORK_TREE=folder).run(
-                "-C", str(folder), *add, stdin=listing(present - filtered)
-            )
-            entries = (entry.split("\t", 1) for entry in git.fields("ls-files", "--stage"))
-            found |= {path: details[:-2] for details, path in entries if path in present}
-            for path in filtered:
-                blob = git.text("hash-object", "-w", f"--path={path}", "--", str(folder / path))
-                mode = "100755" if (folder / path).stat().st_mode & 0o100 else "100644"
-                found[path] = f"{mode} {blob}"
-        return found
-
     def _uncommitted(self) -> set[str]:
         options = ("--porcelain", "--no-renames", "--ignore-submodules=all", "-uall")
         return {entry[3:] for entry in self.git.fields("status", *options)}
 
-    def _refuse_submodules(self, paths: Collection[str]) -> None:
-        links = tuple(f"{path}/" for path, v in self.committed.items() if v.startswith("160000"))
-        if inside := [path for path in paths if path.startswith(links)]:
-            raise Refused(
-                f"{name_some(inside, 20)} would have to be committed in a submodule. "
-                "Apply the job without committing, and commit there yourself."
-            )
-
-    def _send(self, *trees: str) -> None:
-        """Give the user's repository those of their objects that it lacks."""
-        wanted = "".join(f"{tree}\n" for tree in (*trees, *[f"^{self.tree}"] * bool(self.parent)))
+    def _sent(self, tree: str, more: Versions) -> str:
+        """The tree with `more`, once the user's repository has all its objects."""
+        tree = self.snapshots.overlay(tree, more)
+        wanted = f"{tree}\n^{self.tree}\n" if self.parent else f"{tree}\n"
         pack = self.snapshots.git.run("pack-objects", "--quiet", "--revs", "--stdout", stdin=wanted)
         self.git.run("unpack-objects", "-q", stdin=pack)
+        return tree
 
 
 def _checked_out_ref(repository: Repository) -> str:
@@ -209,7 +247,7 @@ def _checked_out_ref(repository: Repository) -> str:
     return repository.branch()
 
 
-def branch_ref(repository: Repository, branch: str) -> str:
+def _branch_ref(repository: Repository, branch: str) -> str:
     """Refuses a name that is not valid, and a branch that is checked out."""
     ref = f"refs/heads/{branch}"
     valid = repository.git.text("check-ref-format", "--normalize", ref, ok=(0, 1))

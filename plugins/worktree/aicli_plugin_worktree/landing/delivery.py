@@ -11,7 +11,7 @@ from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import writers
 from aicli_plugin_worktree.landing import queue
 from aicli_plugin_worktree.landing.apply import How, apply
-from aicli_plugin_worktree.landing.journal import turn
+from aicli_plugin_worktree.landing.journal import CommitFailed, turn
 from aicli_plugin_worktree.landing.queue import Ticket
 from aicli_plugin_worktree.relations import (
     earlier_worktree_jobs,
@@ -31,7 +31,7 @@ def start_in_copy(job: Job, host: Host, repository: Repository, *, crowded: bool
     start, ticket = Start(job, host, repository), Ticket.of(job, host)
     start.is_automatic = crowded or follows_automatic_job(job, host)
     with turn(checkout := Family(host, repository.key)):  # and no half-applied files are copied
-        original = queue.original_of(ticket, host) if ticket else None
+        original = queue.begin_step(job, ticket, host) if ticket else None
         if start.is_automatic:
             writers.enter(checkout, job)
     if not (ticket and original):
@@ -73,6 +73,9 @@ def deliver(job: Job, family: Family) -> Update:
     try:
         _require_original(family, work)
         reply = apply(family, work, replace(ticket.how if ticket else How(), unattended=True))
+    except CommitFailed as error:
+        advice = f"Put that right and run the queue again, or apply job {job.pid}, which is merged."
+        return Update(verdict=Failure("commit", f"{error}\n{advice}"))
     except Refused as error:
         return Update(verdict=Failure("conflict", f"{error} Its changes are kept."))
     finally:

@@ -3,8 +3,10 @@
 import os
 import shutil
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from aicli_core.api import name_some
 from aicli_plugin_worktree.family import Applying, Work
@@ -38,16 +40,38 @@ def write(snapshots: Snapshots, root: Path, applying: Applying, modes: Modes) ->
         _change(changed[path], root, modes, path, new / path, old / path)
 
 
-def take_back(snapshots: Snapshots, root: Path, applying: Applying, *, even_edited: bool) -> None:
-    """Unless `even_edited`, a file that somebody has edited since it was written stays as it is."""
+def carry_edits_back(snapshots: Snapshots, root: Path, applying: Applying) -> tuple[str, list[str]]:
+    """Merge what was edited since `write` into the old files that `take_back` restores.
+
+    Gives a snapshot of the written files as they are, and those whose edits could not be merged.
+    """
+    stage, written = root / applying.stage, _written(snapshots, root, applying)
+    now = snapshots.capture(root, written)
+    if not (edited := written.intersection(snapshots.changed(applying.after, now))):
+        return now, []
+    sides = map(snapshots.git.tree_versions, (applying.after, now, applying.before))
+    merged, conflicts = snapshots.merge_files(
+        *(snapshots.tree_of({path: it[path] for path in edited & it.keys()}) for it in sides)
+    )
+    clean = edited.intersection(snapshots.git.tree_versions(merged)).difference(conflicts)
+    clean = {path for path in clean if os.path.lexists(stage / "old" / path)}
+    with TemporaryDirectory(dir=stage) as folder, snapshots.scratch() as scratch:
+        snapshots.view(Path(folder), scratch / "index").export(merged, clean)
+        for path in clean:
+            _set_permissions(Modes(), path, Path(folder, path), stage / "old" / path)
+            Path(folder, path).replace(stage / "old" / path)
+    return now, sorted(edited - clean)
+
+
+def _written(snapshots: Snapshots, root: Path, applying: Applying) -> set[str]:
+    """The new files that `write` has moved into the folder."""
+    changed, new = snapshots.changed(applying.before, applying.after), root / applying.stage / "new"
+    return {p for p, status in changed.items() if status != "D" and not os.path.lexists(new / p)}
+
+
+def take_back(snapshots: Snapshots, root: Path, applying: Applying, *, but: Iterable[str]) -> None:
     stage, changed = root / applying.stage, snapshots.changed(applying.before, applying.after)
-    moved = {
-        path
-        for path, status in changed.items()
-        if status != "D" and not os.path.lexists(stage / "new" / path)
-    }
-    if not even_edited:
-        moved.difference_update(snapshots.changed(applying.after, snapshots.capture(root, moved)))
+    moved = _written(snapshots, root, applying).difference(but)
     for path in moved:
         if changed[path] == "A":
             (root / path).unlink(missing_ok=True)

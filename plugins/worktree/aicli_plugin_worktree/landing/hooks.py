@@ -13,6 +13,7 @@ from tempfile import TemporaryFile
 
 from aicli_core.api import Refused, clip, plain
 from aicli_plugin_worktree.family import IN_HOOK
+from aicli_plugin_worktree.landing.submodules import by_submodule
 from aicli_plugin_worktree.snapshots.git import NO_WINDOW, REPOSITORY_VARIABLES, Git, program
 from aicli_plugin_worktree.snapshots.repository import Repository
 
@@ -32,9 +33,13 @@ _SCRIPT_BYTES = 1 << 20
 
 
 class User:
-    """Hooks run in `folder`, and see `index` as what is being committed."""
+    """Hooks run in `folder`, and see `index` as what is being committed.
 
-    def __init__(self, repository: Repository, index: Path) -> None:
+    `locked` is the key of the checkout whose lock we hold meanwhile.
+    """
+
+    def __init__(self, repository: Repository, index: Path, locked: str) -> None:
+        self.locked = locked
         self.repository, self.index, self.folder = repository, index, repository.root
         self.hooks = hooks_folder(repository)
 
@@ -65,12 +70,16 @@ class User:
         if not (self.hooks / name).is_file():
             return
         command = ("-c", f"core.hooksPath={self.hooks}", "hook", "run", "--ignore-missing", name)
-        env = {"GIT_EDITOR": ":", IN_HOOK: self.repository.key}
+        env = {"GIT_EDITOR": ":", IN_HOOK: self.locked}
         if name != "post-commit":
             env["GIT_INDEX_FILE"] = str(self.index)
         self.git(
             *command, "--", *args, failure=f"your {name} hook failed", folder=self.folder, **env
         )
+
+    def require_identity(self) -> None:
+        for role in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"):
+            self.git("var", role, failure=f"git cannot commit in {self.repository.root}")
 
     def commit(self, tree: str, parent: str | None, message: Path) -> str:
         signs = self.repository.git.text("config", "--bool", "commit.gpgSign", ok=(0, 1)) == "true"
@@ -132,7 +141,11 @@ def hooks_among(repository: Repository, paths: Collection[str]) -> list[str]:
         is_managed = bool(hooks) and bool(_MANAGERS.match(path))
         return is_hook or is_managed or file in targets or file in folder.parents or path in named
 
-    return sorted(filter(is_run, paths))
+    found = set(filter(is_run, paths))
+    for top, names in by_submodule(root, paths).items():
+        with suppress(Refused):  # then nothing is committed there
+            found.update(f"{top}/{name}" for name in hooks_among(repository.inner(top), names))
+    return sorted(found)
 
 
 def _texts(files: list[Path]) -> Iterator[str]:

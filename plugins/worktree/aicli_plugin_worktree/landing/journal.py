@@ -20,6 +20,10 @@ from aicli_plugin_worktree.landing.replaced import keep_replaced
 from aicli_plugin_worktree.relations import NAME
 
 
+class CommitFailed(Refused):
+    """The files merged, but a hook or git refused the commit."""
+
+
 @contextmanager
 def turn(family: Family) -> Iterator[None]:
     """Hold the lock of the family's folder, with nothing left half done there."""
@@ -52,41 +56,47 @@ def land(
     modes = work.modes if work.modes and outcome and outcome.landed else work.base_modes
     replace_file(family.shared_file("writing"), str(work.pid).encode())
     work = family.save(work, applying=applying)
-    hooks_may_have_edited = False
+    is_committing = False
     try:
         keep_replaced(family, work, before, changed)
         files.write(snapshots, root, applying, modes)
-        hooks_may_have_edited = commit is not None
+        is_committing = commit is not None
         if commit and (committing := commit()):
             applying = replace(applying, committing=committing)
             family.save(work, applying=applying)
-            refs.move(work.root, committing)
+            refs.move(root, committing)
         family.save(work, applying=replace(applying, done=True))
     except Refused as error:
-        if saved := settle(family, family.work(work.pid), even_edited=hooks_may_have_edited):
-            raise Refused(
-                f"{error}\nWhat you or a hook edited in the job's files meanwhile was taken "
-                f"back too. The edited files are in {saved}."
-            ) from None
-        raise
+        if not is_committing:
+            raise
+        saved = settle(family, family.work(work.pid), even_edited=True)
+        note = (
+            "\nWhat you or a hook edited in the job's own lines meanwhile was taken back with "
+            f"them. The edited files are in {saved}."
+        )
+        raise CommitFailed(f"{error}{note if saved else ''}") from None
     finally:
-        settle(family, family.work(work.pid), even_edited=hooks_may_have_edited)
+        settle(family, family.work(work.pid), even_edited=is_committing)
         family.shared_file("writing").unlink()
 
 
 def settle(family: Family, work: Work, *, even_edited: bool = False) -> Path | None:
     """Tidy up after `land`, taking it back if it did not reach its end. Safe to repeat.
 
-    If `even_edited` took back later edits too, this gives the folder in which they were saved.
+    Edits made since stay. One in the very lines that were written keeps its whole file as it is,
+    or with `even_edited` is taken back too: this then gives the folder in which it was saved.
     """
     if (applying := work.applying) is None:
         return None
     root, committing, saved = Path(work.root), applying.committing, None
     is_done = applying.done or (applying.outcome is None and work.state == "applied")
-    if is_done or (committing and refs.has_moved(work.root, committing)):
+    if is_done or (committing and refs.has_moved(root, committing)):
         work = _finish(family, work, applying)
-    elif (root / applying.stage / "old").is_dir():
-        saved = _take_back(family, work, applying, even_edited)
+    else:
+        if committing:
+            refs.move_back(root, committing)
+        if (root / applying.stage / "old").is_dir():
+            saved = _take_back(family, work, applying, even_edited)
     remove_folder(root / applying.stage)
     family.save(work, applying=None)
     return saved
@@ -95,7 +105,7 @@ def settle(family: Family, work: Work, *, even_edited: bool = False) -> Path | N
 def _finish(family: Family, work: Work, applying: Applying) -> Work:
     root, was_applied = Path(work.root), work.state == "applied"
     if applying.committing:
-        refs.update_index(work.root, applying.committing)
+        refs.update_index(root, applying.committing)
     if applying.outcome:
         work = replace(work, **asdict(applying.outcome))
     if work.state == "unapplied":
@@ -116,10 +126,11 @@ def _finish(family: Family, work: Work, applying: Applying) -> Work:
 def _take_back(family: Family, work: Work, applying: Applying, even_edited: bool) -> Path | None:
     root, snapshots, saved = Path(work.root), family.snapshots, None
     try:
+        now, entangled = files.carry_edits_back(snapshots, root, applying)
         if even_edited:
-            now = snapshots.capture(root, snapshots.changed(applying.before, applying.after))
-            saved = keep_replaced(family, work, now, snapshots.changed(now, applying.after))
-        files.take_back(snapshots, root, applying, even_edited=even_edited)
+            edits = snapshots.changed(now, applying.after)
+            saved = keep_replaced(family, work, now, {path: edits[path] for path in entangled})
+        files.take_back(snapshots, root, applying, but=() if even_edited else entangled)
     except (OSError, Refused) as error:
         raise Refused(
             f"Job {work.pid} is half applied, and that could not be undone: {error}. Fix that, "

@@ -14,6 +14,7 @@ class Conflict(Refused):
 
     def __init__(self, paths: list[str]) -> None:
         super().__init__(name_some(paths, 50))
+        self.paths = paths
 
 
 def merge_with_folder(family: Family, work: Work, old: str, new: str) -> tuple[str, str]:
@@ -22,6 +23,18 @@ def merge_with_folder(family: Family, work: Work, old: str, new: str) -> tuple[s
     if conflicts:
         raise Conflict(conflicts)
     return family.snapshots.narrowed(now, merged)
+
+
+def rough_merge(family: Family, work: Work, old: str, new: str) -> tuple[str, str]:
+    """Like `merge_with_folder`, with an edit at each place that resolving a conflict would touch.
+
+    Those are the conflict markers, or for a file that cannot have any, its version in `new`.
+    """
+    snapshots, (now, merged, conflicts) = family.snapshots, _merge(family, work, old, new)
+    edits = snapshots.git.versions(old, new)
+    unmarked = set(conflicts).difference(snapshots.changed(now, merged))
+    whole = {path: edits[path][1] for path in unmarked & edits.keys()}
+    return snapshots.narrowed(now, snapshots.overlay(merged, whole))
 
 
 def missing_from_folder(family: Family, work: Work, old: str, new: str) -> list[str]:

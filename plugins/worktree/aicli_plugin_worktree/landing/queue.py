@@ -16,7 +16,10 @@ from aicli_core.api import Host, Job, Quote, Refused, Update, name_some
 from aicli_plugin_worktree.copies.copy import Copy
 from aicli_plugin_worktree.family import Applying, Changes, Family, Resolving, Work, remove_folder
 from aicli_plugin_worktree.landing import files
-from aicli_plugin_worktree.landing.apply import How, intent_of
+from aicli_plugin_worktree.landing.apply import How, about_own_edits, intent_of
+from aicli_plugin_worktree.landing.commits import Committer
+from aicli_plugin_worktree.landing.journal import show_in_result
+from aicli_plugin_worktree.landing.merge import Conflict, rough_merge
 from aicli_plugin_worktree.landing.messages import with_commits
 from aicli_plugin_worktree.relations import BASE, NAME, RESOLVES
 
@@ -51,6 +54,38 @@ class Original(NamedTuple):
     changes: Changes
 
 
+def foresee_commit(family: Family, work: Work, changes: Changes, how: How) -> None:
+    """Raise Refused now for what would stop a step's commit after its agent and checks had run."""
+    if not how.makes_commits:
+        return
+    old, new = changes[:2] if how.branch else rough_merge(family, work, *changes[:2])
+    try:
+        with family.snapshots.scratch() as scratch:
+            committer = Committer(family, family.repository(work), how.branch, work.head, scratch)
+            committer.plan(old, new, old, (), "")
+    except Conflict as conflict:  # one with committed work is for the agent to resolve
+        mine = sorted(family.snapshots.changed(old, new).keys() & conflict.paths)
+        if mine and not how.branch:
+            raise Refused(f"Nothing was merged: {about_own_edits(work, mine)}") from None
+    except Refused as error:
+        raise Refused(f"Nothing was merged for job {work.pid}: {error}") from None
+
+
+def drop_failed_step(family: Family, work: Work) -> None:
+    """Discard the last attempt to merge a job, unless a follow-up builds on it. Hold the lock.
+
+    Its copy stays until `cleanup`, which still keeps it for any edits made there by hand.
+    """
+    job = family.host.job(work.last_step) if work.last_step else None
+    if not (job and job.error and (theirs := Family.of(job, family.host))):
+        return
+    step = theirs.find(job.pid)
+    is_built_on = any(member.parent == job.pid for member in theirs.members())
+    if step and step.state == "unapplied" and not (is_built_on or step.applying):
+        theirs.save(step, state="discarded", result=step.result or step.base)
+        show_in_result(theirs, job.pid, {"state": "discarded"})
+
+
 def enqueue(client: "Client", job: Job, how: How, after: list[int]) -> int:
     request, target = job.request, job.target
     # The answer is not the task's, so the task's schema does not hold for it.
@@ -70,12 +105,15 @@ def enqueue(client: "Client", job: Job, how: How, after: list[int]) -> int:
     )["pid"]
 
 
-def original_of(ticket: Ticket, host: Host) -> Original:
-    """Call this in a `turn`. One that has been applied since has no changes left."""
+def begin_step(step: Job, ticket: Ticket, host: Host) -> Original:
+    """Call this in a `turn`. A job that has been applied since has no changes left."""
     if not ((job := host.job(ticket.pid)) and (family := Family.of(job, host))):
         raise Refused(f"Job {ticket.pid} is gone, so there is nothing to merge.")
     work, changes, is_written = intent_of(family, family.work(job.pid), ticket.how)
     changes = changes._replace(base=changes.result) if is_written else changes
+    foresee_commit(family, work, changes, ticket.how)
+    drop_failed_step(family, work)
+    work = family.save(work, last_step=step.pid)
     return Original(family, with_commits(family, work, changes), changes)
 
 

@@ -7,22 +7,38 @@ from aicli_plugin_worktree.family import Committing
 from aicli_plugin_worktree.snapshots.git import Git, listing
 
 
-def move(root: str, committing: Committing) -> None:
-    """This fails if something else has moved the ref meanwhile."""
-    git, commit = Git(Path(root)), committing.commit
+def move(root: Path, committing: Committing) -> None:
+    """This fails if something else has moved the ref meanwhile. The outermost moves last."""
+    for path, inner in committing.inner.items():
+        move(root / path, inner)
+    git, commit = Git(root), committing.commit
     subject = git.text("log", "-1", "--no-show-signature", "--format=%s", commit, "--")
     git.run("update-ref", "-m", f"commit: {subject}", committing.ref, commit, committing.old)
 
 
-def has_moved(root: str, committing: Committing) -> bool:
-    git = Git(Path(root))
+def move_back(root: Path, committing: Committing) -> None:
+    """Take back a `move` that got no further than the submodules. Safe to repeat."""
+    for path, inner in committing.inner.items():
+        if not (root / path / ".git").exists():
+            continue
+        if (git := Git(root / path)).commit_id(inner.ref) == inner.commit:
+            change = (inner.ref, inner.old) if inner.old else ("-d", inner.ref)
+            git.run("update-ref", "-m", "commit: taken back", *change, inner.commit)
+        move_back(root / path, inner)
+
+
+def has_moved(root: Path, committing: Committing) -> bool:
+    git = Git(root)
     tip, commit = git.commit_id(committing.ref), git.commit_id(committing.commit)
     return bool(tip and commit) and not git.text("rev-list", "-1", f"{commit}", f"^{tip}")
 
 
-def update_index(root: str, committing: Committing) -> None:
+def update_index(root: Path, committing: Committing) -> None:
     """Entries keep flags such as skip-worktree, which hide the user's private edits."""
-    git = Git(Path(root))
+    for path, inner in committing.inner.items():
+        if (root / path / ".git").exists():
+            update_index(root / path, inner)
+    git = Git(root)
     if not committing.index or git.commit_id("HEAD") != committing.commit:
         return  # or the user has gone on since
     removal = f"0 {'0' * len(committing.commit)}"

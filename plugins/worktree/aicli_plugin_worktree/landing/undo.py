@@ -8,13 +8,16 @@ from typing import Any
 
 from aicli_core.api import Refused, name_some
 from aicli_plugin_worktree.copies.projects import is_project_of, moved_away
-from aicli_plugin_worktree.family import Family, Landed, Outcome, Work
+from aicli_plugin_worktree.family import Family, Outcome, Work
 from aicli_plugin_worktree.in_place.writers import writers
 from aicli_plugin_worktree.landing.apply import landed_of
 from aicli_plugin_worktree.landing.journal import land, show_in_result
 from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder
-from aicli_plugin_worktree.snapshots.git import ABSENT
+from aicli_plugin_worktree.landing.submodules import by_submodule
+from aicli_plugin_worktree.snapshots.git import ABSENT, Version
 from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
+
+Edits = dict[str, tuple[Version, Version]]
 
 
 def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
@@ -29,9 +32,9 @@ def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
     landed = landed_of(work)
     if landed.branch:
         raise Refused(f"Job {pid} was committed to the branch {landed.branch}. Use git for that.")
-    if committed := _committed(family, repository, landed) or _in_submodules(
-        family, repository, landed
-    ):
+    edits = family.snapshots.git.versions(landed.before, landed.after)
+    committed = _committed(family, repository, edits, landed.head)
+    if committed := committed or _in_submodules(family, repository, edits):
         raise Refused(
             f"Nothing was undone: what job {pid} did to {name_some(committed, 20)} has been "
             "committed. Use `git revert`."
@@ -47,28 +50,52 @@ def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
         ) from None
     except OSError as error:
         raise Refused(f"Nothing was undone: {error}. Fix that, and undo again.") from None
-    return {"pid": pid, "state": "unapplied", "undone": family.snapshots.summary(after, before)}
+    reply = {"pid": pid, "state": "unapplied", "undone": family.snapshots.summary(after, before)}
+    if staged := _staged(family, repository, edits):
+        reply["warnings"] = [
+            f"What job {pid} did to {name_some(staged, 20)} is still staged, so your next commit "
+            "would have it. `git restore --staged` takes it out."
+        ]
+    return reply
 
 
-def _committed(family: Family, repository: Repository, landed: Landed) -> list[str]:
-    """The files in which the checked-out commit has some of the change, as it did not before."""
-    git = repository.git
-    if (head := git.commit_id("HEAD")) is None or head == landed.head:
+def _committed(family: Family, repository: Repository, edits: Edits, old: str | None) -> list[str]:
+    """The files in which the checked-out commit has some of the change, as `old` did not."""
+    if (head := repository.git.commit_id("HEAD")) is None or head == old:
         return []
-    snapshots = family.snapshots.reading(repository.git_dir / "objects")
-    edits, now = snapshots.git.versions(landed.before, landed.after), git.tree_versions(head)
-    then = git.tree_versions(old) if (old := git.commit_id(landed.head)) else {}
-    paths = {path for path in edits if now.get(path) != then.get(path)}
+    return _gained(family, repository, edits, old, repository.git.tree_versions(head))
+
+
+def _staged(family: Family, repository: Repository, edits: Edits) -> list[str]:
+    """The files in which an index has some of the change. A submodule has its own."""
+    found = []
+    with suppress(Refused):  # the undo is done, whatever comes of this
+        entries = (entry.split("\t", 1) for entry in repository.git.fields("ls-files", "--stage"))
+        index = {path: details[:-2] for details, path in entries}
+        found += _gained(family, repository, edits, "HEAD", index)
+        for top, names in by_submodule(repository.root, edits).items():
+            its = {name: edits[f"{top}/{name}"] for name in names}
+            found += (f"{top}/{name}" for name in _staged(family, repository.inner(top), its))
+    return found
+
+
+def _gained(
+    family: Family, repository: Repository, edits: Edits, old: str | None, now: dict[str, Version]
+) -> list[str]:
+    """The files of `now` that have some of the change, and differ from the commit `old`."""
+    git, snapshots = repository.git, family.snapshots.reading(repository.git_dir / "objects")
+    then = git.tree_versions(commit) if (commit := git.commit_id(old)) else {}
+    if not (paths := {path for path in edits if now.get(path) != then.get(path)}):
+        return []
     before, after = (snapshots.tree_of({p: edits[p][side] for p in paths}) for side in (0, 1))
-    committed = snapshots.tree_of({path: now.get(path, ABSENT) for path in paths})
-    merged, conflicts = snapshots.merge(after, committed, before)
-    return sorted({*conflicts, *snapshots.changed(committed, merged)})
+    present = snapshots.tree_of({path: now.get(path, ABSENT) for path in paths})
+    merged, conflicts = snapshots.merge(after, present, before)
+    return sorted({*conflicts, *snapshots.changed(present, merged)})
 
 
-def _in_submodules(family: Family, repository: Repository, landed: Landed) -> list[str]:
+def _in_submodules(family: Family, repository: Repository, edits: Edits) -> list[str]:
     """The files that a submodule's commit has just as the change left them."""
     root, found = repository.root, []
-    edits = family.snapshots.git.versions(landed.before, landed.after)
     folders = {parent for path in edits for parent in Path(path).parents[:-1]}
     for folder in (it for it in folders if os.path.lexists(root / it / ".git")):
         with suppress(Refused):

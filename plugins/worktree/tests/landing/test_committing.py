@@ -21,15 +21,6 @@ def identity(repo, git):
 
 
 @pytest.fixture
-def hook(repo):
-    def hook(name, script):
-        (file := repo / ".git/hooks" / name).write_text(f"#!/bin/sh\n{script}\n")
-        file.chmod(0o755)
-
-    return hook
-
-
-@pytest.fixture
 def state(repo, git, contents):
     """All that the user can see of the folder: files, index, refs."""
     return lambda: (
@@ -113,14 +104,26 @@ def test_what_the_user_threw_away_is_not_committed(repo, git, work, changes, wor
 
 
 @posix
-def test_an_edit_made_while_a_failing_hook_ran_can_be_found(work, changes, hook, state):
-    pid = work("edit('line 5', 'job')")["pid"]
+def test_an_edit_made_while_a_failing_hook_ran_stays(repo, work, changes, hook):
+    (file := repo / "a.txt").chmod(0o600)
+    pid, before = work("edit('line 5', 'job'); write('new')")["pid"], file.read_text()
     hook("pre-commit", "echo meanwhile >> a.txt; exit 1")
+    with pytest.raises(Refused, match=r"it exited with code 1\.$"):
+        changes(pid, "apply", commit=True)
+    assert file.read_text() == before + "meanwhile\n" and file.stat().st_mode & 0o777 == 0o600
+    assert sorted(os.listdir(repo)) == [".git", "a.txt"]
+
+
+@posix
+def test_such_an_edit_to_the_jobs_own_lines_can_be_found(work, changes, hook, state):
+    pid = work("edit('line 20', 'job'); write('new')")["pid"]
+    hook("pre-commit", "echo meanwhile | tee -a a.txt >> new; exit 1")
     before = state()
     with pytest.raises(Refused, match="The edited files are in ") as refusal:
         changes(pid, "apply", commit=True)
     saved = Path(str(refusal.value).rpartition(" are in ")[2].removesuffix("."))
-    assert (saved / "a.txt").read_text().endswith("meanwhile\n") and state() == before
+    assert all((saved / name).read_text().endswith("meanwhile\n") for name in ("a.txt", "new"))
+    assert state() == before
 
 
 def test_work_on_a_branch_is_not_said_to_be_in_the_folder(repo, work, changes):
@@ -248,7 +251,7 @@ def test_hooks_run_on_the_jobs_files_and_may_change_them(
 @pytest.mark.parametrize("how", [{"commit": True}, {"branch": "topic"}])
 def test_a_hook_that_fails_leaves_all_as_it_was(repo, work, changes, hook, state, how):
     pid = work("edit('line 5', 'job')\n" + COMMIT("Good") + "write('bad')\n" + COMMIT("Bad"))["pid"]
-    hook("pre-commit", "git diff --cached --quiet -- bad || { echo >>a.txt; echo not so; exit 1; }")
+    hook("pre-commit", "git diff --cached --quiet -- bad || { echo >>bad; echo not so; exit 1; }")
     before = state()
     with pytest.raises(Refused, match="pre-commit hook failed: not so"):
         changes(pid, "apply", **how)
@@ -319,24 +322,6 @@ def test_a_follow_up_goes_on_from_the_branch(repo, git, work, changes):
     second = work("edit('one', 'two', 'new')", session_id=first["session_id"])["pid"]
     changes(second, "apply", branch="topic")
     assert git("show", "topic~:new", "topic:new") == b"onetwo" and not (repo / "new").exists()
-
-
-def test_work_in_a_submodule_is_applied_and_undone_but_not_committed(
-    repo, git, commit, work, changes, state, tmp_path
-):
-    git("clone", repo, library := tmp_path / "library")
-    git("-c", "protocol.file.allow=always", "submodule", "add", library, "lib")
-    commit()
-    pid, before = work("edit('line 5', 'job', 'lib/a.txt'); write('new')")["pid"], state()
-    with pytest.raises(Refused, match=r"lib/a\.txt would have to be committed in a submodule"):
-        changes(pid, "apply", commit=True)
-    changes(pid, "apply")
-    changes(pid, "undo")
-    assert state() == before
-    changes(pid, "apply")
-    git("commit", "-am", "In the library", cwd=repo / "lib")
-    with pytest.raises(Refused, match="has been committed"):
-        changes(pid, "undo")
 
 
 @posix

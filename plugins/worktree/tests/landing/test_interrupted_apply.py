@@ -67,6 +67,15 @@ def test_ctrl_c_changes_nothing(repo, pid, contents, last):
     assert contents(repo) == before
 
 
+def test_a_later_edit_to_other_lines_outlasts_a_killed_apply(repo, work, changes, contents):
+    pid, before = work("edit('line 5', 'job'); write('z')")["pid"], contents(repo)
+    stop_apply(pid, "kill", "a.txt")
+    with (repo / "a.txt").open("ab") as file:
+        file.write(b"later\n")
+    changes(pid, "discard")
+    assert contents(repo) == before | {"a.txt": before["a.txt"] + b"later\n"}
+
+
 def test_discard_undoes_a_killed_apply_but_no_later_edit(repo, pid, changes, contents):
     before = contents(repo)
     stop_apply(pid, "kill", "deep")

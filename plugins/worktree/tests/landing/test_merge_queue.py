@@ -120,3 +120,42 @@ def test_an_undone_job_that_ran_in_place_can_be_merged(repo, agent, work, change
     work("edit('line 5\\n', 'two\\n')", worktree=False)
     assert ai_cli("apply", pid, "--resolve").returncode == 0
     assert "two\none\n" in (repo / "a.txt").read_text()
+
+
+def test_a_clash_with_an_uncommitted_line_is_refused_before_any_step(
+    repo, agent, work, changes, client, commit
+):
+    agent(KEEP_BOTH)
+    scripts = ("write('fine')", "edit('line 5\\n', 'job\\n')", "os.remove('a.txt')")
+    fine, *clashing = (work(script)["pid"] for script in scripts)
+    (file := repo / "a.txt").write_bytes(file.read_bytes().replace(b"line 5\n", b"mine\n"))
+    on_top = work("edit('mine', 'job')")["pid"]
+    for pid in (*clashing, on_top):
+        with pytest.raises(Refused, match=rf"job {pid} cannot .* uncommitted edits in a\.txt"):
+            changes(action="apply", pids=[fine, pid], resolve=True, commit=True)
+    assert client.host.count_jobs() == 4
+    commit()
+    file.write_bytes(file.read_bytes() + b"elsewhere\n")
+    assert ai_cli("apply", clashing[0], "--resolve", "--commit").returncode == 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sh")
+@pytest.mark.parametrize("then", ["the queue", "the step", "the job", "discard"])
+def test_a_step_whose_hook_fails_leaves_nothing_to_clear_up(
+    repo, git, agent, work, changes, client, hook, then
+):
+    pid = work("write('new'); say('Add a new file.')")["pid"]
+    hook("pre-commit", "echo not so; exit 1")
+    [step] = ai_cli("apply", pid, "--resolve", "--commit").json
+    assert step["error"]["kind"] == "commit" and "not so" in step["error"]["message"]
+    assert not (repo / "new").exists()
+    hook("pre-commit", "true")
+    if then == "discard":
+        changes(pid, "discard")
+    else:
+        chosen = step["pid"] if then == "the step" else pid
+        flags = ["--resolve"] * (then == "the queue")
+        assert ai_cli("apply", chosen, "--commit", *flags).returncode == 0
+        assert subjects(git) == ["Add a new file", "First"]
+    client.cleanup_processes()
+    assert client.host.count_jobs() == 0

@@ -84,3 +84,14 @@ def test_jobs_that_were_taken_along_are_unapplied_again(repo, work, changes, cli
     assert client.cleanup_processes([first, second])["removed"] == 0
     changes(first, "apply")
     assert (repo / "one").exists() and not (repo / "two").exists()
+
+
+def test_it_says_if_the_index_still_has_the_work(repo, git, landed, changes):
+    replace_in(repo / "a.txt", "line 15\n", "mine\n")
+    git("add", "a.txt")
+    pid = landed("edit('line 5\\n', 'job\\n'); write('new')")
+    assert "warnings" not in changes(pid, "undo")
+    changes(pid, "apply")
+    git("add", "a.txt")
+    [warning] = changes(pid, "undo")["warnings"]
+    assert "did to a.txt is still staged" in warning and b"+job" in git("diff", "--cached")
