@@ -46,24 +46,27 @@ def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
     record = JobRecord(engine, replace(job, supervisor=os.getpid()))
     stopper = Stopper(record, AwakeClock())
     signal.signal(signal.SIGTERM, lambda *_: setattr(stopper, "imposed", TERMINATED))
+    runner = Runner(record, stopper)
     if successor:
         record.log(f"Taken over, as its supervisor died while the job was {phase_of(job).value}.")
         count_takeover(record)
+    else:
+        runner.start_first_relay()
     startup.load_plugins(record)
     if engine.queue.holder_of(job_id) and not startup.take_from_holder(record):
         return
     try:
-        finish(record, stopper, Supervisor(record, stopper).outcome(successor))
+        finish(record, stopper, Supervisor(runner).outcome(successor))
     except StoreRemoved:
         stopper.stop_processes()
 
 
 class Supervisor:
-    def __init__(self, record: JobRecord, stopper: Stopper) -> None:
-        self._engine = record.engine
-        self._record = record
-        self._stopper = stopper
-        self._runner = Runner(record, stopper)
+    def __init__(self, runner: Runner) -> None:
+        self._engine = runner.record.engine
+        self._record = runner.record
+        self._stopper = runner.stopper
+        self._runner = runner
 
     def outcome(self, successor: bool) -> Failure | None:
         try:

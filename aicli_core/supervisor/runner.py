@@ -1,6 +1,7 @@
 """The one way in which a job runs a Command, be it the agent or a check."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ class Runner:
         self.record = record
         self.stopper = stopper
         self.env: dict[str, str | None] = {}  # what plugins have added for the whole job
+        self._early_child: Child | None = None
 
     def require_workdir(self) -> None:
         if not os.path.isdir(folder := self.record.job.workdir):
@@ -46,9 +48,15 @@ class Runner:
             raise Refused("The job was to run in a sandbox, and no plugin has put it in one.")
         return command
 
+    def start_first_relay(self) -> None:
+        """It takes about as long to start up as the plugins take to load."""
+        with suppress(OSError):  # `new_child` will meet the same trouble, and report it
+            self._early_child = self.new_child()
+
     def new_child(self) -> Child:
         """Get it early, so that its relay starts up while the command is being built."""
-        return Child(self.record.files.exit_code)
+        child, self._early_child = self._early_child, None
+        return child or Child(self.record.files.exit_code)
 
     def start(self, child: Child, command: Command, stdout: Path, stderr: Path) -> ProcessId:
         """Start a wrapped command. Its output goes to files, which outlive this process."""
