@@ -5,9 +5,7 @@ import time
 
 from aicli_core.storage.store import Store
 
-_QUICKEST_POLL_SEC = 0.001  # at first, as a kill or a small job is soon over
-_POLL_SEC = 0.004
-_FIRST_PAUSE_SEC = 0.2  # often enough to redraw a terminal
+_POLLERS_PAUSE_SEC = 0.2  # often enough to redraw a terminal
 _OTHERS_PAUSE_SEC = 1
 
 _waiters: list["Waiter"] = []
@@ -20,7 +18,7 @@ class Waiter:
         self._store = store
         self._pids = pids
         self._woken = threading.Event()
-        self._interval = _QUICKEST_POLL_SEC
+        self._began = time.monotonic()
         _waiters.append(self)
 
     def close(self) -> None:
@@ -36,15 +34,14 @@ class Waiter:
     def pause(self, longest: float) -> None:
         """Returns when another of the jobs has ended, and within a second in any case."""
         if self._line()[0] is self:
-            self._poll(min(longest, _FIRST_PAUSE_SEC))
+            self._poll(min(longest, _POLLERS_PAUSE_SEC))
         else:
             self._woken.wait(min(longest, _OTHERS_PAUSE_SEC))
 
     def _poll(self, seconds: float) -> None:
         deadline, seen = time.monotonic() + seconds, None
         while not self._woken.is_set() and time.monotonic() < deadline:
-            time.sleep(self._interval)
-            self._interval = min(self._interval * 1.01, _POLL_SEC)
+            time.sleep(_poll_interval(time.monotonic() - _waiters[-1]._began))
             if (version := self._store.value("PRAGMA data_version")) != seen:  # someone wrote
                 seen = version
                 self._wake_those_with_news()
@@ -58,3 +55,8 @@ class Waiter:
 
     def _line(self) -> list["Waiter"]:
         return [waiter for waiter in _waiters.copy() if waiter._store is self._store]
+
+
+def _poll_interval(age: float) -> float:
+    """By the age of the newest wait: 1 ms at first, as a small job is soon over, and at most 10."""
+    return min(0.001 + age / 200, 0.01)
