@@ -32,6 +32,7 @@ def await_jobs(
 ) -> bool:
     deadline, recovered_at = time.monotonic() + timeout, -math.inf
     waited, relayed = set(pids), dict.fromkeys(pids if debugging() else (), 0)
+    on_wait = on_wait or (lambda *_: None)
     with closing(Waiter(engine.store, waited)) as waiter:
         while True:
             unfinished = waiter.unfinished()
@@ -46,9 +47,9 @@ def await_jobs(
                 recovered_at = now
             if now >= deadline:
                 return False
-            if on_wait:
-                on_wait(pids, unfinished)
+            on_wait(pids, unfinished)
             waiter.pause(deadline - now)
+            on_wait(pids, unfinished)  # if it was cancelled meanwhile, its results stay unread
 
 
 def _relay_logs(engine: Engine, offsets: dict[int, int]) -> None:

@@ -6,7 +6,7 @@ import time
 from aicli_core.storage.store import Store
 
 _POLLERS_PAUSE_SEC = 0.2  # often enough to redraw a terminal
-_OTHERS_PAUSE_SEC = 1
+_OTHERS_PAUSE_SEC = 2
 
 _waiters: list["Waiter"] = []
 
@@ -32,7 +32,7 @@ class Waiter:
         return self._pids
 
     def pause(self, longest: float) -> None:
-        """Returns when another of the jobs has ended, and within a second in any case."""
+        """Returns when another of the jobs has ended, and within two seconds in any case."""
         if self._line()[0] is self:
             self._poll(min(longest, _POLLERS_PAUSE_SEC))
         else:

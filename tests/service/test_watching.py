@@ -36,6 +36,20 @@ def test_the_thread_that_polls_wakes_the_others_and_hands_over(start, client, fo
             assert waits[n].result(60)[0]["status"] == "completed"
 
 
+def test_a_wait_cancelled_in_its_last_pause_leaves_the_result_unread(start, client, folder):
+    pid = start('until("go")')
+
+    def cancel_once_it_has_ended(pids, unfinished):
+        if (folder / "go").exists():
+            raise Refused("cancelled")
+        (folder / "go").touch()
+        eventually(lambda: client.host.job(pid).ended)
+
+    with pytest.raises(Refused, match="cancelled"):
+        Client(client.host, Caller(on_wait=cancel_once_it_has_ended)).wait([pid])
+    assert client.cleanup_processes()["removed"] == 0
+
+
 def test_an_unknown_pid_is_an_item_in_wait_and_peek_and_an_error_elsewhere(run, client):
     assert client.wait([run("pass")["pid"], 7])[1] == {"pid": 7, "status": "not_found"}
     assert client.peek([7])["processes"][0]["error"] == "process not found"
