@@ -12,8 +12,9 @@ import click
 import pytest
 from markdown_it import MarkdownIt
 
-from aicli_core.api import Client, Result
+from aicli_core.api import Client
 from aicli_core.cli.app import app
+from aicli_core.model.replies import JobResult
 
 ROOT = Path(__file__).parent.parent
 MARKDOWN = sorted(
@@ -38,6 +39,7 @@ PAGES = ["README.md"] + [
         "development",
         "changes",
         "copies",
+        "batches",
     )
 ]
 RECORDING = ROOT / "plugins/claude/tests/streams/answer.stdout"
@@ -102,7 +104,7 @@ def test_an_example_runs(project, client, language, source):
     program = ["bash", "-euo", "pipefail"] if language == "sh" else [sys.executable]
     done = subprocess.run([*program, "-c", source], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout, done.stdout + done.stderr
-    for job in client.list_processes():
+    for job in client.list_processes(fold=False):
         [result] = client.wait([job["pid"]], timeout=0)
         assert result["status"] == "completed", result
 
@@ -131,7 +133,7 @@ def test_every_tool_is_documented_with_its_arguments(client):
 
 def test_every_result_key_is_documented():
     from_plugins = {"changes", "setup", "verify"}
-    assert first_column("docs/mcp.md", "Results") == {*Result.__annotations__, *from_plugins}
+    assert first_column("docs/mcp.md", "Results") == {*JobResult.__annotations__, *from_plugins}
 
 
 def test_every_error_kind_is_documented():

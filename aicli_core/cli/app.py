@@ -51,6 +51,7 @@ _COMMANDS: dict[str, Callable[[], click.Command]] = {
     "peek": lambda: _derived("peek", Client.peek, "jobs", "5000001 --time 5 --since start"),
     "ps": lambda: _derived("ps", Client.list_processes, "job_list", "--status running --cwd ."),
     "kill": lambda: _derived("kill", Client.kill_process, "jobs", "5000001"),
+    "retry": lambda: _derived("retry", Client.retry, "jobs", "--lost"),
     "cleanup": lambda: _derived(
         "cleanup", Client.cleanup_processes, "jobs", "--older-than-sec 86400"
     ),

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from aicli_core.cli.commands import complete
+from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import Job
 from aicli_core.model.text import one_line, plain
 from aicli_core.plugin.host import Host
@@ -21,6 +22,7 @@ from aicli_core.service.transcript import Transcriber, TranscriptLine
 
 _REFRESH_SEC = 0.1
 _BLOCK_BYTES = 64 * 1024
+_MOST_OF_A_BATCH = 200  # each has a file open while they are merged
 _COLOURS = {"tool": "cyan", "warning": "yellow", "error": "red"}
 _DIM = ("output", "note")
 
@@ -56,7 +58,7 @@ class _Transcript:
 def logs(jobs: Sequence[str], follow: bool, raw: bool) -> None:
     """Print jobs' transcripts from the start."""
     client = Client()
-    found = {job.pid: job for job in map(client.find, jobs)}
+    found = {job.pid: job for ref in jobs for job in _jobs_of(client, ref)}
     show = (_raw_printer if raw else _transcript_printer)(
         client.host, _labels(list(found.values()))
     )
@@ -67,6 +69,17 @@ def logs(jobs: Sequence[str], follow: bool, raw: bool) -> None:
         if not follow or all(job.ended for job in current):
             return
         client.await_jobs(list(found), _REFRESH_SEC)
+
+
+def _jobs_of(client: Client, ref: str) -> list[Job]:
+    if (batch := client.find_batch(ref)) is None:
+        return [client.find(ref)]
+    if len(pids := client.host.batch_pids(batch.pid)) > _MOST_OF_A_BATCH:
+        raise Refused(
+            f"Batch {ref} has {len(pids):,} jobs, and logs shows up to {_MOST_OF_A_BATCH}. "
+            "Give pids from `ai-cli ps --status running`, or use `ai-cli top`."
+        )
+    return client.host.jobs(pids)
 
 
 def _labels(jobs: list[Job]) -> dict[int, str]:

@@ -109,6 +109,8 @@ def _recover_job(engine: Engine, pid: int) -> None:
         with closing(lease):
             job = engine.store.job(pid)
             if job and job.ended is None:
+                with suppress(OSError):
+                    write_private(engine.files(pid).taken_over, b"")
                 start_supervisor(engine, job, lease, "successor")
 
 

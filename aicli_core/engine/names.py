@@ -1,4 +1,4 @@
-"""Find a job from its pid or its name. Projects often use the same names, such as `review`."""
+"""Find a job or a batch from its pid or its name. Projects often use the same names."""
 
 import os
 from contextlib import suppress
@@ -18,15 +18,37 @@ def is_pid(ref: JobRef) -> bool:
 
 def find(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = False) -> Job:
     pid = pid_of(engine, ref, folder, exact=exact)
-    if (job := engine.store.job(pid)) is None:
-        raise Refused(f"Process with PID {pid} not found. `ai-cli ps` lists the jobs.")
-    return job
+    if job := engine.store.job(pid):
+        return job
+    if engine.store.job_in(pid):
+        raise Refused(
+            f"{ref} is a batch, and this takes one job. `ai-cli result {pid}` lists its jobs."
+        )
+    raise not_found(pid)
+
+
+def not_found(pid: int) -> Refused:
+    return Refused(f"Process with PID {pid} not found. `ai-cli ps` lists the jobs.")
+
+
+def jobs_of(engine: Engine, pid: int) -> list[int]:
+    """A batch's jobs, the newest for each item. Any other pid stands for itself."""
+    return engine.store.batch_pids(pid) or [pid]
+
+
+def all_meant_by(engine: Engine, ref: JobRef, folder: str | None) -> list[int]:
+    """For a name or a batch, this has the jobs that follow-ups and retries have replaced too."""
+    pid, store = pid_of(engine, ref, folder, exact=True), engine.store
+    job = None if is_pid(ref) else store.job(pid)
+    if job and job.first:
+        return store.line(job.first)
+    return store.batch_pids(pid, superseded=True) or [pid]
 
 
 def pid_of(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = False) -> int:
-    """A name means its newest job in `folder`'s project, or else in the one project that has it.
+    """A name means its newest job or batch in `folder`'s project, or in the only one that has it.
 
-    `exact` refuses a name that several jobs of that project share.
+    `exact` refuses a name that several there share. A job's follow-ups and retries do not count.
     """
     if is_pid(ref):
         if len(str(ref)) > 18 or int(ref) < 1:
@@ -55,10 +77,18 @@ def pid_of(engine: Engine, ref: JobRef, folder: str | None, *, exact: bool = Fal
 
 def is_visible(engine: Engine, pid: int) -> bool:
     """The store is hidden from a sandboxed job, but for its own jobs and those that it follows."""
-    if (guest := engine.guest) is None or pid in (guest.pid, *guest.request.after):
+    if (guest := engine.guest) is None:
         return True
-    job = engine.store.job(pid)
-    return job is not None and guest.pid in job.ancestors
+    if pid in (guest.pid, *guest.request.after, *guest.request.after_batches):
+        return True
+    job = engine.store.job(pid) or engine.store.job_in(pid)
+    return job is not None and is_started_by(engine, job, guest)
+
+
+def is_started_by(engine: Engine, job: Job, starter: Job) -> bool:
+    """Directly or not. A follow-up or a retry takes over the jobs that its line has started."""
+    line = engine.store.line(starter.first) if starter.first else [starter.pid]
+    return not set(line).isdisjoint(job.ancestors)
 
 
 def check_session(engine: Engine, session_id: str | None, session: Session | None) -> None:

@@ -4,6 +4,7 @@ A job starts once the jobs that it waits for have ended and its depth has a free
 """
 
 import os
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -37,19 +38,47 @@ def admit(engine: Engine) -> None:
         [job], depth = engine.store.jobs([ready.pid]), ready.depth
         if isinstance(job, DamagedJob):
             engine.store.ask_to_stop([job.pid])
-        elif writers := _writers(engine, job):  # the one that it waited for left the queue early
-            engine.queue.block(job, writers)
+        # Of a session's writers, and of a batch, it waits for the last, which may not end last.
+        elif awaited := _writers(engine, job) or _last_of_batches(engine, job):
+            engine.queue.block(job, awaited)
+        elif failed := _from_failed_batch(engine, job):
+            engine.queue.doom(job.pid, failed)
         elif engine.queue.slots_in_use(depth) < job.max_concurrent:
-            engine.store.save(transitions.admit(job))
+            engine.store.save(transitions.admit(_after_jobs_of_batches(engine, job)))
         else:
             depth += 1
+
+
+def _last_of_batches(engine: Engine, job: Job) -> list[int]:
+    """A retry joins its batch late, so it may be waiting for this very job."""
+    if not job.request.after_batches:
+        return []
+    held_up = engine.queue.held_up_by([job.pid, *job.ancestors])
+    lasts = (engine.store.last_unfinished(pid, held_up) for pid in job.request.after_batches)
+    return list(filter(None, lasts))
+
+
+def _from_failed_batch(engine: Engine, job: Job) -> int | None:
+    """One job of a batch in `after` of which none completed."""
+    for batch in job.request.after_batches:
+        if engine.store.batch_counts(batch).keys() == {"failed"}:
+            return engine.store.batch_pids(batch)[0]
+    return None
+
+
+def _after_jobs_of_batches(engine: Engine, job: Job) -> Job:
+    request = job.request
+    pids = (pid for batch in request.after_batches for pid in engine.store.batch_pids(batch))
+    after = tuple(dict.fromkeys([*request.after, *pids]))
+    return replace(job, request=replace(request, after=after))
 
 
 def causes_of_wait(engine: Engine, job: Job) -> str:
     """What a queued job is waiting for now."""
     unfinished = engine.store.unfinished_among(job.waits_for)
     awaited = {*unfinished, *_writers(engine, job)}
-    return _in_words(job, sorted(awaited), needed_a_slot=not awaited)
+    batches = list(filter(engine.store.last_unfinished, job.request.after_batches))
+    return _in_words(job, sorted(awaited), batches, needed_a_slot=not (awaited or batches))
 
 
 def causes_of_past_wait(engine: Engine, job: Job) -> str:
@@ -58,14 +87,16 @@ def causes_of_past_wait(engine: Engine, job: Job) -> str:
     ends = {other.pid: other.ended or admitted for other in engine.store.jobs(job.waits_for)}
     awaited = [pid for pid in ends if ends[pid] > job.created]
     was_held_back = not awaited or admitted - max(ends.values()) > _FINISHING_SEC
-    return _in_words(job, awaited, needed_a_slot=was_held_back)
+    batches = job.request.after_batches
+    return _in_words(job, awaited, batches, needed_a_slot=was_held_back and not batches)
 
 
-def _in_words(job: Job, awaited: list[int], needed_a_slot: bool) -> str:
+def _in_words(job: Job, awaited: list[int], batches: Sequence[int], needed_a_slot: bool) -> str:
     causes = [
         f"job {pid} to end" + ("" if pid in job.request.after else " its turn in the session")
         for pid in awaited
     ]
+    causes += [f"batch {pid} to end" for pid in batches]
     if needed_a_slot:
         causes.append(f"a free slot (maxConcurrent is {job.max_concurrent})")
     return " and ".join(causes)
@@ -81,15 +112,23 @@ def free_pid(engine: Engine, pid: int) -> int:
 def awaited_by(engine: Engine, job: Job) -> tuple[int, ...]:
     """The jobs in `after`, and those that are writing to its session."""
     request = job.request
-    if gone := set(request.after) - engine.store.statuses(request.after).keys():
+    if not (request.after or request.after_batches or request.session_id):
+        return ()
+    gone = set(request.after) - engine.store.statuses(request.after).keys()
+    if gone := gone or {pid for pid in request.after_batches if not engine.store.job_in(pid)}:
         raise Refused(f"Job {min(gone)} has just been cleaned up. Leave it out of `after`.")
     awaited = tuple(dict.fromkeys([*request.after, *_writers(engine, job)]))
-    if awaited and (held_up := engine.queue.held_up_by(job.ancestors).intersection(awaited)):
+    if job.ancestors and (held_up := _held_up_by_callers(engine, job, awaited)):
         raise Refused(
             f"This job would wait for job {min(held_up)}, which is or waits for a job that this "
             "call comes from. Leave that job out of `after`, or fork the session."
         )
     return awaited
+
+
+def _held_up_by_callers(engine: Engine, job: Job, awaited: Sequence[int]) -> set[int]:
+    in_batches = map(engine.store.batch_pids, job.request.after_batches)
+    return engine.queue.held_up_by(job.ancestors) & set(awaited).union(*in_batches)
 
 
 def _writers(engine: Engine, job: Job) -> list[int]:
@@ -100,6 +139,8 @@ def _writers(engine: Engine, job: Job) -> list[int]:
 
 
 def _can_start_now(engine: Engine, job: Job) -> bool:
+    if job.request.after_batches:  # left to `admit`
+        return False
     if set(engine.store.statuses(job.waits_for).values()) - {"completed"}:
         return False
     ahead = engine.queue.first_ready(job.depth)

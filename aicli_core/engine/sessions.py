@@ -22,6 +22,7 @@ from aicli_core.system.paths import text_for
 
 MAX_HISTORY_CHARS = 100_000
 MAX_QUOTED_CHARS = 200_000
+MAX_QUOTED_JOBS = 200
 _MAX_PROMPT_CHARS = 20_000
 _MAX_ANSWER_CHARS = 50_000
 _USER = "User:\n"
@@ -76,7 +77,11 @@ def plan_turn(
         session = engine.store.session(source)
         history = session.history if session else _history_of_previous(engine, job)
         resumes = bool(source) and can_resume(agent, session, job.workdir)
-        if session and not resumes and session.target.agent == agent.id:
+        quotes += _about_earlier_run(engine, job)
+        if job.is_retry and last and last.error and last.error.kind == "session_not_found":
+            resumes = False
+            warning = f"{agent.id} had lost its session, so the conversation went to a new one."
+        elif session and not resumes and session.target.agent == agent.id:
             warning = (
                 f"{agent.id} cannot resume a session outside {session.workdir}, so the "
                 "conversation was handed to a new session."
@@ -104,6 +109,21 @@ def plan_turn(
         warning=warning,
         attachments=attachments,
     )
+
+
+def _about_earlier_run(engine: Engine, job: Job) -> list[Quote]:
+    """A retry gets the same prompt again, and must not do the work twice."""
+    line = engine.store.line(job.first) if job.is_retry and job.first else ()
+    for earlier in reversed(engine.store.jobs(pid for pid in line if pid < job.pid)):
+        if earlier.attempts and earlier.error:
+            text = (
+                f"It ended with the error {earlier.error.kind}: {earlier.error.message}\n"
+                "Its changes are still in your folder. See what is done, and do only the rest."
+            )
+            return [Quote("an earlier run of this request did not finish", text)]
+        if not earlier.is_retry:
+            break
+    return []
 
 
 def _history_of_previous(engine: Engine, job: Job) -> tuple[str, ...]:
@@ -139,11 +159,21 @@ def _unanswered(history: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(prompts)[::-1]
 
 
-def answers_of(engine: Engine, pids: Iterable[int]) -> list[Quote]:
+def answers_of(engine: Engine, pids: Sequence[int]) -> list[Quote]:
+    """Of the jobs in `after`. Those from a batch may have failed."""
     quotes = []
-    for job in engine.store.jobs(pids):
-        title = f"the answer of job {job.pid} ({job.request.name or job.target.agent})"
-        quotes.append(Quote(title, _bounded_answer(engine, job)))
+    for job in engine.store.jobs(pids[:MAX_QUOTED_JOBS]):
+        which = [job.request.name or job.target.agent]
+        if job.batch:
+            which += filter(None, [job.target.name if job.batch.rivals else None, job.item])
+        text = _bounded_answer(engine, job)
+        if job.error:
+            text = f"This job failed ({job.error.kind}): {job.error.message}\n{text}"
+        quotes.append(Quote(f"the answer of job {job.pid} ({', '.join(which)})", text))
+    if rest := pids[MAX_QUOTED_JOBS:]:
+        batches = {job.batch.pid: None for job in engine.store.each_job(rest) if job.batch}
+        text = f"`ai-cli wait {' '.join(map(str, batches or rest))}` prints them all."
+        quotes.append(Quote(f"{len(rest):,} more answers are not shown", text))
     return quotes
 
 

@@ -26,12 +26,14 @@ class Draft(Struct, frozen=True):
     system_prompt: str | None
 
 
-def store_and_start(engine: Engine, config: Config, draft: Draft, inside: JobMarker | None) -> Job:
+def store_and_start(
+    engine: Engine, config: Config, draft: Draft, inside: JobMarker | None, *, counted: bool = True
+) -> Job:
     with ExitStack() as undo, ExitStack() as held_leases:
         with engine.store.transaction():
             ancestors_of(engine, inside)  # again, as the caller may be being stopped by now
             job = queue.place(engine, draft.job, config.max_queued)
-            if (veto := breaker_veto(engine, job, draft.prompt)) is None:
+            if (veto := breaker_veto(engine, job, draft.prompt) if counted else None) is None:
                 engine.jobs_dir.mkdir(mode=0o700, exist_ok=True)
                 make_folder(engine.files(job.pid), draft, undo)
                 start = _add(engine, job, held_leases)
@@ -67,6 +69,8 @@ def _add(engine: Engine, job: Job, held_leases: ExitStack) -> Callable[[], None]
         return partial(leases.start_supervisor, engine, job, lease, "first")
     holder, start = holder_for(engine, job.pid, held_leases)
     engine.queue.enqueue(job, holder)
+    if job.request.after_batches:
+        queue.admit(engine)
     return start
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from aicli_core.engine import access, names, prompts, routing
 from aicli_core.engine.context import Engine
-from aicli_core.engine.sessions import can_resume
+from aicli_core.engine.sessions import MAX_QUOTED_JOBS, can_resume
 from aicli_core.engine.storing import Draft, ancestors_of, caller_of, store_and_start
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused, debug
@@ -45,6 +45,8 @@ class Arguments(Struct, frozen=True, kw_only=True):
     access: Access | None
     name: str | None
     timeout: float | None
+    item: str | None
+    counted: bool
     after: tuple[JobRef, ...]
     options: dict[str, Any]
 
@@ -59,7 +61,7 @@ def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
     if previous := _namesake_in_session(engine, job.request):
         job = following(previous, job)
     draft = Draft(checked_by_plugins(engine, job), prompt, given.system_prompt)
-    return store_and_start(engine, config, draft, inside)
+    return store_and_start(engine, config, draft, inside, counted=given.counted)
 
 
 def requested_job(
@@ -68,7 +70,8 @@ def requested_job(
     request = _request(engine, snapshot, given, inside)
     prompts.check_size("system_prompt", given.system_prompt or "")
     job = new_job(engine, snapshot.config, request, inside)
-    return replace(job, warnings=tuple(_names_from_elsewhere(engine, given, request.folder)))
+    warnings = tuple(_warnings_about_after(engine, given, request.folder))
+    return replace(job, warnings=warnings, item=given.item)
 
 
 def prompt_of(given: Arguments, job: Job) -> str:
@@ -156,6 +159,7 @@ def _request(
     sandbox = access.sandbox_for(
         engine, engine.agents[target.agent], level, chosen=chosen, required=bool(engine.guest)
     )
+    after = {it.pid: it.is_batch for it in _followed(engine, given, folder)}
     return Request(
         folder=folder,
         target=target,
@@ -165,7 +169,8 @@ def _request(
         fork=given.fork,
         has_system_prompt=bool(given.system_prompt),
         timeout=timeout,
-        after=tuple(dict.fromkeys(names.find(engine, ref, folder).pid for ref in given.after)),
+        after=tuple(pid for pid in after if not after[pid]),
+        after_batches=tuple(pid for pid in after if after[pid]),
         options=given.options,
         sandbox=sandbox,
         attachments=given.attachments,
@@ -207,15 +212,39 @@ def existing_folder(given: str | None, session: Session | None, caller: Job | No
     )
 
 
-def _names_from_elsewhere(engine: Engine, given: Arguments, folder: str) -> Iterator[str]:
-    for name in given.after:
-        if not names.is_pid(name):
-            other = names.find(engine, name, folder)
-            if project_of(other.request.folder) != project_of(folder):
-                yield (
-                    f"No job is named {name!r} in this project, so this one follows job "
-                    f"{other.pid} of {other.request.folder}."
-                )
+class _Followed(Struct, frozen=True):
+    """One entry of `after`. For a batch, `job` is any of its jobs."""
+
+    ref: JobRef
+    pid: int
+    job: Job
+
+    @property
+    def is_batch(self) -> bool:
+        return self.pid != self.job.pid
+
+
+def _followed(engine: Engine, given: Arguments, folder: str) -> Iterator[_Followed]:
+    for ref in given.after:
+        pid = names.pid_of(engine, ref, folder)
+        if (job := engine.store.job(pid) or engine.store.job_in(pid)) is None:
+            raise names.not_found(pid)
+        yield _Followed(ref, pid, job)
+
+
+def _warnings_about_after(engine: Engine, given: Arguments, folder: str) -> Iterator[str]:
+    for other in _followed(engine, given, folder):
+        theirs, batch = other.job.request.folder, other.job.batch
+        if not names.is_pid(other.ref) and project_of(theirs) != project_of(folder):
+            yield (
+                f"No job is named {other.ref!r} in this project, so this one follows job "
+                f"{other.pid} of {theirs}."
+            )
+        if other.is_batch and batch and batch.size > MAX_QUOTED_JOBS:
+            yield (
+                f"A prompt has room for {MAX_QUOTED_JOBS} of the {batch.size:,} jobs of batch "
+                f"{other.pid}. The agent is told how to read the rest."
+            )
 
 
 def _depth(config: Config, inside: JobMarker | None, folder: str) -> int:

@@ -195,6 +195,7 @@ class Job(Record, frozen=True):
     key_owners: dict[str, str] = {}  # the plugin that set each key of those two
     notes: dict[str, Any] = {}
     holds: tuple[str, ...] = ()
+    settled: bool = False
     has_fallback: bool = False
     skips_agent: bool = False  # its first attempt is an empty one
     output_schema: dict[str, Any] | None = None

@@ -22,16 +22,16 @@ class Tokens(TypedDict, total=False):
     costUsd: float
 
 
-class Result(TypedDict, total=False):
-    """A job's status and answer. The manual's page on MCP explains each key.
-
-    Plugins may add keys of their own. Without `wait`, `run` gives only the first few.
-    """
+class JobResult(TypedDict, total=False):
+    """The keys of one job's Result."""
 
     pid: Required[int]
     status: Required[Literal["started", "queued", "running", "completed", "failed", "not_found"]]
     agent: str
     name: str
+    batch: int
+    item: str
+    previous: int
     message: str
     warnings: list[str]
     exitCode: int | None
@@ -61,8 +61,22 @@ class Result(TypedDict, total=False):
     osPid: int | None
 
 
+class Result(JobResult, total=False):
+    """A job's status and answer, or a batch's. The manual explains each key.
+
+    Plugins may add keys of their own. Without `wait`, `run` gives only the first few.
+    """
+
+    count: int
+    counts: dict[str, int]
+    errorKinds: dict[str, int]
+    failures: list[JobResult]
+    pids: list[int]
+    results: list["Result"]
+
+
 class Row(TypedDict):
-    """One job in the list that `list_processes` gives."""
+    """One job or batch in the list that `list_processes` gives."""
 
     pid: int
     agent: str
@@ -74,6 +88,10 @@ class Row(TypedDict):
     usage: NotRequired[Tokens]
     errorKind: NotRequired[ErrorKind]
     lastActivity: NotRequired[str]
+    batch: NotRequired[int]
+    item: NotRequired[str]
+    count: NotRequired[int]
+    counts: NotRequired[dict[str, int]]
 
 
 class Peeked(TypedDict):
@@ -108,6 +126,13 @@ class Cleaned(TypedDict):
     removedPids: list[int]
     message: str
     kept: list[Kept]
+
+
+class Retried(TypedDict):
+    count: int
+    pids: list[int]
+    message: str
+    skipped: list[Kept]
 
 
 def filled(reply: Part) -> Part:

@@ -59,6 +59,7 @@ class Update(Struct, frozen=True, kw_only=True):
             neither the core nor another plugin uses.
         note: private JSON data, found again in `job.notes[plugin name]`.
         hold: while true, `cleanup` asks this plugin's `release_job` before removing the job.
+        settled: the user has taken or given up its work, so only its own pid or name retries it.
 
     From `prepare_job`:
         workdir: the folder in which the agent and checks run.
@@ -82,6 +83,7 @@ class Update(Struct, frozen=True, kw_only=True):
     output: dict[str, Any] = {}
     note: Any = None
     hold: bool | None = None
+    settled: bool | None = None
     workdir: str | None = None
     paths: dict[str, str] = {}
     quotes: tuple[Quote, ...] = ()
@@ -111,6 +113,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         output=job.output | update.output,
         notes=job.notes if update.note is None else job.notes | {plugin: update.note},
         holds=holds,
+        settled=job.settled if update.settled is None else update.settled,
         key_owners=job.key_owners | dict.fromkeys([*update.result_keys(), *update.output], plugin),
         workdir=update.workdir or job.workdir,
         paths=job.paths | update.paths,

@@ -14,7 +14,7 @@ from aicli_core.model.errors import Refused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-JobRef = int | str  # a pid, or a job's name
+JobRef = int | str  # the pid or the name of a job or a batch
 
 
 class Arg(Struct, frozen=True):
@@ -88,7 +88,7 @@ class Option(Struct, frozen=True):
     def _convert_item(self, value: object) -> Any:
         if self.choices and isinstance(value, str):
             value = value.strip().lower()
-        elif self.type is str and type(value) in (int, float):
+        elif self.item_type is str and type(value) in (int, float):
             value = str(value)
         return msgspec.convert(value, self.item_type, strict=False)
 

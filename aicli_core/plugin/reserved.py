@@ -1,8 +1,8 @@
 """The names that the core uses, and that no plugin may take. A test keeps the lists true."""
 
-from aicli_core.model.replies import Result
+from aicli_core.model.replies import JobResult
 
-RESULT_KEYS = frozenset(Result.__annotations__)
+RESULT_KEYS = frozenset(JobResult.__annotations__)
 OUTPUT_KEYS = frozenset({"message", "session_id", "tools"})
 # The replies of `models` and `doctor` have agents' ids beside these keys.
 AGENT_IDS = frozenset(
@@ -19,6 +19,8 @@ RUN_ARGUMENTS = frozenset(
         "workFolder",
         "cwd",
         "model",
+        "models",
+        "each",
         "reasoning_effort",
         "session_id",
         "fork",
@@ -32,6 +34,9 @@ RUN_ARGUMENTS = frozenset(
         "agent_args",
         "wait",
         "context",
+        "item",
+        "counted",
+        "each_file",
         "text",
         "json",
         "as_json",
@@ -49,6 +54,7 @@ TOOLS = frozenset(
         "peek",
         "list_processes",
         "kill_process",
+        "retry",
         "cleanup_processes",
         "models",
         "doctor",
@@ -65,6 +71,7 @@ COMMANDS = frozenset(
         "peek",
         "ps",
         "kill",
+        "retry",
         "cleanup",
         "models",
         "doctor",

@@ -115,12 +115,16 @@ def _remove_files(engine: Engine, pids: Sequence[int]) -> None:
 
 
 def _needed(engine: Engine) -> dict[int, str]:
-    return {
-        pid: f"Job {job.pid} needs it."
-        for job in engine.store.unfinished()
-        for pid in (*job.waits_for, *_last_writer(engine, job), job.previous)
-        if pid
-    }
+    needed, batches = dict[int, str](), dict[int, str]()
+    for job in engine.store.unfinished():
+        reason = f"Job {job.pid} needs it."
+        line = engine.store.line(job.first) if job.first else ()
+        pids = (*job.waits_for, *job.request.after, *_last_writer(engine, job), *line)
+        needed |= dict.fromkeys(pids, reason)
+        batches |= dict.fromkeys(job.request.after_batches, reason)
+    for batch, reason in batches.items():
+        needed |= dict.fromkeys(engine.store.batch_pids(batch), reason)
+    return needed
 
 
 def _last_writer(engine: Engine, job: Job) -> list[int]:

@@ -18,8 +18,8 @@ from aicli_core.engine import leases, names
 from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import VARIABLE, JobMarker
-from aicli_core.model.jobs import Access, Job, Status
-from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Row
+from aicli_core.model.jobs import Access, Batch, Job, Status
+from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Retried, Row
 from aicli_core.model.text import iso_time
 from aicli_core.plugin.declarations import (
     Arg,
@@ -119,14 +119,22 @@ class Client:
         agent_args: Annotated[
             Sequence[str], Arg("One argument for the agent's own CLI.", over_mcp=False)
         ] = (),
-        wait: Annotated[float, Arg("Seconds to wait for the result before replying.")] = 0,
+        each: Annotated[
+            Sequence[str] | None,
+            Arg("A batch: a job for each, replacing {item} in prompt. Its pid means them all."),
+        ] = None,
+        models: Annotated[Sequence[str], Arg("A batch: a job for each model.")] = (),
+        wait: Annotated[float, Arg("Seconds to wait for the result.")] = 0,
         context: str | None = None,
+        item: str | None = None,
+        counted: bool = True,
         **options: Any,
     ) -> Result:
         """Start an agent as a background job and return its pid. The job outlives this client.
 
-        `context` is text to quote before the prompt, such as a diff. Other keyword arguments are
-        those that plugins add.
+        `context` is text to quote before the prompt, such as a diff. A plugin that starts jobs
+        may give one the `item` of another, and have the breaker see only the first as `counted`.
+        Other keyword arguments are those that plugins add.
         """
         from aicli_core.engine import prompts
         from aicli_core.engine.submit import Arguments, submit
@@ -154,14 +162,26 @@ class Client:
             access=access,
             name=name,
             timeout=timeout,
+            item=item,
+            counted=counted,
             after=(after,) if isinstance(after, int | str) else tuple(after),
             options=convert_arguments(self._engine.hooks.run_options(), options),
         )
+        if each == [] and prompt and "{item}" not in prompt:  # some models fill in every argument
+            each = None
+        if each is not None or models:
+            from aicli_core.service import batches
+
+            reply = batches.start(self._engine, arguments, each, models, self.inside, self.caller)
+            if not wait:
+                return reply
+            seconds = min(wait, self.caller.longest_run_wait)
+            return batches.awaited(self._engine, reply, seconds, self.caller)
         job = submit(self._engine, arguments, self.inside)
         if wait:
             return self.wait([job.pid], timeout=min(wait, self.caller.longest_run_wait))[0]
         agent = job.target.agent
-        reply: Result = {"pid": job.pid, "status": "started", "agent": agent}
+        reply = {"pid": job.pid, "status": "started", "agent": agent}
         reply["message"] = f"{agent} job {'is queued' if job.status == 'queued' else 'started'}"
         if job.warnings:
             reply["warnings"] = list(job.warnings)
@@ -183,7 +203,7 @@ class Client:
         _check_seconds("wait", wait)
         job = self.find(pid)
         job = self.find(self._engine.store.line(job.first or job.pid)[-1])
-        if self.inside and self.inside.pid not in job.ancestors:
+        if not self._is_own(job):
             self.require_full_access("talk to a job that it did not start")
         job, delivery = send(self._engine, job, message, interrupt, self.inside)
         if wait:
@@ -211,7 +231,12 @@ class Client:
         if mode not in ("all", "any"):
             raise Refused("mode must be 'all' or 'any'.")
         waited = self._pids(pids, MAX_WAITED_JOBS)
-        ended = self.await_jobs(waited, timeout or math.inf, any_one=mode == "any")
+        seconds, any_one = timeout or math.inf, mode == "any"
+        if any(map(self._engine.store.job_in, waited)):
+            from aicli_core.service import batches
+
+            return batches.wait(self._engine, waited, seconds, any_one, verbose, self.caller)
+        ended = self.await_jobs(waited, seconds, any_one=any_one)
         limit = self.caller.reply_bytes
         return results.results(self._engine, waited, limit, verbose=verbose, timed_out=not ended)
 
@@ -221,13 +246,17 @@ class Client:
         pid: _Pid,
         *,
         verbose: _Verbose = False,
-        offset: Annotated[int, Arg("A result's nextOffset, to read on in a cut answer.")] = 0,
+        offset: Annotated[int, Arg("A result's nextOffset, to read on.")] = 0,
     ) -> Result:
         """Return a job's status and its answer so far, without waiting."""
         if offset < 0:
             raise Refused("offset cannot be negative. Use a result's nextOffset.")
-        job = self.find(pid)
-        limit = self.caller.reply_bytes
+        found, limit = self._pid(pid), self.caller.reply_bytes
+        if self._engine.store.job_in(found):
+            from aicli_core.service import batches
+
+            return batches.result(self._engine, found, limit, verbose=verbose, offset=offset)
+        job = self.find(found)
         return results.results(self._engine, [job.pid], limit, verbose=verbose, offset=offset)[0]
 
     @operation("peek", read_only=True)
@@ -247,7 +276,7 @@ class Client:
                 "peek_time_sec must be from 1 to 60. To follow a job, use `ai-cli logs -f`."
             )
         began = time.time()
-        watched = list(dict.fromkeys(self._pids(list(dict.fromkeys(pids)), peek.MAX_JOBS)))
+        watched = peek.jobs_to_watch(self._engine, self._pids(dict.fromkeys(pids), peek.MAX_JOBS))
         offsets = {job.pid: job.events_size for job in self.host.jobs(watched)}
         offsets = peek.parse_cursor(since) if since else offsets
         page = (self._engine, watched, offsets, include_tool_calls, self.caller.reply_bytes)
@@ -271,21 +300,35 @@ class Client:
             str | None, Arg("Only this folder's jobs.", "workFolder", ("--cwd",))
         ] = None,
         limit: Annotated[int, Arg("Default 50.")] = 50,
+        fold: bool = True,
     ) -> list[Row]:
-        """List the jobs of every client: running, then queued, then the newest."""
+        """List the jobs of every client: running, then queued, then the newest.
+
+        A batch is one row, unless `status` is given or `fold` is false.
+        """
         if limit < 1:
             raise Refused("limit must be 1 or more.")
         leases.recover(self._engine)
         folder = work_folder and os.path.realpath(os.path.expanduser(self._folder(work_folder)))
-        jobs = self._engine.store.listing(status, folder or None, min(limit, 1 << 31))
-        return [results.row(job) for job in jobs if names.is_visible(self._engine, job.pid)]
+        store, fold = self._engine.store, fold and status is None
+        jobs = store.listing(status, folder or None, min(limit, 1 << 31), lone=fold)
+        rows = [results.row(job) for job in jobs if names.is_visible(self._engine, job.pid)]
+        if fold and (listed := store.batches()):
+            from aicli_core.service.batch_rows import with_batches
+
+            return with_batches(self._engine, rows, listed, folder or None, limit)
+        return rows
 
     @operation("kill_process", destructive=True, for_sandboxed=True)
     def kill_process(self, pid: _Pid) -> Killed:
         """Stop a job, its processes and the jobs that it started. Its session can be resumed."""
-        job = self.find(pid, exact=True)
-        if self.inside and self.inside.pid not in job.ancestors:
+        found = self._pid(pid, exact=True)
+        member = self._engine.store.job_in(found)
+        job = member or self.find(found)
+        if not self._is_own(job):
             self.require_full_access("kill a job that it did not start")
+        if member:
+            return self._kill_batch(found)
         if message := self._stop(job.pid):
             return {"pid": job.pid, "status": "running", "message": message}
         final = self.host.job(job.pid) or job
@@ -293,6 +336,33 @@ class Client:
             message = " ".join(["Process terminated.", *final.warnings[len(job.warnings) :]])
             return {"pid": job.pid, "status": "terminated", "message": message}
         return {"pid": job.pid, "status": final.status, "message": "The job had already ended."}
+
+    @operation("retry", destructive=True, open_world=True, for_sandboxed=True)
+    def retry(
+        self,
+        pids: _Pids = (),
+        *,
+        model: Annotated[
+            str | None, Arg(cli_help="Hand them to this model.", names_a_model=True)
+        ] = None,
+        lost: Annotated[
+            bool,
+            Arg(
+                "All that a reboot lost in workFolder.",
+                cli_help="All of this repository's lost jobs, as after a reboot.",
+            ),
+        ] = False,
+        work_folder: Annotated[
+            str | None, Arg("", "workFolder", ("--cwd",), cli_help="Default: this one.")
+        ] = None,
+    ) -> Retried:
+        """Start failed jobs again, in their sessions, with their dependents."""
+        from aicli_core.service.retry import Retrying
+
+        refs = [pids] if isinstance(pids, int | str) else list(pids)
+        folder = self._folder(os.fspath(work_folder)) if work_folder else self.caller.folder
+        retrying = Retrying(self._engine, self.inside, self.caller, self._is_own)
+        return retrying.retry(refs, folder and os.path.expanduser(folder), model, lost=lost)
 
     @operation("cleanup_processes", destructive=True)
     def cleanup_processes(
@@ -307,7 +377,8 @@ class Client:
         self.require_full_access("clean up")
         _check_seconds("older_than_sec", older_than_sec or 0)
         with self._engine.store.even_on_full_disk():
-            chosen = [self._pid(ref, exact=True) for ref in pids]
+            meant = (names.all_meant_by(self._engine, ref, self.caller.folder) for ref in pids)
+            chosen = [pid for some in meant for pid in some]
             return clean_up(self._engine, chosen or None, older_than_sec)
 
     @operation("models", read_only=True)
@@ -423,16 +494,21 @@ class Client:
             )
 
     def find(self, ref: JobRef, *, exact: bool = False) -> Job:
-        """A job by pid or name. Raises Refused if there is none.
+        """A job by pid or name. Raises Refused if there is none, or if that is a batch.
 
         A name means its newest job in the caller's project. `exact` refuses a shared name.
         """
-        if self.is_sandboxed:
-            raise Refused("This cannot be done from a sandboxed job. Use result or peek.")
+        self._require_store()
         job = names.find(self._engine, ref, self.caller.folder, exact=exact)
         if job.ended is None:
             leases.recover(self._engine, [job.pid])
         return job
+
+    def find_batch(self, ref: JobRef, *, exact: bool = False) -> Batch | None:
+        """Like `find`, for a batch. None if that is a job's pid or name."""
+        self._require_store()
+        member = self._engine.store.job_in(self._pid(ref, exact=exact))
+        return member.batch if member else None
 
     def page(self, text: str, offset: int = 0, reserve: int = 4000) -> tuple[str, int | None]:
         """As much from `offset` as fits a reply beside `reserve` bytes, and the next offset."""
@@ -461,15 +537,38 @@ class Client:
         files = attachments.read(sources, None if self._engine.guest else folder)
         return attachments.quotes_of(files), attachments.save(self._engine, files)
 
-    def _stop(self, pid: int) -> str | None:
-        """Stop a job and the jobs that it started, or say why they have not ended yet."""
+    def _require_store(self) -> None:
+        if self.is_sandboxed:
+            raise Refused("This cannot be done from a sandboxed job. Use result or peek.")
+
+    def _is_own(self, job: Job) -> bool:
+        """Whether the job that this call comes from started it."""
+        caller = self.inside and self.host.job(self.inside.pid)
+        return bool(caller and names.is_started_by(self._engine, job, caller))
+
+    def _kill_batch(self, batch: int) -> Killed:
         store = self._engine.store
-        family = [*store.unfinished_among([pid]), *store.unfinished_descendants(pid)]
+        pids = store.batch_pids(batch, superseded=True)
+        unfinished = store.unfinished_among(pids)
+        if message := self._stop(*pids):
+            return {"pid": batch, "status": "running", "message": message}
+        if unfinished:
+            message = f"Terminated {len(unfinished):,} unfinished job(s)."
+            return {"pid": batch, "status": "terminated", "message": message}
+        status = results.status_of_batch(store.batch_counts(batch))
+        return {"pid": batch, "status": status, "message": "The batch had already ended."}
+
+    def _stop(self, *pids: int) -> str | None:
+        """Stop jobs and the jobs that they started, or say why they have not ended yet."""
+        store = self._engine.store
+        # The newest first, so that none that is queued takes the slot of one that has stopped.
+        family = sorted(store.unfinished_among(pids), reverse=True)
+        family += store.unfinished_descendants(*pids)
         reached_all = leases.leave_stop_requests(self._engine, family)
         leases.wake(store.jobs(family))
         try:
             with store.transaction():  # this also catches any that are being started
-                family = [pid, *store.unfinished_descendants(pid)]
+                family = [*pids, *store.unfinished_descendants(*pids)]
                 store.ask_to_stop(family)
         except sqlite3.OperationalError as error:
             if not reached_all:

@@ -54,9 +54,8 @@ def _from_here(caller: Caller, operation: Operation, arguments: dict[str, Any]) 
     if operation.tool == "run":
         if not (folder or arguments.get("session_id")):
             arguments["work_folder"] = os.getcwd()
-        text, file, context = (arguments.pop(n, None) for n in ("prompt", "prompt_file", "context"))
-        prompt = prompts.given_prompt(text, file, os.fspath(folder or "."))
-        arguments["prompt"] = prompts.with_context(prompt, prompts.sent_along(context))
+        text, file = (arguments.pop(name, None) for name in ("prompt", "prompt_file"))
+        arguments["prompt"] = prompts.given_prompt(text, file, os.fspath(folder or "."))
         here = caller.folder or arguments.get("work_folder", ".")
         files = attachments.read(as_list(arguments.get("attach", ())), here)
         arguments["attach"] = [file.as_data_url() for file in files]

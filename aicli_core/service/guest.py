@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.engine.prompts import MAX_PROMPT_BYTES
 from aicli_core.model.errors import Refused, describe
-from aicli_core.plugin.declarations import convert_arguments
+from aicli_core.plugin.declarations import Option, convert_arguments
 from aicli_core.service.client import Client
 from aicli_core.service.waiting import Caller
 
@@ -54,9 +54,10 @@ class Guest:
         if not (engine.guest and tool and (tool.read_only or tool.for_sandboxed)):
             client.require_full_access(f"use {call.tool}")
         assert tool
+        more = [*client.run_options, Option("context", str)] if call.tool == "run" else []
         options = [
             replace(option, arg=replace(option.arg, mcp_required=False))
-            for option in (*tool.options, *(client.run_options if call.tool == "run" else ()))
+            for option in (*tool.options, *more)
         ]
         if call.arguments.get("wait") is True:
             call.arguments["wait"] = math.inf

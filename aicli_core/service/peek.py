@@ -6,6 +6,7 @@ from typing import Any, TypeGuard
 
 from msgspec.structs import replace
 
+from aicli_core.engine import names
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
 from aicli_core.model.events import Event, Message, ToolEnded, ToolStarted, tool_summary
@@ -20,6 +21,18 @@ MAX_EVENTS = 50
 _MAX_SCAN_BYTES = 4 * 1024**2
 _MAX_TEXT_CHARS = 1024**2
 _BYTES_FOR_EACH_JOB = 150  # its entry without events, and its part of the cursor
+
+
+def jobs_to_watch(engine: Engine, pids: Sequence[int]) -> list[int]:
+    """Of a batch that has too many for one reply, those that are running."""
+    watched = []
+    for pid in pids:
+        jobs = names.jobs_of(engine, pid)
+        if len(jobs) > MAX_JOBS:
+            statuses = engine.store.statuses(jobs)
+            jobs = [job for job in jobs if statuses.get(job) == "running"] or jobs
+        watched += jobs[:MAX_JOBS]
+    return list(dict.fromkeys(watched))
 
 
 def parse_cursor(cursor: str) -> dict[int, int]:

@@ -1,7 +1,7 @@
 """Turn stored jobs into results. The cost does not depend on the size of their logs."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, cast
 
@@ -9,10 +9,10 @@ from aicli_core.engine import queue
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure
 from aicli_core.model.events import ToolEnded, ToolStarted
-from aicli_core.model.jobs import Job
+from aicli_core.model.jobs import Job, Status
 from aicli_core.model.redaction import Secrets
-from aicli_core.model.replies import Error, Result, Row, tokens_of
-from aicli_core.model.text import iso_time
+from aicli_core.model.replies import Error, JobResult, Result, Row, tokens_of
+from aicli_core.model.text import iso_time, one_line
 from aicli_core.service import shortening
 from aicli_core.storage import joblog
 from aicli_core.storage.job_files import JobFiles
@@ -51,6 +51,12 @@ def results(
     return replies
 
 
+def status_of_batch(counts: Mapping[str, int]) -> Status:
+    """It has completed only if all of its jobs have."""
+    ranked: tuple[Status, ...] = ("running", "queued", "failed")
+    return next((status for status in ranked if counts.get(status)), "completed")
+
+
 def row(job: Job) -> Row:
     listed: Row = {
         "pid": job.pid,
@@ -62,6 +68,10 @@ def row(job: Job) -> Row:
     }
     if job.request.name:
         listed["name"] = job.request.name
+    if job.batch:
+        listed["batch"] = job.batch.pid
+    if job.item:
+        listed["item"] = one_line(job.item)
     if usage := tokens_of(job.usage):
         listed["usage"] = usage
     if job.error:
@@ -89,6 +99,12 @@ def _result(
     warnings = list(job.warnings)
     if job.request.name:
         result["name"] = job.request.name
+    if job.batch:
+        result["batch"] = job.batch.pid
+    if job.item:
+        result["item"] = job.item
+    if job.previous:
+        result["previous"] = job.previous
     if job.request.sandbox:
         result["sandbox"] = job.request.sandbox
     if job.session_id:
@@ -130,7 +146,9 @@ def _result(
         result["prompt"] = joblog.read_prompt(files)
         result["logDir"] = str(files.folder)
         result["osPid"] = attempt.process.pid if attempt and attempt.process else None
-    from_plugins = {key: job.result[key] for key in job.result if key not in Result.__annotations__}
+    from_plugins = {
+        key: job.result[key] for key in job.result if key not in JobResult.__annotations__
+    }
     return cast(Result, {**result, **_present(from_plugins)})
 
 

@@ -32,6 +32,7 @@ class JobFiles:
     history = _file("history.json")
     supervisor_log = _file("supervisor.log")
     stop_request = _file("stop")  # empty, so that it can be made on a full disk
+    taken_over = _file("taken-over")  # empty too: its first supervisor died
     socket = _file("socket")  # where a sandboxed job reaches ai-cli
 
     def attempt_folder(self, number: int) -> Path:

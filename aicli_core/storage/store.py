@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ SESSION_LIFETIME_SEC = 30 * 86400
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes `json_list`, of any length
 _IN_LINE = "(pid = ?1 OR first = ?1)"
+_JOBS_AT_ONCE = 200
 _DAMAGE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
@@ -74,9 +75,15 @@ class Store(Database):
     def ended_before(self, moment: float) -> list[Job]:
         return self.select_jobs("ended <= ? ORDER BY pid", moment)
 
-    def listing(self, status: str | None, folder: str | None, limit: int) -> list[Job]:
-        """Running jobs, then queued ones, then the rest. Within each, the newest first."""
+    def listing(
+        self, status: str | None, folder: str | None, limit: int, *, lone: bool = False
+    ) -> list[Job]:
+        """Running jobs, then queued ones, then the rest. Within each, the newest first.
+
+        `lone` leaves out those of batches.
+        """
         wanted = "status = coalesce(?, status) AND folder = coalesce(?, folder)"
+        wanted += " AND batch IS NULL" if lone else ""
         jobs: dict[int, Job] = {}  # by pid, as one may move on between two queries
         for group in ("status = 'running'", "status = 'queued'", "ended NOT NULL"):
             # The subquery lets SQLite find the few running jobs by their index, and then sort.
@@ -94,8 +101,10 @@ class Store(Database):
         return int(self.value("SELECT count(*) FROM jobs"))
 
     def named(self, name: str) -> dict[int, str]:
-        """The folder of each job with this name, by pid, the newest first."""
-        query = "SELECT pid, folder FROM jobs WHERE name = ? ORDER BY pid DESC"
+        """The folder of each batch, and of each line's newest job, by pid. The newest is first."""
+        query = """
+            SELECT coalesce(batch, max(pid)), folder FROM jobs WHERE name = ?
+            GROUP BY coalesce(batch, first, pid) ORDER BY max(pid) DESC"""
         return dict(self.execute(query, name))
 
     def line(self, first: int) -> list[int]:
@@ -105,6 +114,14 @@ class Store(Database):
     def is_superseded(self, pid: int) -> bool:
         """Whether it has had a follow-up or a retry, even one that has been cleaned up."""
         return bool(self.value("SELECT superseded FROM jobs WHERE pid = ?", pid))
+
+    def batches(self) -> list[int]:
+        """The newest first."""
+        return self.column("SELECT DISTINCT batch FROM jobs WHERE batch NOT NULL ORDER BY 1 DESC")
+
+    def job_in(self, batch: int) -> Job | None:
+        """Any one, for what they all share. None if that is no batch's pid."""
+        return next(iter(self.select_jobs("batch = ? LIMIT 1", batch)), None)
 
     def batch_pids(self, batch: int, *, superseded: bool = False) -> list[int]:
         """In the order of its items."""
@@ -120,10 +137,24 @@ class Store(Database):
         last: int | None = self.value(f"{query} ORDER BY pid DESC LIMIT 1", batch, json_list(but))
         return last
 
-    def unfinished_descendants(self, pid: int) -> list[int]:
-        """The unfinished jobs that a job started, directly or not."""
-        nested = self.select_jobs("ended IS NULL AND depth > 0 AND pid > ?", pid)
-        return [job.pid for job in nested if pid in job.ancestors]
+    def failures(self) -> Iterator[Job]:
+        """The failed jobs that have had no follow-up or retry."""
+        return self.each_job(
+            self.column("SELECT pid FROM jobs WHERE status = 'failed' AND superseded = 0")
+        )
+
+    def each_job(self, pids: Sequence[int]) -> Iterator[Job]:
+        """In the given order, with only a few in memory at a time."""
+        for start in range(0, len(pids), _JOBS_AT_ONCE):
+            some = pids[start : start + _JOBS_AT_ONCE]
+            found = {job.pid: job for job in self.jobs(some)}
+            yield from (found[pid] for pid in some if pid in found)
+
+    def unfinished_descendants(self, *pids: int) -> list[int]:
+        """The unfinished jobs that these started, directly or not."""
+        nested = self.select_jobs("ended IS NULL AND depth > 0 AND pid > ?", min(pids))
+        starters = set(pids)
+        return [job.pid for job in nested if starters.intersection(job.ancestors)]
 
     def ask_to_stop(self, pids: Iterable[int]) -> None:
         self.execute(f"UPDATE jobs SET stopping = 1 WHERE pid {IN_LIST}", json_list(pids))

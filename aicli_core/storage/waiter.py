@@ -7,6 +7,7 @@ from aicli_core.storage.store import Store
 
 _POLLERS_PAUSE_SEC = 0.2  # often enough to redraw a terminal
 _OTHERS_PAUSE_SEC = 2
+_POLL_SEC_A_JOB = 0.00002  # a look at a large batch takes long
 
 _waiters: list["Waiter"] = []
 
@@ -41,7 +42,8 @@ class Waiter:
     def _poll(self, seconds: float) -> None:
         deadline, seen = time.monotonic() + seconds, None
         while not self._woken.is_set() and time.monotonic() < deadline:
-            time.sleep(_poll_interval(time.monotonic() - _waiters[-1]._began))
+            interval = _poll_interval(time.monotonic() - _waiters[-1]._began)
+            time.sleep(max(interval, len(self._pids) * _POLL_SEC_A_JOB))
             if (version := self._store.value("PRAGMA data_version")) != seen:  # someone wrote
                 seen = version
                 self._wake_those_with_news()

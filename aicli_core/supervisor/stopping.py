@@ -26,7 +26,7 @@ T = TypeVar("T")
 KILLED = Failure("killed", "Process terminated by user")
 TERMINATED = Failure(
     "killed",
-    "Its supervisor was sent SIGTERM, as at a shutdown or logout. Resume its session to go on.",
+    "Its supervisor was sent SIGTERM, as at a shutdown or logout. `ai-cli retry` goes on with it.",
 )
 HOOK_GRACE_SEC = 15
 _RELAY_SEC = 5

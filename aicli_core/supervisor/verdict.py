@@ -7,12 +7,12 @@ STDERR_BYTES = 64 * 1024
 LOST = Failure(
     "lost",
     "A process that ran the job died, so its outcome is unknown. Its output so far is kept. "
-    "Check its folder, then resume its session or run it again.",
+    "Check its folder; `ai-cli retry` goes on with it.",
 )
 NEVER_STARTED = Failure(
     "lost",
     "It never started: the process that held it, with its environment, died, as happens at a "
-    "reboot. Its agent did nothing, so run it again.",
+    "reboot. Its agent did nothing, and `ai-cli retry --lost` brings it back.",
 )
 INTERRUPTED = Failure("interrupted", "A message interrupted it.")
 DAMAGED = Failure("lost", "The job's record was damaged. Check its folder, then run it again.")

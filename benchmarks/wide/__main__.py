@@ -13,6 +13,7 @@ SCENARIOS: dict[str, tuple[Scenario, int, int]] = {
     "Stored jobs": (stored.jobs, 1_000, 10_000),
     "Running jobs": (crowds.running, 10, 100),
     "Queued jobs, behind 16 others": (crowds.queued, 1_000, 10_000),
+    "Batch, items": (crowds.batch, 1_000, 10_000),
     "Log of tool calls, in MB": (logs.tool_calls, 100, 1_000),
     "Log of one answer's deltas, in MB": (logs.deltas, 100, 1_000),
     "Paged answer, in MB": (logs.paged_answer, 6, 60),

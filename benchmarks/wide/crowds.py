@@ -65,6 +65,21 @@ def queued(bench: Bench, count: int) -> Rows:
     yield "Ending the rest as `lost` (ms a job)", ending / len(rest)
 
 
+def batch(bench: Bench, count: int) -> Rows:
+    """It stays in the queue behind 16 other jobs, and is killed there."""
+    client = bench.client
+    items = "".join(f"src/module_{number}.py\n" for number in range(count))
+    (bench.folder / "items.txt").write_text(items)
+    with _crowd(bench, 16):
+        run = f"run --model sonnet --name all --cwd {bench.folder} --each {bench.folder}/items.txt"
+        start = bench.ways("run", f"{run} Migrate:{{item}}")["CLI"]
+        yield "Accepting it, CLI (ms)", milliseconds(start)
+        assert client.get_result("all")["counts"] == {"queued": count}
+        yield from bench.each_way("`ps`", "list_processes", "ps")
+        yield from bench.each_way("`result`", "get_result", "result all", pid="all")
+        yield "`kill`, Python (ms)", milliseconds(lambda: client.kill_process("all"))
+
+
 @contextmanager
 def _crowd(bench: Bench, count: int) -> Iterator[list[int]]:
     """Jobs that work a little, then fall silent until the block ends."""

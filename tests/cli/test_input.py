@@ -86,7 +86,7 @@ def test_piped_input_that_cannot_be_used_is_refused(client, data, says):
     assert client.list_processes() == []
 
 
-@pytest.mark.parametrize("flags", [["--model", "standin-large"], ["--verify=a", "--verify=b"]])
+@pytest.mark.parametrize("flags", [["--name=a", "--name=b"], ["--verify=a", "--verify=b"]])
 def test_a_flag_that_takes_one_value_refuses_two(client, flags):
     done = ai_cli(*RUN, *flags, "pass")
     assert done.returncode == 2 and "given several" in done.stderr

@@ -11,7 +11,7 @@ from aicli_core.testing.mcp_client import call, mcp_server
 from tests.probed import use_probed_agents
 
 CORE_TOOLS = {"run", "list_processes", "get_result", "wait", "peek", "kill_process"}
-CORE_TOOLS |= {"cleanup_processes", "doctor", "models", "set_config", "send"}
+CORE_TOOLS |= {"cleanup_processes", "doctor", "models", "set_config", "send", "retry"}
 RESULT = "pid agent status exitCode model session_id agentOutput"
 
 

@@ -64,6 +64,12 @@ def count(number: float) -> str:
     return str(number)
 
 
+def progress(counts: Mapping[str, int]) -> str:
+    """A batch's `counts`, such as 12/40 done, 2 failed."""
+    failed = f", {counts['failed']} failed" if counts.get("failed") else ""
+    return f"{counts.get('completed', 0)}/{sum(counts.values())} done{failed}"
+
+
 def token_count(usage: Mapping[str, Any]) -> str:
     """The tokens in a result's `usage`, such as 12.3k. Empty if they are not known."""
     known = [usage[key] for key in ("inputTokens", "outputTokens") if key in usage]

@@ -23,6 +23,9 @@ def _row(row: Row, room: int) -> list[object]:
     kind = row.get("errorKind", "agent")
     folder = display.short_path(row["workFolder"])
     room = max(room, 12)
+    title = one_line(" ".join(filter(None, [row.get("name"), row.get("item")])), room)
+    if "counts" in row:
+        title += f" ({display.progress(row['counts'])})"
     return [
         row["pid"],
         display.status(row["status"])
@@ -32,7 +35,5 @@ def _row(row: Row, room: int) -> list[object]:
         display.duration(row["ageSec"]),
         display.token_count(usage),
         display.cost(usage),
-        one_line(row["name"], room)
-        if "name" in row
-        else text(folder if len(folder) <= room else "..." + folder[3 - room :], "dim"),
+        title or text(folder if len(folder) <= room else "..." + folder[3 - room :], "dim"),
     ]

@@ -15,13 +15,15 @@ from aicli_core.cli.views.markdown import markdown
 from aicli_core.model.events import ToolStarted
 from aicli_core.model.jobs import Job
 from aicli_core.model.json_lines import json_line_reader
-from aicli_core.model.replies import Cleaned, Killed, Peek, Result
+from aicli_core.model.replies import Cleaned, JobResult, Kept, Killed, Peek, Result, Retried
 from aicli_core.model.text import one_line, plain
 from aicli_core.plugin.host import Host
 from aicli_core.service.transcript import transcript_lines
 
 _MARKDOWN_CHARS = 50_000  # a longer answer would take seconds to lay out
 _MOST_KEPT_SHOWN = 20
+_MOST_ANSWERS_SHOWN = 10  # of a batch. Beyond that, a job gets one line.
+_MOST_LIVE_LINES = 20
 _PASSED_CHECK_LINES = 3
 _read_json = json_line_reader(dict[str, Any] | list[Any])
 
@@ -47,15 +49,41 @@ def send(reply: Result) -> None:
 
 
 def wait(results: list[Result]) -> None:
+    _results(results)
+    if going := {each.get("batch", each["pid"]): None for each in results if each.get("timedOut")}:
+        hint = way_back(list(going))
+        console().print(text(f"\nStopped waiting; the work goes on.\n{hint}", "dim"))
+
+
+def _results(results: list[Result]) -> None:
+    screen = console()
+    is_brief = sum("batch" in each for each in results) > _MOST_ANSWERS_SHOWN
     for index, each in enumerate(results):
+        if is_brief and "batch" in each:
+            screen.print(_footer(each))
+            if error := each.get("error"):
+                screen.print(text(one_line(f"{error['kind']}: {error['message']}", 300), "red"))
+            continue
         if index:
-            console().print()
+            screen.print()
         result(each)
-    if going := [each["pid"] for each in results if each.get("timedOut")]:
-        console().print(text(f"\nStopped waiting; the work goes on.\n{way_back(going)}", "dim"))
+
+
+def _batch(batch: Result) -> None:
+    screen = console()
+    _results(batch["results"])
+    screen.print()
+    for warning in batch.get("warnings", ()):
+        screen.print(text(f"warning: {warning}", "yellow"))
+    screen.print(_footer(batch))
+    if "failures" in batch:
+        screen.print(text(f"To try the failures again: ai-cli retry {batch['pid']}", "dim"))
 
 
 def result(result: Result) -> None:
+    if "results" in result and "counts" in result:
+        _batch(result)
+        return
     screen = console()
     output = result.get("agentOutput", {})
     if "prompt" in result:
@@ -86,7 +114,7 @@ def _remarks(result: Result) -> Iterator[Text]:
     for warning in result.get("warnings", ()):
         yield text(f"warning: {warning}", "yellow")
     for key, value in result.items():
-        if key not in Result.__annotations__:
+        if key not in JobResult.__annotations__:
             yield from _from_plugin(key, value)
     if error := result.get("error"):
         retry = f" Retry at {error['retryAt']}." if "retryAt" in error else ""
@@ -120,6 +148,8 @@ def _footer(result: Result) -> Text:
     usage = result.get("usage", {})
     tokens = display.token_count(usage)
     facts = [
+        one_line(result.get("item", ""), 40),
+        "counts" in result and "results" in result and display.progress(result["counts"]),
         result.get("model") or result.get("agent"),
         "durationSec" in result and display.duration(result["durationSec"]),
         tokens and f"{tokens} tokens",
@@ -152,12 +182,22 @@ def kill(reply: Killed) -> None:
     console().print(text(f"{reply['pid']}: {reply['message']}"))
 
 
+def retry(reply: Retried) -> None:
+    _with_reasons(reply["message"], reply["skipped"])
+    if 0 < len(reply["pids"]) <= _MOST_ANSWERS_SHOWN:
+        console().print(text(way_back(reply["pids"]), "dim"))
+
+
 def cleanup(reply: Cleaned) -> None:
+    _with_reasons(reply["message"], reply["kept"])
+
+
+def _with_reasons(message: str, left: list[Kept]) -> None:
     screen = console()
-    screen.print(reply["message"])
-    for kept in reply["kept"][:_MOST_KEPT_SHOWN]:
+    screen.print(text(message))
+    for kept in left[:_MOST_KEPT_SHOWN]:
         screen.print(text(f"{kept['pid']}: {kept['reason']}", "dim"))
-    if len(reply["kept"]) > _MOST_KEPT_SHOWN:
+    if len(left) > _MOST_KEPT_SHOWN:
         screen.print(text("For the rest, add --json.", "dim"))
 
 
@@ -172,15 +212,18 @@ class LiveLines:
     def close(self) -> None:
         self._live.stop()
 
-    def draw(self, pids: Sequence[int]) -> None:
+    def draw(self, pids: Sequence[int], unfinished: set[int]) -> None:
         if time.monotonic() - self._drawn_at > 0.2:
             self._drawn_at = time.monotonic()
             grid = Table.grid(padding=(0, 2), expand=True)
             for _ in range(4):
                 grid.add_column(no_wrap=True)
             grid.add_column(no_wrap=True, ratio=1)
-            for job in self._host.jobs(pids):
+            is_crowd = len(pids) > _MOST_LIVE_LINES
+            for job in self._host.jobs(sorted(unfinished)[:_MOST_LIVE_LINES] if is_crowd else pids):
                 grid.add_row(*_live_line(job))
+            if is_crowd:
+                grid.add_row(text(f"{len(pids) - len(unfinished):,} of {len(pids):,} ended", "dim"))
             self._live.start()
             self._live.update(grid, refresh=True)
 
@@ -188,7 +231,7 @@ class LiveLines:
 def _live_line(job: Job) -> list[Text]:
     elapsed = (job.ended or time.time()) - (job.started or job.created)
     return [
-        text(one_line(job.request.name or str(job.pid), 20), "bold"),
+        text(one_line(job.item or job.request.name or str(job.pid), 20), "bold"),
         display.status(job.status),
         text(one_line(job.target.name or job.target.agent, 20)),
         text(display.duration(elapsed)),

@@ -13,11 +13,14 @@ from aicli_core.api import (
     Host,
     Job,
     Option,
+    Refused,
     Update,
     hookimpl,
 )
 from aicli_plugin_checks.output import explain
 from aicli_plugin_checks.wanted import Wanted
+
+ITEM_VARIABLE = "AI_CLI_ITEM"
 
 
 @hookimpl
@@ -40,6 +43,11 @@ def run_options() -> list[Option]:
 def check_run(job: Job) -> None:
     wanted = Wanted.by(job)
     wanted.check(job.request)
+    if job.item and "{item}" in f"{wanted.setup} {wanted.verify}":
+        raise Refused(
+            "{item} is replaced only in the prompt, as a shell would run what is in it. "
+            f'In setup and verify, write "${ITEM_VARIABLE}".'
+        )
     if wanted.protect:
         from aicli_plugin_checks.protection import check_globs
 
@@ -56,11 +64,12 @@ def prepare_job(job: Job) -> Update:
     setup = Check("setup", wanted.setup, "setup") if wanted.setup else None
     if wanted.is_verified:
         import aicli_plugin_checks.verifying  # noqa: F401  # now, before any upgrade
+    env: dict[str, str | None] = {ITEM_VARIABLE: job.item} if job.item else {}
     if (schema := wanted.output_schema) is None:
-        return Update(verdict=setup)
+        return Update(verdict=setup, env=env)
     from aicli_plugin_checks.structured import instruction
 
-    return Update(verdict=setup, quotes=(instruction(schema),), output_schema=schema)
+    return Update(verdict=setup, env=env, quotes=(instruction(schema),), output_schema=schema)
 
 
 @hookimpl

@@ -45,9 +45,9 @@ def record(job: Job, host: Host, folder: str) -> tuple[str, ...]:
 
 def save_breaches(job: Job, host: Host) -> None:
     """So that a follow-up does not take the files that this job changed for the originals."""
-    if not (job.session_id and (job.error or _earlier_breaches(job, host))):
+    if not (job.error or _earlier_breaches(job, host)):
         return
-    file = _breaches_of(job.session_id, host)
+    file = _breaches_of(job.session_id or _in_place_of_session(job), host)
     with suppress(OSError):  # it ended before they were recorded
         file.parent.mkdir(mode=0o700, exist_ok=True)
         _as_recorded(job, host).save_changes(new := file.with_suffix(f".{job.pid}"))
@@ -75,6 +75,9 @@ def _listing(job: Job, host: Host, folder: str, scope: Scope) -> Listing:
 
 def _earlier_breaches(job: Job, host: Host) -> Path | None:
     """Those of its session, or else of the nearest one that this was forked from."""
+    last = next((earlier for earlier in host.previous_jobs(job) if earlier.attempts), None)
+    if last and (file := _breaches_of(_in_place_of_session(last), host)).exists():
+        return file
     session, seen = host.session(job.request.session_id), set()
     while session and session.folder == job.request.folder and session.id not in seen:
         if (file := _breaches_of(session.id, host)).exists():
@@ -82,6 +85,11 @@ def _earlier_breaches(job: Job, host: Host) -> Path | None:
         seen.add(session.id)
         session = host.session(session.parent)
     return None
+
+
+def _in_place_of_session(job: Job) -> str:
+    """A job that got no session can still be retried or followed up."""
+    return f"job {job.pid} of {job.created}"
 
 
 def _breaches_of(session_id: str, host: Host) -> Path:

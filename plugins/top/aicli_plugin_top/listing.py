@@ -15,7 +15,7 @@ class Listing:
     def read(self) -> list[Row]:
         # A job that starts or ends shows among the unfinished jobs or as the first after them.
         size = 1 + sum(row["status"] in ("queued", "running") for row in self._rows)
-        head = self._client.list_processes(limit=size)
+        head = self._client.list_processes(limit=size, fold=False)
         same_order = [row["pid"] for row in head] == [row["pid"] for row in self._rows[:size]]
         if same_order and self._client.host.count_jobs() == len(self._rows):
             elapsed = time.time() - self._read_at
@@ -23,6 +23,6 @@ class Listing:
                 row["ageSec"] += elapsed
             self._rows = head + rest
         else:
-            self._rows = self._client.list_processes(limit=sys.maxsize)
+            self._rows = self._client.list_processes(limit=sys.maxsize, fold=False)
         self._read_at = time.time()
         return self._rows

@@ -156,28 +156,26 @@ def changes(
         raise Refused("branch is empty. Give the name of the branch to commit to.")
     if offset < 0:
         raise Refused("offset cannot be negative. Use a reply's nextOffset.")
-    from aicli_plugin_worktree.landing import actions, apply
+    from aicli_plugin_worktree.landing import actions, apply, batches
 
     refs = [pid] if pid != "" else [pids] if isinstance(pids, int | str) else list(pids)
     if action == "diff":
-        pid, state, diff = actions.diff(client, refs[0], refresh=offset == 0)
+        pid, state, diff = batches.diff(client, refs[0], refresh=offset == 0)
         text, next_offset = client.page(diff.decode(errors="replace"), offset)
         more = {} if next_offset is None else {"nextOffset": next_offset}
         return {"pid": pid, "state": state, "diff": text, **more}
     client.require_full_access(f"{action} changes")
     if action == "apply":
-        how = apply.How(force, commit, branch)
-        if resolve:
-            return actions.resolve(client, refs, how)
-        replies = actions.apply(client, refs, how)
-        return replies if pids else replies[0]
-    return actions.undo(client, refs[0]) if action == "undo" else actions.discard(client, refs[0])
+        replies = batches.apply(client, refs, apply.How(force, commit, branch), resolve=resolve)
+        is_one = not (resolve or pids or "batch" in replies[0])
+        return replies[0] if is_one else replies
+    return actions.undo(client, refs[0]) if action == "undo" else batches.discard(client, refs[0])
 
 
 def patch(client: "Client", pid: JobRef) -> bytes:
     """The changes exactly, binary files included, as `git apply` reads them."""
-    from aicli_plugin_worktree.landing import actions
+    from aicli_plugin_worktree.landing import batches
 
     if client.is_sandboxed:
         raise Refused("An exact patch is not available in a sandbox. Use diff without --patch.")
-    return actions.diff(client, pid, "--binary")[2]
+    return batches.diff(client, pid, "--binary")[2]

@@ -16,6 +16,7 @@ from aicli_plugin_worktree.copies.briefing import briefing, earlier_diffs
 from aicli_plugin_worktree.copies.copy import Copy, index_of, up_to_date
 from aicli_plugin_worktree.copies.left_out import DIFFS_FOLDER
 from aicli_plugin_worktree.copies.projects import check_project, repository_around, repository_for
+from aicli_plugin_worktree.copies.slimming import give_up_ignored
 from aicli_plugin_worktree.copies.surroundings import Surroundings
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.in_place import tracking
@@ -115,7 +116,10 @@ def finish(job: Job, host: Host) -> Update | None:
         _remove_unfinished_tree(job, host)
         return None
     if not is_delivered(job, host):
-        return _record(job, family)
+        update = _record(job, family)
+        if job.batch and not job.error:
+            give_up_ignored(family, family.work(job.pid))
+        return update
     with turn(family):  # its supervisor may have died half-way through applying it
         update, state = _record(job, family), family.work(job.pid).state
     summary = job.result.get("changes", {}) | update.result["changes"]

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from aicli_core.api import Host, Job
+from aicli_core.api import Host, Job, Session
 
 # A job's note has "root", the repository to copy, and once the copy is made "family".
 # If the job works in a repository itself, it has "in_place" instead: that repository's key.
@@ -39,9 +39,19 @@ def is_automatic(job: Job) -> bool:
     return bool(job.notes.get(NAME, {}).get("automatic"))
 
 
+def session_of(job: Job, host: Host) -> Session | None:
+    """The work that it goes on with. A job that it retries may have got a copy, but no session."""
+    session = host.session(job.request.session_id)
+    for last in host.previous_jobs(job):
+        if last.workdir != last.request.folder and not (session and session.pid >= last.pid):
+            request = last.request
+            return Session("", last.target, request.access, request.folder, last.workdir, last.pid)
+    return session
+
+
 def follows_automatic_job(job: Job, host: Host) -> bool:
     """Whether it goes on in a copy that nobody asked for, and so is to be applied likewise."""
-    session = host.session(job.request.session_id)
+    session = session_of(job, host)
     last = host.job(session.pid) if session and session_tree(job, host) else None
     return bool(last and is_automatic(last)) and asks_for_copy(job) is None
 
@@ -57,7 +67,8 @@ def checkout_written_by(job: Job) -> Path | None:
 def asks_for_copy(job: Job) -> bool | None:
     """None if the caller left that open."""
     options = job.request.options
-    return True if BASE in options else options.get(NAME)
+    by_default = True if job.batch and checkout_written_by(job) else None
+    return True if BASE in options else options.get(NAME, by_default)
 
 
 def involves_worktrees(job: Job, host: Host) -> bool:
@@ -66,7 +77,7 @@ def involves_worktrees(job: Job, host: Host) -> bool:
 
 def session_tree(job: Job, host: Host) -> Path | None:
     """The worktree that the job's session last ran in. It may be gone."""
-    session = host.session(job.request.session_id)
+    session = session_of(job, host)
     if session is None or session.workdir == session.folder:
         return None
     if f"{AUTOMATIC_FAMILY}{os.sep}" in session.workdir:

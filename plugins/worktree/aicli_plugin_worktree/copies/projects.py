@@ -13,6 +13,7 @@ from aicli_plugin_worktree.relations import (
     earlier_worktree_jobs,
     has_copy,
     has_trusted_folder,
+    session_of,
     session_tree,
 )
 from aicli_plugin_worktree.snapshots.repository import Repository, UntrustedRepository
@@ -63,7 +64,7 @@ def check_project(job: Job, host: Host, repository: Repository | None) -> tuple[
 
     A job may follow one in another project if it cannot write, or says whether it wants a copy.
     """
-    choice, session = asks_for_copy(job), host.session(job.request.session_id)
+    choice, session = asks_for_copy(job), session_of(job, host)
     own = host.job(session.pid) if session and session_tree(job, host) else None
     warnings = []
     for other in filter(None, (own, *earlier_worktree_jobs(job, host))):

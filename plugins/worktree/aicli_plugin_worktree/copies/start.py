@@ -19,6 +19,7 @@ from aicli_plugin_worktree.relations import (
     AUTOMATIC_FAMILY,
     BASE,
     earlier_worktree_jobs,
+    session_of,
     session_tree,
 )
 from aicli_plugin_worktree.snapshots.modes import Modes, umask_in
@@ -41,7 +42,7 @@ class Start:
         self.subfolder = repository.subfolder(job.request.folder)
         self.scope = repository.untracked_scope(self.subfolder)
         self.base: str | None = job.request.options.get(BASE)
-        self.session = host.session(job.request.session_id)
+        self.session = session_of(job, host)
         self.session_tree = session_tree(job, host)
         self.outer = (Family.around(str(repository.root), host) or (None, None))[1]
         self.warnings: list[str] = []

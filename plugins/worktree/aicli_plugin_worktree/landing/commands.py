@@ -41,8 +41,11 @@ def apply(jobs: tuple[str, ...], as_json: bool, **how: Any) -> None:
     """Merge jobs' changes into their folder, in order: all of a job's, or none."""
     replies = changes(client := Client(), action="apply", pids=jobs, **how)
     if how["resolve"]:
+        for warning in replies.get("warnings", ()):
+            click.secho(f"Warning: {warning}", fg="yellow", err=True)
         sys.exit(_follow_queue(client, replies["pids"], as_json))
-    emit(replies if len(jobs) > 1 else replies[0], as_json, lambda _: _show_outcomes(*replies))
+    is_one = len(jobs) == 1 and "batch" not in replies[0]
+    emit(replies[0] if is_one else replies, as_json, lambda _: _show_outcomes(*replies))
 
 
 @click.command(params=[job_argument(), json_option()], epilog="\b\nExample:\n  ai-cli undo 5000001")
@@ -56,7 +59,8 @@ def undo(job: str, as_json: bool) -> None:
 )
 def discard(job: str, as_json: bool) -> None:
     """Give up a worktree job's changes, and remove its worktree."""
-    emit(changes(Client(), job, "discard"), as_json, _show_outcomes)
+    reply = changes(Client(), job, "discard")
+    emit(reply, as_json, lambda _: _show_outcomes(*reply if isinstance(reply, list) else [reply]))
 
 
 def _follow_queue(client: Client, pids: list[int], as_json: bool) -> int:

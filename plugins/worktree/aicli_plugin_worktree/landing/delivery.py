@@ -17,6 +17,7 @@ from aicli_plugin_worktree.relations import (
     earlier_worktree_jobs,
     follows_automatic_job,
     is_automatic,
+    session_of,
 )
 from aicli_plugin_worktree.snapshots.repository import Repository
 
@@ -35,7 +36,8 @@ def start_in_copy(job: Job, host: Host, repository: Repository, *, crowded: bool
         if start.is_automatic:
             writers.enter(checkout, job)
     if not (ticket and original):
-        start.base = start.base or _branch_of_session(job, host, repository)
+        if not start.base or _goes_on_from_copy(job, host):
+            start.base = _branch_of_session(job, host, repository)
         update = start.run()
         return replace(update, note=update.note | {"automatic": start.is_automatic})
     start.is_fresh = True
@@ -48,9 +50,16 @@ def start_in_copy(job: Job, host: Host, repository: Repository, *, crowded: bool
     return replace(update, quotes=merged.quotes, skip_agent=merged.skip_agent)
 
 
+def _goes_on_from_copy(job: Job, host: Host) -> bool:
+    """A follow-up or a retry inherits `base`, which was only where its first job began."""
+    families = ((Family.of(it, host), it.pid) for it in host.previous_jobs(job))
+    works = (family.find(pid) for family, pid in families if family)
+    return any(work and work.state != "discarded" for work in works)
+
+
 def _branch_of_session(job: Job, host: Host, repository: Repository) -> str | None:
     """Where a follow-up finds its session's work, if that went to a branch and not the folder."""
-    session = host.session(job.request.session_id)
+    session = session_of(job, host)
     last = host.job(session.pid) if session and not earlier_worktree_jobs(job, host) else None
     work = family.find(last.pid) if last and (family := Family.of(last, host)) else None
     if not (work and work.landed and work.landed.branch and work.root == str(repository.root)):

@@ -182,4 +182,5 @@ def show_in_result(
     with host.transaction():
         if (job := host.job(pid)) and job.ended:
             summary = job.result.get("changes", {}) | fields
-            host.update(pid, NAME, Update(result={"changes": summary}, hold=hold))
+            settled = fields["state"] != "unapplied" if "state" in fields else None
+            host.update(pid, NAME, Update(result={"changes": summary}, hold=hold, settled=settled))

@@ -101,6 +101,8 @@ def enqueue(client: "Client", job: Job, how: How, after: list[int]) -> int:
         name=f"merge-{job.pid}",
         timeout=request.timeout,
         after=after,
+        item=job.item,
+        counted=not after,  # the whole queue is one start
         **options,
     )["pid"]
 
