@@ -99,10 +99,11 @@ class Round:
         self.write(committed_files([]))
         self.git("init", "--initial-branch=main")
         if operation == "submodule":
-            for command in (("init",), ("add", "."), ("commit", "-m", "First")):
+            for command in (("init", "-b", "main"), ("add", "."), ("commit", "-m", "First")):
                 self.git("-C", "one", *command)
             self.git("submodule", "--quiet", "add", "./one", "one")
-            self.git("submodule", "--quiet", "absorbgitdirs")
+            absorb = ["git", "submodule", "absorbgitdirs"]  # it cannot be made quiet
+            subprocess.run(absorb, cwd=self.folder, check=True, capture_output=True)
         self.git("add", ".")
         self.git("commit", "-m", "First")
         (hook := self.folder / ".git/hooks/pre-commit").write_text("#!/bin/sh\nsleep 0.02\n")
