@@ -3,6 +3,7 @@
 The stages share a module so that a running job needs no import that an upgrade could take away.
 """
 
+import os
 import shutil
 import time
 from contextlib import suppress
@@ -135,7 +136,14 @@ def _record(job: Job, family: Family) -> Update:
     work = family.save(_after_checks(before, Copy(family, before).look(), job), checking=None)
     changes = family.changes(work)
     summary = family.snapshots.summary(changes.base, changes.result)
-    return Update(result={"changes": summary}, warnings=warnings_about(work, changes))
+    warnings = warnings_about(work, changes)
+    held = (top.rstrip("/") for top in work.inner if any(p.startswith(top) for p in work.held_back))
+    if removed := [top for top in held if not os.path.lexists(f"{work.tree}/{top}")]:
+        warnings += (
+            f"It removed the submodule {name_some(removed)}, which apply leaves in your folder. "
+            "To finish that after apply, stage .gitmodules and run `git rm` on it.",
+        )
+    return Update(result={"changes": summary}, warnings=warnings)
 
 
 def release_job(job: Job, host: Host) -> str | None:

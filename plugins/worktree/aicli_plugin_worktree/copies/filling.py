@@ -159,6 +159,7 @@ class Filling:
         self.work = replace(
             work, by_products=work.by_products | carried, layers=work.layers | layers
         )
+        self.copy.watch.stand_in_for_rm(self.work.layers)
 
     def _make_room(self, path: str) -> bool:
         file = self.tree / path

@@ -122,11 +122,8 @@ class Carrier:
             status = os.lstat(full)
             is_folder = stat.S_ISDIR(status.st_mode)
             names = os.listdir(full) if is_folder else []
-            # Git in another checkout of the repository would act on the user's own.
-            pointer = read_in(self.root, f"{path}/.git") if ".git" in names else b""
-            is_checkout = os.path.isabs(pointer.removeprefix(b"gitdir: "))
             is_ordinary = is_folder or stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-            if full in self._avoided or is_checkout or not is_ordinary:
+            if full in self._avoided or not is_ordinary:
                 self._incomplete.add(path)
                 return
             yield path, status
@@ -169,6 +166,9 @@ class Carrier:
 
     def _redirected(self, path: str, status: os.stat_result) -> bytes | None:
         """The file's new contents, if it names the user's folder."""
+        if path.endswith("/.git"):  # of a linked worktree, where git would act on the user's own
+            pointer = read_in(self.root, path).removeprefix(b"gitdir: ")
+            return b"gitdir: not-in-the-copy\n" if os.path.isabs(pointer) else None
         is_packaged = _IN_PACKAGE.search(path) and not _IN_BIN.search(path)
         if is_packaged or status.st_size > _MAX_TEXT_BYTES or not self.redirect.folders:
             return None

@@ -21,7 +21,7 @@ def keep_as_spare(family: Family, work: Work) -> None:
     """For a worktree that is about to be removed. Hold the lock."""
     if work.has_tree and _is_large(index_of(work)) and len(_spares(family, work)) < MAX_SPARES:
         with suppress(Refused, OSError):
-            if not _is_in_use(work):
+            if not is_in_use(work):
                 (copy := Copy(family, work)).capture()
                 _retire(copy, work)
                 remove_folder(family.folder / f"{work.pid}.spare")
@@ -62,7 +62,7 @@ def _from_finished_job(family: Family, work: Work) -> Path | None:
                 continue
             with suppress(Refused, OSError):
                 copy = Copy(other, done)
-                if _has_extras(done) or copy.traces.moves(done.filled.moves) or _is_in_use(done):
+                if _has_extras(done) or copy.traces.moves(done.filled.moves) or is_in_use(done):
                     continue
                 if not _has_extras(done := copy.record()):
                     return _retire(copy, done)
@@ -73,7 +73,7 @@ def _has_extras(work: Work) -> bool:
     return bool(work.set_aside or work.left_out or work.edited_late)
 
 
-def _is_in_use(work: Work) -> bool:
+def is_in_use(work: Work) -> bool:
     """As by a server that the job left running, or by the user's shell."""
     names = (work.tree, os.path.realpath(work.tree))
     for process in psutil.process_iter(["cwd", "cmdline"]):

@@ -13,6 +13,7 @@ from aicli_plugin_worktree.copies.copy import up_to_date
 from aicli_plugin_worktree.copies.filling import Filling
 from aicli_plugin_worktree.copies.ignored import inner_repositories
 from aicli_plugin_worktree.copies.projects import is_project_of
+from aicli_plugin_worktree.copies.spares import is_in_use
 from aicli_plugin_worktree.copies.surroundings import Surroundings, can_mount
 from aicli_plugin_worktree.family import Family, Work
 from aicli_plugin_worktree.relations import (
@@ -251,7 +252,8 @@ class Start:
                 and is_real_folder(tree.parent, f"{tree.name}/.git")
             )
             would_lose_work = user.edited_late or (user.set_aside and not fits)
-            if would_lose_work or not self._is_done_with_tree(family, user):
+            is_free = self._is_done_with_tree(family, user) and (fits or not is_in_use(user))
+            if would_lose_work or not is_free:
                 return family.save(work, has_tree=True), None, False
             family.give_up_tree(user)
             extras = user.set_aside + user.left_out

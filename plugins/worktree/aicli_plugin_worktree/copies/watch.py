@@ -12,7 +12,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -30,6 +30,24 @@ _BIN = ".watch/bin"
 _AFTER_HOOKS = ("post-index-change", "reference-transaction")
 _CACHES = ("node_modules", ".venv", "__pycache__")  # too large to watch, should git not ignore them
 _ACTOR_AFTER: dict[str, Actor] = {"open": "either", "clean": "clean"}
+_RM = """\
+recursive= force=
+for word; do
+    case $word in --recursive | -[rR]* | -[!-]*[rR]*) recursive=1 ;; esac
+done
+for word; do
+    shift
+    for mount in MOUNTS; do
+        if [ "$recursive" ] && [ ! -L "${word%/}" ] && [ "$word" -ef "$mount" ]; then
+            find "$mount" -mindepth 1 -delete || exit
+            force=-f
+            continue 2
+        fi
+    done
+    set -- "$@" "$word"
+done
+command -p rm $force "$@"
+"""
 
 
 class Step(NamedTuple):
@@ -89,6 +107,12 @@ class Watch:
         with suppress(Refused):
             hook = f"core.fsmonitor={self._run} before"
             probe.with_env(AI_CLI_WATCHING="probe").run("-c", hook, "ls-files")
+
+    def stand_in_for_rm(self, layers: Iterable[str]) -> None:
+        """A mount cannot be removed, so `rm -r` of one of these folders just empties it."""
+        mounts = shlex.join(f"{self._seen_at}/{path}" for path in layers)
+        if mounts:
+            _write_program(self.bin / "rm", _RM.replace("MOUNTS", mounts))
 
     def environment(self, changed: Mapping[str, str | None]) -> dict[str, str]:
         """Puts our `git` first on PATH, and again after a login shell's profile has reset that."""

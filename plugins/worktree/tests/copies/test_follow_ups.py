@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,6 +68,15 @@ def test_after_apply_discard_or_cleanup_a_follow_up_starts_afresh(repo, work, ch
     fourth = work(f"write('last'); {WHERE}", **session)
     assert fourth["changes"]["files"] == ["last"]
     assert answer(first) == answer(second) == answer(fourth)
+
+
+def test_a_worktree_is_not_filled_anew_while_a_process_uses_it(repo, work, changes):
+    first = work("write('applied')")
+    changes(first["pid"], "apply")
+    server = [sys.executable, "-c", "open(0).read(); open('late', 'w').close()"]
+    with subprocess.Popen(server, cwd=first["workdir"], stdin=subprocess.PIPE):
+        second = work("write('own')", session_id=first["session_id"])
+    assert changes(second["pid"], "apply")["changes"]["files"] == ["own"]
 
 
 def test_a_follow_up_can_leave_the_worktree(repo, work):

@@ -249,6 +249,17 @@ def test_git_leaves_the_users_work_in_a_submodule(
     assert (file.read_text(), (submodule / "notes").read_text()) == (f"{mine}agent\n", "mine\n")
 
 
+def test_a_submodule_that_git_removed_is_left_to_the_user(repo, submodule, git, output, changes):
+    (submodule / "notes").write_text("mine\n")
+    result = output("git rm -qf lib")
+    assert "removed the submodule lib," in result["warnings"][-1]
+    changes(result["pid"], "apply")
+    assert sorted(os.listdir(submodule)) == [".git", "a.txt", "notes"]
+    git("add", ".gitmodules")
+    git("rm", "-f", "lib")
+    assert git("status", "-s") == b"M  .gitmodules\nD  lib\n"
+
+
 def test_a_fetch_in_a_submodule_prints_no_error(choose, submodule, commit, output, put, tmp_path):
     choose("mounted")
     put(tmp_path / "library/newer")
@@ -326,20 +337,48 @@ def test_jobs_that_a_job_starts_work_on_its_copy(way, repo, node_modules, work, 
     assert contents(repo) == before
 
 
-def test_another_checkout_and_what_is_too_large_stay_behind(repo, git, work, put):
-    put(repo / ".gitignore", "trees\ndata\n")
+def test_an_ignored_checkout_is_there_without_its_git(way, repo, git, output, put, contents):
+    put(repo / ".gitignore", "trees\n")
     git("worktree", "add", "--detach", "trees/other")
-    put(repo / "trees/notes")
+    before = contents(repo)
+    result = output("cd trees/other; tail -1 a.txt; ! git rm -q --cached a.txt")
+    assert (result["output"], result.get("warnings")) == ("line 20\n", None)
+    assert contents(repo) == before
+
+
+def test_a_huge_ignored_file_is_copied_on_write_or_stays_behind(repo, work, put):
+    put(repo / ".gitignore", "data\n")
     with (repo / "data").open("wb") as file:
         file.truncate(6 * 10**9)
     can_clone = not subprocess.run(["cp", "--reflink=always", "a.txt", "b"], cwd=repo).returncode
-    result = work("say(repr([os.listdir('trees'), os.path.exists('data')]))")
+    result = work("say(str(os.path.exists('data') and os.write(os.open('data', 1), b'x')))")
+    with (repo / "data").open("rb") as file:
+        assert file.read(1) == b"\0"
     if can_clone or sys.platform == "darwin":
-        assert answer(result) == "[['notes'], True]"
+        assert answer(result) == "1"
     else:
-        assert answer(result) == "[['notes'], False]"
+        assert answer(result) == "False"
         assert result["warnings"][0].endswith("These were left out: data.")
     shutil.rmtree(result["workdir"])
+
+
+def test_an_ignored_folder_can_be_removed(way, repo, node_modules, output, contents):
+    before = contents(repo)
+    script = "rm -r ./node_modules/ a.txt; mkdir -p node_modules; ls -A node_modules"
+    result = output(f"! rm node_modules; {script}", verify="rm -rf node_modules && ! rm absent")
+    assert (result["output"], result["changes"]["files"]) == ("", ["a.txt"])
+    assert contents(repo) == before
+
+
+def test_where_overlays_fail_the_copy_is_cloned(
+    choose, node_modules, output, put, home, monkeypatch
+):
+    choose("mounted")
+    script = f'! grep -q "{home}/[^ ]* overlay" /proc/self/mounts && exec bwrap "$@"'
+    monkeypatch.setenv("AI_CLI_BWRAP", str(put(home / "bwrap", f"#!/bin/sh\n{script}", 0o755)))
+    result = output(f"pwd -P; cat node_modules/library/1.js; touch {home}/x || :")
+    assert result["output"] == f"{result['workdir']}\ninstalled\n"
+    assert not (home / "x").exists()
 
 
 def test_only_a_mounted_copy_is_at_the_folders_path(way, repo, node_modules, output):
