@@ -42,8 +42,9 @@ from aicli_core.model.events import (
 )
 from aicli_core.model.jobs import Access, Attempt, Batch, Job, Request, Session, Target
 from aicli_core.model.json_lines import json_line_reader
-from aicli_core.model.messages import IMAGE_TYPES, Attachment, UserMessage
+from aicli_core.model.messages import IMAGE_TYPES, Attachment, InboxMessage, UserMessage
 from aicli_core.model.needs import Guard, Mount, Needs, Sandbox
+from aicli_core.model.pools import Pool, Progress, RemoteJob, WorkerState
 from aicli_core.model.provider_errors import kind_of_error, kind_of_http_status, retry_time
 from aicli_core.model.redaction import REDACTED, Fingerprint, Secrets
 from aicli_core.model.replies import Result, Row, tokens_of
@@ -121,6 +122,7 @@ __all__ = [
     "Guard",
     "Health",
     "Host",
+    "InboxMessage",
     "Job",
     "JobAction",
     "JobRef",
@@ -135,7 +137,9 @@ __all__ = [
     "Option",
     "Outcome",
     "Page",
+    "Pool",
     "Probe",
+    "Progress",
     "Quota",
     "QuotaReport",
     "QuotaWindow",
@@ -143,6 +147,7 @@ __all__ = [
     "Rank",
     "Refused",
     "Remark",
+    "RemoteJob",
     "Request",
     "Result",
     "Retry",
@@ -164,6 +169,7 @@ __all__ = [
     "UserMessage",
     "Variables",
     "Waiting",
+    "WorkerState",
     "Write",
     "agent_folder",
     "as_folders",

@@ -132,7 +132,7 @@ def test_every_tool_is_documented_with_its_arguments(client):
 
 
 def test_every_result_key_is_documented():
-    from_plugins = {"changes", "setup", "verify"}
+    from_plugins = {"worker", "changes", "setup", "verify"}
     assert first_column("docs/mcp.md", "Results") == {*JobResult.__annotations__, *from_plugins}
 
 

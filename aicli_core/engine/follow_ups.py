@@ -38,7 +38,7 @@ def next_job(
     request = replace(
         _on_session_of(previous, request),
         options=convert_arguments(engine.hooks.run_options(), request.options),
-        sandbox=_sandbox(engine, request.target, level),
+        sandbox=None if request.pool else _sandbox(engine, request.target, level),
     )
     job = submit.following(previous, submit.new_job(engine, config, request, inside))
     # It stays below the jobs that started the first, which chose its folder and may pay for it.

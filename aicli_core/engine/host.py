@@ -17,6 +17,7 @@ from aicli_core.storage.installation import Folder
 if TYPE_CHECKING:
     from aicli_core.model.agents import Agent, QuotaReport, Variables
     from aicli_core.model.needs import Sandbox
+    from aicli_core.model.pools import Pool
     from aicli_core.model.updates import Update
     from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
@@ -59,7 +60,9 @@ class LocalHost(Host):
     def plugins(self) -> tuple[LoadedPlugin, ...]:
         plugins = self._engine.plugins
         return tuple(
-            LoadedPlugin(name, tuple(plugins.hooks_of(name)), plugins.agents_of(name))
+            LoadedPlugin(
+                name, tuple(plugins.hooks_of(name)), plugins.agents_of(name), name in plugins.local
+            )
             for name in plugins.loaded
         )
 
@@ -70,6 +73,9 @@ class LocalHost(Host):
 
     def sandbox(self) -> Sandbox:
         return self._engine.hooks.find_sandbox()
+
+    def open_pool(self, settings: dict[str, Any]) -> Pool:
+        return self._engine.hooks.open_pool(settings)
 
     def variables(self, agent: str) -> Variables:
         return self._engine.hooks.describe_variables(agent)

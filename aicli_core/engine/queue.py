@@ -1,6 +1,6 @@
 """The queue's rules. They run in the transactions that add and finish jobs, so no daemon is needed.
 
-A job starts once the jobs that it waits for have ended and its depth has a free slot, oldest first.
+A job starts once the jobs that it waits for have ended and its lane has a free slot, oldest first.
 """
 
 import os
@@ -13,6 +13,7 @@ from aicli_core.model import transitions
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import DamagedJob, Job
 
+_FIRST_LANE = -(1 << 62)
 _FINISHING_SEC = 1  # about the most that passes from a job's end to the next one's admission
 
 
@@ -33,9 +34,9 @@ def full(max_queued: int) -> Refused:
 
 def admit(engine: Engine) -> None:
     """Mark the jobs that can start as running. Their holders see it, and start supervisors."""
-    depth = 0
-    while ready := engine.queue.first_ready(depth):
-        [job], depth = engine.store.jobs([ready.pid]), ready.depth
+    lane = _FIRST_LANE
+    while ready := engine.queue.first_ready(lane):
+        [job], lane = engine.store.jobs([ready.pid]), ready.lane
         if isinstance(job, DamagedJob):
             engine.store.ask_to_stop([job.pid])
         # Of a session's writers, and of a batch, it waits for the last, which may not end last.
@@ -43,10 +44,10 @@ def admit(engine: Engine) -> None:
             engine.queue.block(job, awaited)
         elif failed := _from_failed_batch(engine, job):
             engine.queue.doom(job.pid, failed)
-        elif engine.queue.slots_in_use(depth) < job.max_concurrent:
+        elif engine.queue.slots_in_use(lane) < job.max_concurrent:
             engine.store.save(transitions.admit(_after_jobs_of_batches(engine, job)))
         else:
-            depth += 1
+            lane += 1
 
 
 def _last_of_batches(engine: Engine, job: Job) -> list[int]:
@@ -143,6 +144,6 @@ def _can_start_now(engine: Engine, job: Job) -> bool:
         return False
     if set(engine.store.statuses(job.waits_for).values()) - {"completed"}:
         return False
-    ahead = engine.queue.first_ready(job.depth)
-    is_first = ahead is None or ahead.depth != job.depth
-    return is_first and engine.queue.slots_in_use(job.depth) < job.max_concurrent
+    ahead = engine.queue.first_ready(job.lane)
+    is_first = ahead is None or ahead.lane != job.lane
+    return is_first and engine.queue.slots_in_use(job.lane) < job.max_concurrent

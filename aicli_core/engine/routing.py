@@ -1,7 +1,6 @@
 """From a model name to an agent, a model and an effort. `run` and `models` both come here."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from aicli_core.engine.context import Engine
 from aicli_core.model.agents import Agent, Alias, Claim, Rank
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import Request, Session, Target
+from aicli_core.model.words import check_word
 from aicli_core.storage.config import FILE_NAME, Config
 from aicli_core.system.binaries import is_installed, program_of
 
@@ -131,7 +131,9 @@ def efforts_of(engine: Engine, target: Target) -> tuple[str, ...]:
 
 def check_abilities(agent: Agent, request: Request) -> tuple[str, ...]:
     """Refuse what the agent cannot really do, as nothing is approximated. Gives its program."""
-    if request.access not in (levels := levels_of(agent, sandboxed=bool(request.sandbox))):
+    if request.access not in (
+        levels := levels_of(agent, sandboxed=bool(request.sandbox or request.pool))
+    ):
         raise Refused(
             f"{agent.id} cannot enforce access {request.access!r}. "
             f"Use {' or '.join(levels)}, or another agent."
@@ -148,16 +150,9 @@ def check_abilities(agent: Agent, request: Request) -> tuple[str, ...]:
         raise Refused(f"{agent.id} takes no dirs. Use another agent, or a folder that holds them.")
     if request.agent_args and agent.id == request.target.agent and not agent.takes_args:
         raise Refused(f"{agent.id} takes no agent_args. Leave them out.")
-    return program_of(agent.binary)
-
-
-def check_word(what: str, value: str) -> None:
-    """For text that becomes one argument of an agent's command."""
-    if not re.fullmatch(r"[^-\s\x00-\x1f][^\x00-\x1f\x7f]{0,255}", value):
-        raise Refused(
-            f"The {what} {value[:80]!r} cannot be used: it must have 1 to 256 characters, "
-            "no control character, and no '-' or space at its start."
-        )
+    if request.dirs and request.pool:
+        raise Refused("A job on a pool cannot write to dirs on this machine. Leave them out.")
+    return () if request.pool else program_of(agent.binary)
 
 
 def find_ignoring_case(mapping: Mapping[str, T], name: str) -> T | None:

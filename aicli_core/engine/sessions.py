@@ -46,7 +46,9 @@ class Turn(Struct, frozen=True):
 def can_resume(agent: Agent, session: Session | None, workdir: str) -> bool:
     """An id that was never recorded goes to the agent as it is."""
     return session is None or (
-        session.target.agent == agent.id and (agent.resumes_elsewhere or session.workdir == workdir)
+        session.target.agent == agent.id
+        and session.pool is None
+        and (agent.resumes_elsewhere or session.workdir == workdir)
     )
 
 
@@ -81,7 +83,7 @@ def plan_turn(
         if job.is_retry and last and last.error and last.error.kind == "session_not_found":
             resumes = False
             warning = f"{agent.id} had lost its session, so the conversation went to a new one."
-        elif session and not resumes and session.target.agent == agent.id:
+        elif session and not (resumes or session.pool) and session.target.agent == agent.id:
             warning = (
                 f"{agent.id} cannot resume a session outside {session.workdir}, so the "
                 "conversation was handed to a new session."
@@ -194,6 +196,7 @@ def record_session(engine: Engine, job: Job) -> None:
         job.pid,
         parent if attempt.in_place else attempt.resumed or attempt.handoff_from,
         usage + attempt.usage if attempt.ended else usage,
+        job.request.pool,
         _history_after(engine, job),
     )
     engine.store.save_session(session)

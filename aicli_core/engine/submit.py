@@ -21,6 +21,7 @@ from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Access, Job, Request, Session
 from aicli_core.model.messages import Attachment
 from aicli_core.model.updates import Quote, apply_update
+from aicli_core.model.words import check_word
 from aicli_core.plugin.declarations import JobRef
 from aicli_core.storage.config import Config, Snapshot
 from aicli_core.system.folders import project_of
@@ -37,6 +38,7 @@ class Arguments(Struct, frozen=True, kw_only=True):
     attachments: tuple[Attachment, ...]
     dirs: Sequence[str]
     agent_args: Sequence[str]
+    pool: str | None
     model: str | None
     effort: str | None
     session_id: str | None
@@ -83,6 +85,10 @@ def new_job(engine: Engine, config: Config, request: Request, inside: JobMarker 
     """A job with no pid yet, if its agent can serve the request."""
     agent = engine.agents[request.target.agent]
     program = routing.check_abilities(agent, request)
+    plugins = engine.plugins.needed_by(agent.id)
+    if request.pool:
+        engine.hooks.pool_runner()
+        plugins = {name: plugins[name] for name in plugins if name in engine.plugins.local}
     debug(
         f"Routed to {request.target}, with access {request.access} and sandbox {request.sandbox}."
     )
@@ -97,7 +103,7 @@ def new_job(engine: Engine, config: Config, request: Request, inside: JobMarker 
         continues_in_place=_continues_in_place(engine, agent, request),
         max_concurrent=config.max_concurrent,
         max_log_bytes=config.max_log_bytes,
-        plugins=engine.plugins.needed_by(agent.id),
+        plugins=plugins,
     )
 
 
@@ -139,7 +145,7 @@ def _request(
     config = snapshot.config
     session_id = (given.session_id or "").strip() or None
     if session_id:
-        routing.check_word("session_id", session_id)
+        check_word("session_id", session_id)
     elif given.fork:
         raise Refused("fork needs a session_id to branch from. Give one, or leave fork out.")
     name = given.name
@@ -156,8 +162,12 @@ def _request(
     )
     level = access.level_of(config, given.access, session, inside)
     chosen = bool(given.access or session or snapshot.settles_access)
-    sandbox = access.sandbox_for(
-        engine, engine.agents[target.agent], level, chosen=chosen, required=bool(engine.guest)
+    sandbox = (
+        None
+        if given.pool
+        else access.sandbox_for(
+            engine, engine.agents[target.agent], level, chosen=chosen, required=bool(engine.guest)
+        )
     )
     after = {it.pid: it.is_batch for it in _followed(engine, given, folder)}
     return Request(
@@ -176,6 +186,7 @@ def _request(
         attachments=given.attachments,
         dirs=_dirs(given.dirs, folder, level, inside, caller_of(engine, inside)),
         agent_args=tuple(given.agent_args),
+        pool=given.pool,
     )
 
 

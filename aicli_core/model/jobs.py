@@ -1,5 +1,6 @@
 """What the store holds about jobs and sessions. Times are seconds since the epoch."""
 
+from binascii import crc32
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -54,6 +55,7 @@ class Request(Record, frozen=True):
     attachments: tuple[Attachment, ...] = ()
     dirs: tuple[str, ...] = ()
     agent_args: tuple[str, ...] = ()
+    pool: str | None = None  # the argument `on`
     after_batches: tuple[int, ...] = ()  # their jobs join `after` as this one leaves the queue
 
 
@@ -170,6 +172,7 @@ class Job(Record, frozen=True):
     events_size: int = 0  # readers stop here: what lies beyond may be half written
     inbox_closed: bool = False  # it is about to end, so `send` has to wait for that
     undelivered: tuple[str, ...] = ()  # the start of each message that its agent never got
+    may_still_run: bool = False  # it has ended here, but its worker could not be told
     supervisor: int | None = None  # the process to wake when there is news
 
     # Its place among other jobs, and its limits.
@@ -201,6 +204,17 @@ class Job(Record, frozen=True):
     output_schema: dict[str, Any] | None = None
     needs: Needs = Needs()
     paths: dict[str, str] = {}
+
+    @property
+    def lane(self) -> int:
+        """Jobs in one lane share their slots: those of a pool, or else those of one depth.
+
+        Only nested jobs have a lane above 0, which the store uses to find them.
+        """
+        if self.request.pool is None:
+            return self.depth
+        lane = crc32(self.request.pool.encode()) + (1 << 32)
+        return lane if self.depth else -lane
 
     @property
     def target(self) -> Target:
@@ -236,4 +250,5 @@ class Session(Record, frozen=True):
     pid: int
     parent: str | None = None  # the session that it was forked or handed off from
     usage: Usage = Usage()  # over all its turns, those before a fork included
+    pool: str | None = None  # if its agent's own files are on a worker
     history: tuple[str, ...] = ()  # the newest turns, as text

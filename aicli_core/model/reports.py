@@ -114,6 +114,7 @@ class Doctor(TypedDict):
     sandbox: SandboxReport
     config: ConfigFile
     state: StateReport
+    others: dict[str, dict[str, Any]]
     plugins: PluginsReport
 
 

@@ -75,6 +75,12 @@ def end_attempt(job: Job, exit_code: int | None, error: Failure | None) -> Job:
     return _with_attempt(job, attempt)
 
 
+def mirror(job: Job, attempts: tuple[Attempt, ...]) -> Job:
+    """For a job on a pool, whose worker takes the steps between `admit` and `finish`."""
+    _require(job, Phase.PREPARING, Phase.STARTING, Phase.WORKING, Phase.REVIEWING)
+    return replace(job, attempts=attempts)
+
+
 def take_over(job: Job) -> Job:
     """Count a successor to a dead supervisor. The phase stays as it is."""
     _require(job, *_UNFINISHED)

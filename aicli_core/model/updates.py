@@ -61,6 +61,9 @@ class Update(Struct, frozen=True, kw_only=True):
         hold: while true, `cleanup` asks this plugin's `release_job` before removing the job.
         settled: the user has taken or given up its work, so only its own pid or name retries it.
 
+    From `check_run`:
+        max_concurrent: for a job on a pool, how many of that pool's may run at once.
+
     From `prepare_job`:
         workdir: the folder in which the agent and checks run.
         paths: by a folder's real path, the copy that it means for this job: in its prompts and
@@ -84,6 +87,7 @@ class Update(Struct, frozen=True, kw_only=True):
     note: Any = None
     hold: bool | None = None
     settled: bool | None = None
+    max_concurrent: int | None = None
     workdir: str | None = None
     paths: dict[str, str] = {}
     quotes: tuple[Quote, ...] = ()
@@ -113,6 +117,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         output=job.output | update.output,
         notes=job.notes if update.note is None else job.notes | {plugin: update.note},
         holds=holds,
+        max_concurrent=update.max_concurrent or job.max_concurrent,
         settled=job.settled if update.settled is None else update.settled,
         key_owners=job.key_owners | dict.fromkeys([*update.result_keys(), *update.output], plugin),
         workdir=update.workdir or job.workdir,

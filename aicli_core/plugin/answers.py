@@ -26,6 +26,7 @@ from aicli_core.plugin import reserved
 T = TypeVar("T")
 
 _ONLY_FROM = {
+    "max_concurrent": ("check_run",),
     "workdir": ("prepare_job",),
     "paths": ("prepare_job",),
     "quotes": ("prepare_job",),

@@ -18,8 +18,9 @@ from aicli_core.model.agents import Claim, Command, Health, Launch, QuotaReport,
 from aicli_core.model.errors import Interruption, Refused, describe
 from aicli_core.model.events import Event
 from aicli_core.model.jobs import Attempt, Job
-from aicli_core.model.messages import UserMessage
+from aicli_core.model.messages import InboxMessage, UserMessage
 from aicli_core.model.needs import Sandbox
+from aicli_core.model.pools import Pool, Progress, RemoteJob
 from aicli_core.model.updates import Check, Update, apply_update
 from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
@@ -191,10 +192,59 @@ class Hooks:
     def release_job(self, plugin: str, job: Job) -> str | None:
         return self._call(plugin, "release_job", _optional_text, job=job)
 
+    def open_pool(self, settings: dict[str, Any]) -> Pool:
+        check = partial(answers.optional, kind=Pool)  # type: ignore[type-abstract]
+        for plugin in self.plugins.implementing("open_pool"):
+            if pool := self._call(plugin, "open_pool", check, settings=settings):
+                return pool
+        raise Refused("It has no key that names an installed kind of pool: see `ai-cli plugins`.")
+
+    def pool_runner(self) -> str:
+        """The plugin that runs jobs on pools."""
+        if len(plugins := self.plugins.implementing("run_on_pool")) != 1:
+            raise Refused("`on` needs exactly one plugin that runs pools: see `ai-cli plugins`.")
+        return plugins[0]
+
+    def options_for_worker(self, given: dict[str, Any]) -> dict[str, Any]:
+        local = self.plugins.local
+        kept = {option.name for plugin, option in self._run_options() if plugin in local}
+        return {name: value for name, value in given.items() if name not in kept}
+
+    def run_on_pool(self, plugin: str, job: Job, prompt: str, options: dict[str, Any]) -> RemoteJob:
+        check = partial(answers.checked, kind=RemoteJob)  # type: ignore[type-abstract]
+        return self._call(plugin, "run_on_pool", check, job=job, prompt=prompt, options=options)
+
+    def poll_remote(
+        self, plugin: str, remote: RemoteJob, job: Job, messages: list[InboxMessage], stop: bool
+    ) -> Progress:
+        with self._blaming(plugin, "run_on_pool"):
+            progress = answers.checked(remote.poll(job, messages, stop), Progress)
+            return replace(
+                progress, update=answers.update(progress.update, "run_on_pool", plugin, job)
+            )
+
+    def release_remote(self, plugin: str, remote: RemoteJob) -> None:
+        with self._blaming(plugin, "run_on_pool"):
+            remote.release()
+
+    def check_installation(self) -> dict[str, dict[str, Any]]:
+        """A plugin that fails here is itself a problem to report."""
+        found: dict[str, dict[str, Any]] = {}
+        check = partial(answers.optional, kind=dict[str, dict[str, Any]])
+        for plugin in self.plugins.implementing("check_installation"):
+            try:
+                facts = self._call(plugin, "check_installation", check)
+                found |= facts or {}
+            except Refused as error:
+                found[plugin] = {"problems": [str(error)]}
+        return found
+
     def run_options(self) -> list[Option]:
+        return [option for _, option in self._run_options()]
+
+    def _run_options(self) -> list[tuple[str, Option]]:
         check = partial(answers.each, kind=Option)
-        declared = self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
-        return [option for _, option in declared]
+        return self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
 
     def config_settings(self) -> list[Setting[Any]]:
         check: Callable[[object], list[Setting[Any]]] = partial(answers.each, kind=Setting)

@@ -20,6 +20,7 @@ from aicli_core.storage.job_files import JobFiles
 if TYPE_CHECKING:
     from aicli_core.model.agents import Agent, QuotaReport, Variables
     from aicli_core.model.needs import Sandbox
+    from aicli_core.model.pools import Pool
     from aicli_core.model.updates import Update
     from aicli_core.storage.config import ConfigReader
     from aicli_core.system.probes import Probe
@@ -31,6 +32,7 @@ class LoadedPlugin(Struct, frozen=True):
     name: str
     hooks: tuple[str, ...]
     agents: tuple[str, ...] = ()
+    stays_local: bool = False
 
 
 class Host(ABC):
@@ -152,6 +154,10 @@ class Host(ABC):
     @abstractmethod
     def sandbox(self) -> Sandbox:
         """The sandbox that a job below `full` access would get. If none works, it has no name."""
+
+    @abstractmethod
+    def open_pool(self, settings: dict[str, Any]) -> Pool:
+        """The Pool that some plugin makes of these settings. Raises Refused if none does."""
 
     @abstractmethod
     def variables(self, agent: str) -> Variables:

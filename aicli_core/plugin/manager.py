@@ -60,6 +60,7 @@ class PluginManager:
         self.errors: dict[str, str] = {}  # why a plugin is disabled
         self.refusals: dict[str, str] = {}  # why a loaded one's tools or commands are left out
         self.agents: dict[str, Agent] = {}
+        self.local: set[str] = set()  # those that see to a job here, even if it runs on a pool
         self.left_out: list[str] = []  # a sentence for each listed agent whose id cannot be used
         self._listed: dict[str, str] = {}  # the ids that came in a list, by their lower case
         self._owners: dict[str, str] = {}
@@ -81,6 +82,8 @@ class PluginManager:
         self._pluggy.register(namespace, plugin.name)
         self._pluggy.check_pending()
         self.loaded[plugin.name] = plugin
+        if getattr(namespace, "AICLI_STAYS_LOCAL", False):
+            self.local.add(plugin.name)
         for hook in self.hooks_of(plugin.name):
             _check_is_plain(hook, self._implementations(hook)[plugin.name])
         if describe_agent := self.caller(plugin.name, "describe_agent"):

@@ -7,7 +7,7 @@ OUTPUT_KEYS = frozenset({"message", "session_id", "tools"})
 # The replies of `models` and `doctor` have agents' ids beside these keys.
 AGENT_IDS = frozenset(
     {"aliases", "dynamicModelBackends", "default", "agents", "userConfig"}
-    | {"checks", "backends", "sandbox", "config", "state", "plugins"}
+    | {"checks", "backends", "sandbox", "config", "state", "plugins", "others"}
 )
 
 # Every spelling of each argument of `run`: in Python, over MCP and on the command line.
@@ -29,6 +29,7 @@ RUN_ARGUMENTS = frozenset(
         "name",
         "timeout",
         "after",
+        "on",
         "attach",
         "dirs",
         "agent_args",

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from aicli_core.model.jobs import Attempt, Job
     from aicli_core.model.messages import UserMessage
     from aicli_core.model.needs import Sandbox
+    from aicli_core.model.pools import Pool, RemoteJob
     from aicli_core.model.updates import Check, Update
     from aicli_core.plugin.controls import JobAction, JobView
     from aicli_core.plugin.declarations import Operation, Option
@@ -265,6 +266,25 @@ def release_job(job: Job, host: Host) -> str | None:
     """
 
 
+# For jobs that run elsewhere.
+
+
+@hookspec
+def open_pool(settings: dict[str, Any], host: Host) -> Pool | None:
+    """Give the Pool for an entry of `pools` in the config, or None if it is of another kind.
+
+    Raise Refused for a mistake in it. Every `run` on the pool calls this, so use no network.
+    """
+
+
+@hookspec
+def run_on_pool(job: Job, prompt: str, options: dict[str, Any], host: Host) -> RemoteJob:
+    """Run a prepared job on `job.request.pool`, with this prompt and these plugins' options.
+
+    A successor calls it too, to go on following the job. Only one plugin may have this hook.
+    """
+
+
 # If an interface hook fails, or declares a name that is taken, all that it declares is left out.
 
 
@@ -282,6 +302,11 @@ def config_settings() -> Iterable[Setting[Any]]:
 
     Read one with `host.config.read().value_of(setting)`. No MCP tool can change it.
     """
+
+
+@hookspec
+def check_installation(host: Host) -> dict[str, dict[str, Any]]:
+    """Give `doctor` facts about the plugin's own things, by name. `problems` lists any faults."""
 
 
 @hookspec

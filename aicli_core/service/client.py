@@ -35,7 +35,7 @@ from aicli_core.service import paging, results, waiting
 from aicli_core.service.waiting import Caller
 
 if TYPE_CHECKING:
-    from aicli_core.model.messages import Attachment
+    from aicli_core.model.messages import Attachment, InboxMessage
     from aicli_core.model.reports import Doctor, Models, PluginRow
     from aicli_core.model.updates import Quote
     from aicli_core.plugin.controls import JobControl
@@ -116,6 +116,7 @@ class Client:
             Sequence[str],
             Arg("More folders it may write.", cli_help="Another folder that it may write."),
         ] = (),
+        on: Annotated[str | None, Arg("Run on this pool from the config, in a worktree.")] = None,
         agent_args: Annotated[
             Sequence[str], Arg("One argument for the agent's own CLI.", over_mcp=False)
         ] = (),
@@ -146,6 +147,8 @@ class Client:
         quotes, attachments = self._attached(as_list(attach), here)
         if agent_args:
             self.require_full_access("give agent_args")
+        if on:
+            self.require_full_access("run a job on a pool")
         arguments = Arguments(
             folder=folder,
             prompt=prompt,
@@ -154,6 +157,7 @@ class Client:
             attachments=attachments,
             dirs=[os.path.join(here, os.path.expanduser(path)) for path in as_list(dirs)],
             agent_args=as_list(agent_args),
+            pool=on or None,
             model=model,
             effort=reasoning_effort,
             session_id=session_id,
@@ -355,13 +359,14 @@ class Client:
         work_folder: Annotated[
             str | None, Arg("", "workFolder", ("--cwd",), cli_help="Default: this one.")
         ] = None,
+        force: Annotated[bool, Arg(cli_help="Even if its worker may still be running it.")] = False,
     ) -> Retried:
         """Start failed jobs again, in their sessions, with their dependents."""
         from aicli_core.service.retry import Retrying
 
         refs = [pids] if isinstance(pids, int | str) else list(pids)
         folder = self._folder(os.fspath(work_folder)) if work_folder else self.caller.folder
-        retrying = Retrying(self._engine, self.inside, self.caller, self._is_own)
+        retrying = Retrying(self._engine, self.inside, self.caller, self._is_own, force=force)
         return retrying.retry(refs, folder and os.path.expanduser(folder), model, lost=lost)
 
     @operation("cleanup_processes", destructive=True)
@@ -509,6 +514,12 @@ class Client:
         self._require_store()
         member = self._engine.store.job_in(self._pid(ref, exact=exact))
         return member.batch if member else None
+
+    def pass_on(self, job: Job, message: InboxMessage) -> None:
+        """Give a job a message that was accepted elsewhere, unless it has it or is ending."""
+        from aicli_core.service.sending import pass_on
+
+        pass_on(self._engine, job, message)
 
     def page(self, text: str, offset: int = 0, reserve: int = 4000) -> tuple[str, int | None]:
         """As much from `offset` as fits a reply beside `reserve` bytes, and the next offset."""

@@ -14,6 +14,7 @@ from aicli_core.engine import routing
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
 from aicli_core.model.reports import Models
+from aicli_core.model.words import check_word
 from aicli_core.service import catalog
 from aicli_core.storage.config import (
     ALIAS_KEYS,
@@ -241,7 +242,7 @@ def _check_default_survives(engine: Engine, config: Config, removed: str | None)
 
 
 def _check_alias(engine: Engine, config: Config, name: str, model: str) -> None:
-    routing.check_word("alias", name)
+    check_word("alias", name)
     taken = [word for agent in engine.agents.values() for word in (agent.id, *agent.models)]
     if known_key(name) or any(_same(word, name) for word in taken):
         raise Refused(f"{name!r} already names a model or a setting. Choose another alias.")

@@ -51,6 +51,7 @@ def doctor(engine: Engine) -> Doctor:
         "config": config,
         "state": state,
         "plugins": plugins,
+        "others": engine.hooks.check_installation(),
     }
     reports = {
         agent: _health(agent, health.get(agent, Health())) | _location(location)

@@ -35,10 +35,12 @@ class Retrying:
         inside: JobMarker | None,
         caller: Caller,
         is_own: Callable[[Job], bool],
+        *,
+        force: bool,
     ) -> None:
         self._engine, self._store = engine, engine.store
         self._config = engine.config.read().usable()
-        self._inside, self._caller = inside, caller
+        self._inside, self._caller, self._force = inside, caller, force
         self._may_retry = is_own if inside and inside.access != "full" else lambda _: True
         self._drafts: dict[int, Draft] = {}  # by the pid of the job that each replaces
         self._replaced: set[int] = set()  # their lines, by the first job, and their batches
@@ -126,6 +128,8 @@ class Retrying:
     def _draft(self, previous: Job, model: str | None) -> Draft:
         if not (prompt := joblog.read_prompt(self._engine.files(previous.pid))):
             raise Refused("Its prompt is gone. Use `run`.")
+        if previous.may_still_run and not self._force:
+            raise Refused("Its worker may still be running it. Make sure it is not, and add force.")
         previous = self._with_current_after(previous)
         # The jobs of a batch that never left the queue are alike, and there may be thousands.
         if previous.started or previous.previous:
@@ -208,5 +212,5 @@ def _await_abandoned(engine: Engine, caller: Caller) -> None:
 
 def _is_abandoned(engine: Engine, job: Job) -> bool:
     agent = job.attempts[-1].process if job.attempts else None
-    is_at_work = agent and process_tree.is_alive(agent)
+    is_at_work = job.request.pool or (agent and process_tree.is_alive(agent))
     return os.path.exists(engine.files(job.pid).taken_over) and not is_at_work

@@ -45,6 +45,16 @@ def send(
     raise Refused(f"Job {job.pid} is ending, and takes no message. Wait for it, and send it again.")
 
 
+def pass_on(engine: Engine, job: Job, message: InboxMessage) -> None:
+    inbox = Inbox(engine.files(job.pid))
+    with engine.store.transaction():
+        current = engine.store.job(job.pid)
+        is_open = current and not (current.ended or current.inbox_closed)
+        if is_open and message.id not in (known.id for known in inbox.messages()):
+            inbox.add(message)
+    leases.wake([job])
+
+
 def _delivery(engine: Engine, job: Job, interrupt: bool) -> Delivery:
     phase = phase_of(job)
     if phase is Phase.QUEUED:
@@ -55,7 +65,7 @@ def _delivery(engine: Engine, job: Job, interrupt: bool) -> Delivery:
     else:
         given = job.attempts[-1].input
         steers = bool(given and given.steers and not given.ended and phase is not Phase.REVIEWING)
-    if job.takeovers and (interrupt or not steers):
+    if job.takeovers and not job.request.pool and (interrupt or not steers):
         raise Refused(
             f"The supervisor of job {job.pid} died, so it cannot begin another turn. "
             "Wait for it or kill it, and then send the message again."

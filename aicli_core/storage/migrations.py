@@ -22,7 +22,7 @@ _VERSION_1 = (
 
 # The queue gets columns of its own, so that no step has to read every queued job.
 _VERSION_2 = (
-    "ALTER TABLE jobs ADD COLUMN depth INTEGER",
+    "ALTER TABLE jobs ADD COLUMN depth INTEGER",  # the job's lane
     "ALTER TABLE jobs ADD COLUMN continues TEXT",  # the session that it will add to
     "ALTER TABLE jobs ADD COLUMN holder INTEGER",  # until a supervisor has it
     "ALTER TABLE jobs ADD COLUMN blockers INTEGER NOT NULL DEFAULT 0",  # its rows in `waits`

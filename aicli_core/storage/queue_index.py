@@ -17,7 +17,7 @@ _DOOMED = "status = 'queued' AND (failed_dependency NOT NULL OR stopping = 1)"
 
 class Ready(Struct, frozen=True):
     pid: int
-    depth: int
+    lane: int
 
 
 class QueueIndex:
@@ -45,15 +45,15 @@ class QueueIndex:
             self._store.execute("INSERT INTO waits VALUES (?, ?, ?)", *row)
         self._store.execute("UPDATE jobs SET blockers = ? WHERE pid = ?", len(awaited), job.pid)
 
-    def first_ready(self, least_depth: int) -> Ready | None:
-        """The oldest job that lacks only a slot, at the first depth that has one."""
+    def first_ready(self, least_lane: int) -> Ready | None:
+        """The oldest job that lacks only a slot, in the first lane that has one."""
         query = f"SELECT pid, depth FROM jobs WHERE {_READY} AND depth >= ? ORDER BY depth, pid"
-        rows = self._store.execute(f"{query} LIMIT 1", least_depth).fetchall()
+        rows = self._store.execute(f"{query} LIMIT 1", least_lane).fetchall()
         return Ready(*rows[0]) if rows else None
 
-    def slots_in_use(self, depth: int) -> int:
+    def slots_in_use(self, lane: int) -> int:
         query = "SELECT count(*) FROM jobs WHERE status = 'running' AND depth = ?"
-        return int(self._store.value(query, depth))
+        return int(self._store.value(query, lane))
 
     def has_room(self, new_pid: int, most: int) -> bool:
         oldest = self._store.value("SELECT min(pid) FROM jobs WHERE status = 'queued'") or new_pid

@@ -39,7 +39,7 @@ class Store(Database):
         self.execute(
             "INSERT INTO jobs (pid, status, name, folder, depth, continues, holder, batch, first, "
             "record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(job.pid, job.status, request.name, request.folder, job.depth, continues, holder),
+            *(job.pid, job.status, request.name, request.folder, job.lane, continues, holder),
             *(job.batch and job.batch.pid, job.first, msgspec.json.encode(job)),
         )
 

@@ -23,6 +23,7 @@ from aicli_core.supervisor.check import run_check
 from aicli_core.supervisor.clock import AwakeClock, wake
 from aicli_core.supervisor.finishing import count_takeover, finish
 from aicli_core.supervisor.gateway import open_gateway
+from aicli_core.supervisor.mirror import run_on_pool
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.remarks import message_note, remark
@@ -50,7 +51,7 @@ def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
     if successor:
         record.log(f"Taken over, as its supervisor died while the job was {phase_of(job).value}.")
         count_takeover(record)
-    else:
+    elif not job.request.pool:
         runner.start_first_relay()
     startup.load_plugins(record)
     if engine.queue.holder_of(job_id) and not startup.take_from_holder(record):
@@ -85,6 +86,8 @@ class Supervisor:
         if self._record.job.request.sandbox:
             open_gateway(self._record)
         quotes, setups = self._prepare()
+        if self._record.job.request.pool:
+            return run_on_pool(self._record, self._stopper, quotes)
         if isinstance(unready := self._run_checks(setups), Retry):
             raise Refused("A plugin asked for a Retry before the first attempt. Give a Failure.")
         return unready or self._take_turns(quotes)
@@ -145,6 +148,8 @@ class Supervisor:
         """A successor has not the job's environment, so it starts no attempt and no check."""
         record, stopper, plugins = self._record, self._stopper, self._engine.plugins
         phase = phase_of(record.job)
+        if record.job.request.pool and phase is not Phase.QUEUED:
+            return run_on_pool(record, stopper, ())
         if phase in (Phase.QUEUED, Phase.PREPARING):
             stopper.stop_everything()
             return DAMAGED if isinstance(record.job, DamagedJob) else NEVER_STARTED

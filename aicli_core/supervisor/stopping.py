@@ -73,7 +73,8 @@ class Stopper:
         if self.imposed or self.was_killed():
             return self.imposed or KILLED
         job = self._record.job
-        if job.request.timeout and self._run_time() > job.request.timeout:
+        # A worker keeps the deadline itself, from when it has the job.
+        if job.request.timeout and not job.request.pool and self._run_time() > job.request.timeout:
             fix = "Resume its session to go on, or give a larger timeout."
             return Failure(
                 "timeout", f"Stopped at its deadline of {job.request.timeout:g} s. {fix}"

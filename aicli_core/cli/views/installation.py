@@ -1,5 +1,7 @@
 """`models`, `doctor` and `plugins` on a terminal."""
 
+from collections.abc import Mapping
+
 from rich.text import Text
 
 from aicli_core.cli.views import display
@@ -80,6 +82,7 @@ def doctor(reply: Doctor) -> None:
     config, sandbox = reply["config"], reply["sandbox"]
     about_sandbox = [sandbox["name"] or "none", *sandbox.get("gaps", ()), sandbox.get("advice")]
     facts = [(name, _summary(entry)) for name, entry in reply["backends"].items()]
+    facts += [(name, _summary(entry)) for name, entry in reply["others"].items()]
     facts += [
         ("sandbox", "\n".join(filter(None, about_sandbox))),
         ("config", f"{display.short_path(config['path'] or '')} ({config['status']['state']})"),
@@ -91,6 +94,7 @@ def doctor(reply: Doctor) -> None:
         name: [entry.get("error"), *entry.get("problems", ())]
         for name, entry in (agents | reply["backends"]).items()
     }
+    found |= {name: [*entry.get("problems", ())] for name, entry in reply["others"].items()}
     found["config"] = [config["status"].get("message"), *config.get("problems", ())]
     found["sandbox"] = [*sandbox.get("problems", ())]
     found["state"] = [*reply["state"].get("problems", ())]
@@ -106,7 +110,7 @@ def _yes_or_no(fact: bool) -> Text:
     return text("yes", "green") if fact else text("no", "red")
 
 
-def _summary(report: AgentReport) -> str:
+def _summary(report: Mapping[str, object]) -> str:
     """For an agent with no CLI, what its plugin lists, such as its providers."""
     lists = [
         ", ".join(map(str, value)) or f"no {key}"

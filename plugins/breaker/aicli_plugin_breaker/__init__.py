@@ -2,4 +2,6 @@
 
 from aicli_core.api import lazy_hook
 
+AICLI_STAYS_LOCAL = True
+
 breaker_check = lazy_hook("aicli_plugin_breaker.breaker.breaker_check")

@@ -51,7 +51,8 @@ class Wanted(Struct, frozen=True):
 
 
 def _check_command(name: str, command: str, request: Request) -> None:
-    if request.access == "read-only" or (request.access == "workspace" and not request.sandbox):
+    is_confined = request.sandbox or request.pool
+    if request.access == "read-only" or (request.access == "workspace" and not is_confined):
         raise Refused(
             f"{name} needs access 'full', or 'workspace' where a sandbox works: see `ai-cli "
             f"doctor`. Raise access, or leave {name} out."

@@ -37,6 +37,8 @@ from aicli_plugin_worktree.relations import (
 if TYPE_CHECKING:
     from aicli_core.api import Client
 
+AICLI_STAYS_LOCAL = True
+
 Action = Literal["diff", "apply", "undo", "discard"]
 
 release_job = lazy_hook("aicli_plugin_worktree.lifecycle.release_job")

@@ -39,6 +39,8 @@ def check(job: Job, host: Host) -> Update | None:
     """None if the job will run in the folder itself."""
     repository = repository_for(job, host)
     check_project(job, host, repository)
+    if job.request.pool and job.request.options.get(NAME) is False:
+        raise Refused("A job on a pool works in a copy. Leave out on, or worktree: false.")
     if repository and BASE in job.request.options:
         if job.request.options.get(NAME) is False:
             raise Refused("base needs a worktree. Leave out base, or worktree: false.")

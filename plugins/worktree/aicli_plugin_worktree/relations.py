@@ -68,7 +68,7 @@ def asks_for_copy(job: Job) -> bool | None:
     """None if the caller left that open."""
     options = job.request.options
     by_default = True if job.batch and checkout_written_by(job) else None
-    return True if BASE in options else options.get(NAME, by_default)
+    return True if BASE in options or job.request.pool else options.get(NAME, by_default)
 
 
 def involves_worktrees(job: Job, host: Host) -> bool:

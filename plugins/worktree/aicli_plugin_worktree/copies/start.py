@@ -60,7 +60,8 @@ class Start:
             filling.take_over(parent)
         else:
             filling.fill(parent, previous)
-        filling.carry_ignored(self.outer.layers if self.outer and work.mounted else {})
+        if not self.job.request.pool:  # they do not travel
+            filling.carry_ignored(self.outer.layers if self.outer and work.mounted else {})
         work = family.save(filling.work)
         if not make_real_folder(tree, self.subfolder):
             raise Refused(
