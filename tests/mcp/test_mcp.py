@@ -81,6 +81,7 @@ async def test_the_tool_list_is_flat_small_and_honest(server):
     assert writers - {"changes"} == {
         "run",
         "send",
+        "retry",
         "kill_process",
         "cleanup_processes",
         "set_config",
