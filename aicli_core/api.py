@@ -52,7 +52,16 @@ from aicli_core.model.secrets import is_secret
 from aicli_core.model.text import clip, fits_in_argument, iso_time, name_some, one_line, plain
 from aicli_core.model.updates import Check, Quote, Retry, Update
 from aicli_core.plugin.controls import ActionReport, JobAction, JobView, Page, StyledLine
-from aicli_core.plugin.declarations import Arg, JobRef, Operation, Option, operation, operation_of
+from aicli_core.plugin.declarations import (
+    Arg,
+    Call,
+    JobRef,
+    Operation,
+    Option,
+    Preset,
+    operation,
+    operation_of,
+)
 from aicli_core.plugin.lazy import lazy_hook
 from aicli_core.plugin.specs import API_VERSION, hookimpl
 from aicli_core.storage.config import Setting, read_json_object
@@ -108,6 +117,7 @@ __all__ = [
     "Attempt",
     "Batch",
     "Binary",
+    "Call",
     "Check",
     "Claim",
     "Client",
@@ -138,6 +148,7 @@ __all__ = [
     "Outcome",
     "Page",
     "Pool",
+    "Preset",
     "Probe",
     "Progress",
     "Quota",

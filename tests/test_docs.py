@@ -40,6 +40,8 @@ PAGES = ["README.md"] + [
         "changes",
         "copies",
         "batches",
+        "roles",
+        "notifications",
     )
 ]
 RECORDING = ROOT / "plugins/claude/tests/streams/answer.stdout"

@@ -138,7 +138,8 @@ def check_abilities(agent: Agent, request: Request) -> tuple[str, ...]:
             f"{agent.id} cannot enforce access {request.access!r}. "
             f"Use {' or '.join(levels)}, or another agent."
         )
-    if request.has_system_prompt and not agent.system_prompt:
+    goes_in_prompt = "system_prompt" in request.presets
+    if request.has_system_prompt and not (agent.system_prompt or goes_in_prompt):
         raise Refused(f"{agent.id} takes no system_prompt. Put that text in the prompt.")
     for file in request.attachments:
         if file.media_type not in agent.media_types:

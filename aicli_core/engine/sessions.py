@@ -95,6 +95,10 @@ def plan_turn(
     if history and not resumes:
         title = "the conversation so far, which another session had and you now continue"
         quotes.insert(0, Quote(title, "\n\n".join(history)))
+    is_told = last and resumes and retry.prompt is not None  # earlier in this job
+    if job.request.has_system_prompt and not (agent.system_prompt or is_told):
+        text = engine.files(job.pid).system_prompt.read_bytes().decode()
+        quotes.append(Quote("your instructions from the user, to follow", text_for(job, text)))
     room = agent.max_prompt_chars - len(prompt) if agent.max_prompt_chars else MAX_QUOTED_CHARS
     told = brief(briefing)
     # A /command has to stay at the very start of the prompt.

@@ -18,11 +18,11 @@ from aicli_core.engine.storing import Draft, ancestors_of, caller_of, store_and_
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused, debug
 from aicli_core.model.job_marker import JobMarker
-from aicli_core.model.jobs import Access, Job, Request, Session
+from aicli_core.model.jobs import Access, Job, Request, Session, Target
 from aicli_core.model.messages import Attachment
 from aicli_core.model.updates import Quote, apply_update
 from aicli_core.model.words import check_word
-from aicli_core.plugin.declarations import JobRef
+from aicli_core.plugin.declarations import JobRef, Preset
 from aicli_core.storage.config import Config, Snapshot
 from aicli_core.system.folders import project_of
 from aicli_core.system.paths import dirs_for, folder_for
@@ -51,6 +51,7 @@ class Arguments(Struct, frozen=True, kw_only=True):
     counted: bool
     after: tuple[JobRef, ...]
     options: dict[str, Any]
+    presets: dict[str, Preset] = {}
 
 
 def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
@@ -157,9 +158,7 @@ def _request(
     session = engine.store.session(session_id)
     folder = existing_folder(given.folder, session, caller_of(engine, inside))
     names.check_session(engine, session_id, session)
-    target = routing.choose_target(
-        engine, config, (given.model or "").strip(), given.effort, session
-    )
+    target = _target(engine, config, given, session)
     level = access.level_of(config, given.access, session, inside)
     chosen = bool(given.access or session or snapshot.settles_access)
     sandbox = (
@@ -183,11 +182,24 @@ def _request(
         after_batches=tuple(pid for pid in after if after[pid]),
         options=given.options,
         sandbox=sandbox,
+        presets=tuple(given.presets),
+        defaults=tuple(name for name, preset in given.presets.items() if preset.is_default),
         attachments=given.attachments,
         dirs=_dirs(given.dirs, folder, level, inside, caller_of(engine, inside)),
         agent_args=tuple(given.agent_args),
         pool=given.pool,
     )
+
+
+def _target(engine: Engine, config: Config, given: Arguments, session: Session | None) -> Target:
+    """A preset effort is dropped for an agent that lacks it, so that a preset spans agents."""
+    model, effort = (given.model or "").strip(), given.effort
+    if effort and "reasoning_effort" in given.presets:
+        target, effort = routing.choose_target(engine, config, model, None, session), effort.lower()
+        is_known = any(effort in agent.efforts for agent in engine.agents.values())
+        if is_known and effort not in routing.efforts_of(engine, target):
+            return target
+    return routing.choose_target(engine, config, model, effort, session)
 
 
 def _dirs(

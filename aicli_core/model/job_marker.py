@@ -7,7 +7,7 @@ import msgspec
 from aicli_core.model.jobs import Access
 
 VARIABLE = "AI_CLI_JOB"
-NO_JOB = 0  # the pid in the marker of a process that holds queued jobs
+NO_JOB = 0  # the pid in the marker of a process that is ours, but no job's, such as a holder
 
 
 class JobMarker(msgspec.Struct, frozen=True):

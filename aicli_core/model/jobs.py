@@ -56,6 +56,8 @@ class Request(Record, frozen=True):
     dirs: tuple[str, ...] = ()
     agent_args: tuple[str, ...] = ()
     pool: str | None = None  # the argument `on`
+    presets: tuple[str, ...] = ()  # the arguments that came from plugins, and not from the caller
+    defaults: tuple[str, ...] = ()  # those of them that nobody chose for this job
     after_batches: tuple[int, ...] = ()  # their jobs join `after` as this one leaves the queue
 
 

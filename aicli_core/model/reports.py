@@ -73,6 +73,8 @@ class Models(TypedDict):
     default: Route
     agents: dict[str, Abilities]
     userConfig: UserConfig
+    roles: NotRequired[dict[str, dict[str, Any]]]
+    rolesError: NotRequired[str]
 
 
 class AgentReport(TypedDict, total=False):

@@ -33,6 +33,7 @@ class Arg(Struct, frozen=True):
     cli_help: str = ""  # where `help` names what only MCP has, or is too terse for a person
     negatable: bool = False  # for a flag whose absence is not false: `--no-NAME` gives false
     over_mcp: bool = True  # false keeps it from models: only the CLI and Python have it
+    preset: Literal["any", "user", "never"] = "any"  # of `run`: `user` keeps it from a project
     internal: bool = False  # of `run`, for the plugin's own calls from Python: no interface has it
 
 
@@ -91,6 +92,31 @@ class Option(Struct, frozen=True):
         elif self.item_type is str and type(value) in (int, float):
             value = str(value)
         return msgspec.convert(value, self.item_type, strict=False)
+
+
+class Call(Struct, frozen=True):
+    """A call of `run`, before anything is checked.
+
+    `given` has those of its arguments that could have been preset, with any `session_id` and the
+    plugins' options. `access` is the level that it gets with no preset. `options` are all that
+    `run` takes.
+    """
+
+    folder: str
+    given: dict[str, Any]
+    access: str
+    options: tuple[Option, ...]
+
+
+class Preset(Struct, frozen=True):
+    """A value for an argument of `run` that the caller left out.
+
+    `source` tells the user where it is set. `is_default` means that nobody chose it for this job.
+    """
+
+    value: Any
+    source: str
+    is_default: bool = False
 
 
 class Operation(Struct, frozen=True):

@@ -26,7 +26,7 @@ from aicli_core.plugin import answers, reserved
 from aicli_core.plugin.answers import BadAnswer
 from aicli_core.plugin.controls import ActionReport, JobAction, JobControl, JobView, Page
 from aicli_core.plugin.copies import copied
-from aicli_core.plugin.declarations import Operation, Option
+from aicli_core.plugin.declarations import Call, Operation, Option, Preset
 from aicli_core.plugin.host import Host
 from aicli_core.plugin.lazy import argument_names, loaded
 from aicli_core.plugin.manager import JOB_HOOKS, PluginManager
@@ -144,6 +144,23 @@ class Hooks:
                 break
         return found
 
+    def preset_arguments(self, call: Call) -> dict[str, Preset]:
+        presets: dict[str, Preset] = {}
+        for plugin in self.plugins.implementing("preset_arguments"):
+            added = self._call(plugin, "preset_arguments", partial(_presets, call), call=call)
+            for name in added.keys() & presets.keys():
+                sources = f"{presets[name].source} and {added[name].source}"
+                raise Refused(f"{name} is set in both {sources}. Take one out.")
+            presets |= added
+        return presets
+
+    def list_roles(self, folder: str, options: Sequence[Option]) -> dict[str, dict[str, Any]]:
+        check = partial(answers.checked, kind=dict[str, dict[str, Any]])
+        roles: dict[str, dict[str, Any]] = {}
+        for plugin in self.plugins.implementing("list_roles"):
+            roles |= self._call(plugin, "list_roles", check, folder=folder, options=options)
+        return roles
+
     def check_run(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "check_run", job=job)
 
@@ -183,6 +200,9 @@ class Hooks:
 
     def finish_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "finish_job", job=job)
+
+    def announce_job(self, plugin: str, job: Job, ends_batch: bool) -> None:
+        self._call(plugin, "announce_job", bool, job=job, ends_batch=ends_batch)
 
     def apply_late_update(self, plugin: str, job: Job, update: Update) -> Job:
         """For an Update that comes through `host.update`. It is held to `finish_job`'s rules."""
@@ -373,6 +393,19 @@ def _events(answer: object) -> list[Event]:
 
 def _optional_list(answer: object) -> list[object] | None:
     return None if answer is None else answers.listed(answer)
+
+
+def _presets(call: Call, answer: object) -> dict[str, Preset]:
+    """Less those for arguments that the caller gave."""
+    presets = answers.optional(answer, dict[str, Preset]) or {}
+    allowed = {option.name: option for option in call.options if option.arg.preset != "never"}
+    for name in presets.keys() - allowed.keys():
+        raise BadAnswer(f"{name!r} is no argument of run that can be preset")
+    return {
+        name: replace(preset, value=allowed[name].convert(preset.value))
+        for name, preset in presets.items()
+        if name not in call.given
+    }
 
 
 def _optional_text(answer: object) -> str | None:

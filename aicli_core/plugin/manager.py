@@ -28,6 +28,7 @@ JOB_HOOKS = (
     "review_check",
     "complete_job",
     "finish_job",
+    "announce_job",
 )
 
 

@@ -6,7 +6,7 @@ RESULT_KEYS = frozenset(JobResult.__annotations__)
 OUTPUT_KEYS = frozenset({"message", "session_id", "tools"})
 # The replies of `models` and `doctor` have agents' ids beside these keys.
 AGENT_IDS = frozenset(
-    {"aliases", "dynamicModelBackends", "default", "agents", "userConfig"}
+    {"aliases", "dynamicModelBackends", "default", "agents", "userConfig", "roles", "rolesError"}
     | {"checks", "backends", "sandbox", "config", "state", "plugins", "others"}
 )
 

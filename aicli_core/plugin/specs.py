@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from aicli_core.model.pools import Pool, RemoteJob
     from aicli_core.model.updates import Check, Update
     from aicli_core.plugin.controls import JobAction, JobView
-    from aicli_core.plugin.declarations import Operation, Option
+    from aicli_core.plugin.declarations import Call, Operation, Option, Preset
     from aicli_core.plugin.host import Host
     from aicli_core.storage.config import Setting
     from aicli_core.system.probes import Probe
@@ -172,6 +172,14 @@ def find_sandbox(refresh: bool, host: Host) -> Sandbox:
 
 
 @hookspec
+def preset_arguments(call: Call, host: Host) -> dict[str, Preset] | None:
+    """Give arguments of `run`, by name, that the caller left out. Raise Refused to refuse the run.
+
+    It is not called for a follow-up or a retry, which has the arguments of its job.
+    """
+
+
+@hookspec
 def check_run(job: Job, host: Host) -> Update | None:
     """Raise Refused for a job that cannot work, or warn about it.
 
@@ -259,6 +267,15 @@ def finish_job(job: Job, host: Host) -> Update | None:
 
 
 @hookspec
+def announce_job(job: Job, ends_batch: bool, host: Host) -> None:
+    """Act on an outcome that has just been published. If this fails, the job gets a warning.
+
+    `ends_batch` is true for the one job that left none of its batch unfinished. An `ai-cli` that is
+    run from here acts as the user, and not as the job.
+    """
+
+
+@hookspec
 def release_job(job: Job, host: Host) -> str | None:
     """Free what this plugin holds for a job that `cleanup` would remove, or say why not.
 
@@ -293,6 +310,14 @@ def run_options() -> Iterable[Option]:
     """Add arguments to `run`, for MCP, the CLI and Python at once.
 
     Those that a caller gives are in `job.request.options`.
+    """
+
+
+@hookspec
+def list_roles(folder: str, options: Sequence[Option], host: Host) -> dict[str, dict[str, Any]]:
+    """Name the sets of arguments that a `run` in this folder can ask for, for `models`.
+
+    `options` are all that `run` takes. `doctor` reports a Refused from here.
     """
 
 

@@ -99,6 +99,7 @@ def result(
     verbose: bool = False,
     offset: int = 0,
     timed_out: bool = False,
+    mark_read: bool = True,
 ) -> Result:
     """Counts and failures, then the jobs' results from number `offset` on, as far as they fit."""
     pids = engine.store.batch_pids(batch)
@@ -118,7 +119,9 @@ def result(
     if offset + len(shown) < len(pids):
         reply["nextOffset"] = offset + len(shown)
     room = limit and max(limit - paging.size(reply) - 100, 1)
-    reply["results"] = results.results(engine, shown, room, verbose=verbose, timed_out=timed_out)
+    reply["results"] = results.results(
+        engine, shown, room, verbose=verbose, timed_out=timed_out, mark_read=mark_read
+    )
     return reply
 
 

@@ -35,6 +35,7 @@ from aicli_core.service import paging, results, waiting
 from aicli_core.service.waiting import Caller
 
 if TYPE_CHECKING:
+    from aicli_core.engine.submit import Arguments
     from aicli_core.model.messages import Attachment, InboxMessage
     from aicli_core.model.reports import Doctor, Models, PluginRow
     from aicli_core.model.updates import Quote
@@ -114,11 +115,18 @@ class Client:
         ] = (),
         dirs: Annotated[
             Sequence[str],
-            Arg("More folders it may write.", cli_help="Another folder that it may write."),
+            Arg(
+                "More folders it may write.",
+                cli_help="Another folder that it may write.",
+                preset="user",
+            ),
         ] = (),
-        on: Annotated[str | None, Arg("Run on this pool from the config, in a worktree.")] = None,
+        on: Annotated[
+            str | None, Arg("Run on this pool from the config, in a worktree.", preset="user")
+        ] = None,
         agent_args: Annotated[
-            Sequence[str], Arg("One argument for the agent's own CLI.", over_mcp=False)
+            Sequence[str],
+            Arg("One argument for the agent's own CLI.", over_mcp=False, preset="user"),
         ] = (),
         each: Annotated[
             Sequence[str] | None,
@@ -137,7 +145,7 @@ class Client:
         may give one the `item` of another, and have the breaker see only the first as `counted`.
         Other keyword arguments are those that plugins add.
         """
-        from aicli_core.engine import prompts
+        from aicli_core.engine import presets, prompts
         from aicli_core.engine.submit import Arguments, submit
 
         wait = math.inf if wait is True else wait  # or it would count as one second
@@ -145,10 +153,6 @@ class Client:
         folder = None if work_folder is None else self._folder(os.fspath(work_folder))
         here = self.caller.folder or os.path.expanduser(folder or ".")
         quotes, attachments = self._attached(as_list(attach), here)
-        if agent_args:
-            self.require_full_access("give agent_args")
-        if on:
-            self.require_full_access("run a job on a pool")
         arguments = Arguments(
             folder=folder,
             prompt=prompt,
@@ -173,19 +177,20 @@ class Client:
         )
         if each == [] and prompt and "{item}" not in prompt:  # some models fill in every argument
             each = None
-        if each is not None or models:
-            from aicli_core.service import batches
-
-            reply = batches.start(self._engine, arguments, each, models, self.inside, self.caller)
-            if not wait:
-                return reply
-            seconds = min(wait, self.caller.longest_run_wait)
-            return batches.awaited(self._engine, reply, seconds, self.caller)
-        job = submit(self._engine, arguments, self.inside)
+        cores = operation_of(Client.run).options
+        arguments = presets.with_presets(self._engine, arguments, cores, models, self.inside)
+        with presets.naming_sources(arguments.presets):
+            if arguments.agent_args:
+                self.require_full_access("give agent_args")
+            if arguments.pool:
+                self.require_full_access("run a job on a pool")
+            if each is not None or models:
+                return self._run_batch(arguments, each, models, wait)
+            job = submit(self._engine, arguments, self.inside)
         if wait:
             return self.wait([job.pid], timeout=min(wait, self.caller.longest_run_wait))[0]
         agent = job.target.agent
-        reply = {"pid": job.pid, "status": "started", "agent": agent}
+        reply: Result = {"pid": job.pid, "status": "started", "agent": agent}
         reply["message"] = f"{agent} job {'is queued' if job.status == 'queued' else 'started'}"
         if job.warnings:
             reply["warnings"] = list(job.warnings)
@@ -251,17 +256,21 @@ class Client:
         *,
         verbose: _Verbose = False,
         offset: Annotated[int, Arg("A result's nextOffset, to read on.")] = 0,
+        mark_read: bool = True,
     ) -> Result:
-        """Return a job's status and its answer so far, without waiting."""
+        """Return a job's status and its answer so far, without waiting.
+
+        Without `mark_read`, a plain `cleanup` goes on keeping it as unread.
+        """
         if offset < 0:
             raise Refused("offset cannot be negative. Use a result's nextOffset.")
         found, limit = self._pid(pid), self.caller.reply_bytes
+        how: dict[str, Any] = {"verbose": verbose, "offset": offset, "mark_read": mark_read}
         if self._engine.store.job_in(found):
             from aicli_core.service import batches
 
-            return batches.result(self._engine, found, limit, verbose=verbose, offset=offset)
-        job = self.find(found)
-        return results.results(self._engine, [job.pid], limit, verbose=verbose, offset=offset)[0]
+            return batches.result(self._engine, found, limit, **how)
+        return results.results(self._engine, [self.find(found).pid], limit, **how)[0]
 
     @operation("peek", read_only=True)
     def peek(
@@ -388,23 +397,41 @@ class Client:
 
     @operation("models", read_only=True)
     def models(
-        self, *, refresh: Annotated[bool, Arg("Ask the installed CLIs first.")] = False
+        self,
+        *,
+        refresh: Annotated[bool, Arg("Ask the installed CLIs first.")] = False,
+        work_folder: Annotated[
+            str | None,
+            Arg("", "workFolder", ("--cwd",), cli_help="The project whose roles to list."),
+        ] = None,
     ) -> Models:
-        """List model names, aliases and efforts, and the config in effect."""
+        """List model names, aliases, efforts, roles and the config in effect."""
         from aicli_core.service import catalog
 
         if refresh:
             from aicli_core.service.refresh import refresh_models
 
             refresh_models(self._engine)
-        return catalog.describe(self._engine, self._engine.config.read())
+        reply = catalog.describe(self._engine, self._engine.config.read())
+        folder = self._folder(os.fspath(work_folder)) if work_folder else self.caller.folder
+        try:
+            if roles := self._roles(folder):
+                reply["roles"] = roles
+        except Refused as error:
+            reply["rolesError"] = str(error)
+        return reply
 
     @operation("doctor", read_only=True)
     def doctor(self) -> Doctor:
         """Check each agent's binary, login and billing, the config and the plugins."""
         from aicli_core.service.doctor import doctor
 
-        return doctor(self._engine)
+        reply = doctor(self._engine)
+        try:
+            self._roles(self.caller.folder)
+        except Refused as error:
+            reply["config"].setdefault("problems", []).append(str(error))
+        return reply
 
     @operation("set_config", destructive=True)
     def set_config(
@@ -547,6 +574,23 @@ class Client:
 
         files = attachments.read(sources, None if self._engine.guest else folder)
         return attachments.quotes_of(files), attachments.save(self._engine, files)
+
+    def _run_batch(
+        self, given: Arguments, each: Sequence[str] | None, models: Sequence[str], wait: float
+    ) -> Result:
+        from aicli_core.service import batches
+
+        reply = batches.start(self._engine, given, each, models, self.inside, self.caller)
+        seconds = min(wait, self.caller.longest_run_wait)
+        return batches.awaited(self._engine, reply, seconds, self.caller) if wait else reply
+
+    def _roles(self, folder: str | None) -> dict[str, dict[str, Any]]:
+        """A server is given no folder, but most clients start it in the project."""
+        from aicli_core.engine import presets
+        from aicli_core.engine.submit import existing_folder
+
+        options = presets.all_options(self._engine, operation_of(Client.run).options)
+        return self._engine.hooks.list_roles(existing_folder(folder, None, None), options)
 
     def _require_store(self) -> None:
         if self.is_sandboxed:

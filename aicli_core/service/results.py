@@ -29,6 +29,7 @@ def results(
     verbose: bool = False,
     offset: int = 0,
     timed_out: bool = False,
+    mark_read: bool = True,
 ) -> list[Result]:
     """Results within `limit` bytes together. A finished job's whole answer counts as read."""
     jobs = {job.pid: job for job in engine.store.jobs(pids)}
@@ -42,7 +43,7 @@ def results(
     replies = shortening.shorten(whole, limit, offset, data_keys) if limit else whole
     engine.store.mark_read(
         reply["pid"]
-        for reply in replies
+        for reply in (replies if mark_read else ())
         # One that has lost even its agent was cut too hard to count as read.
         if reply["status"] in ("completed", "failed")
         and "agent" in reply

@@ -84,8 +84,9 @@ def skip_attempt(record: JobRecord) -> None:
 
 def _launch(record: JobRecord, turn: Turn) -> Launch:
     engine, job, files = record.engine, record.job, record.files
-    system_prompt = files.system_prompt.read_bytes() if job.request.has_system_prompt else None
     agent, job_dir = engine.agents[turn.target.agent], files.folder
+    has_system_prompt = job.request.has_system_prompt and agent.system_prompt
+    system_prompt = files.system_prompt.read_bytes() if has_system_prompt else None
     if job.request.sandbox:  # a folder that an agent has written to may hold links to anywhere
         (job_dir := files.attempt_folder(len(job.attempts) + 1)).mkdir(mode=0o700)
     return Launch(

@@ -1,5 +1,7 @@
 """Publish a job's outcome, and let the next jobs in."""
 
+import os
+import sqlite3
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -8,6 +10,7 @@ from aicli_core.engine import leases, queue
 from aicli_core.model import transitions
 from aicli_core.model.errors import Failure, describe
 from aicli_core.model.text import one_line
+from aicli_core.model.updates import add_warnings
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import Stopped, Stopper
 
@@ -37,9 +40,37 @@ def finish(record: JobRecord, stopper: Stopper, error: Failure | None) -> None:
     with suppress(OSError):  # programs that copy folders trip over a socket
         record.files.socket.unlink()
     record.log(f"Failed with {error.kind}: {error.message}" if error else "Completed.")
-    record.insist_on_saving(lambda: queue.admit(engine))
+    ends_batch = _publish(record)
     with suppress(OSError):
         leases.job_lease(engine, record.job.pid).unlink()
+    _announce(record, ends_batch)
+
+
+def _publish(record: JobRecord) -> bool:
+    """Says whether that ended its batch. In the transaction, only one job can find this."""
+    engine, batch, ends_batch = record.engine, record.job.batch, False
+
+    def also() -> None:
+        nonlocal ends_batch
+        queue.admit(engine)
+        ends_batch = batch is not None and engine.store.last_unfinished(batch.pid) is None
+
+    record.insist_on_saving(also)
+    return ends_batch
+
+
+def _announce(record: JobRecord, ends_batch: bool) -> None:
+    """The record is no longer ours alone. What is started from here is no part of the job."""
+    engine, store = record.engine, record.engine.store
+    os.environ.update(leases.variables_for(leases.marker_of(engine, None)))
+    for plugin in record.plugins_with("announce_job"):
+        try:
+            engine.hooks.announce_job(plugin, record.job, ends_batch)
+        except Exception as trouble:
+            warning = record.secrets.redact(describe(trouble))
+            with suppress(sqlite3.Error), store.transaction():
+                if job := store.job(record.job.pid):
+                    store.save(replace(job, warnings=add_warnings(job.warnings, [warning])))
 
 
 def _report_undelivered(record: JobRecord) -> None:

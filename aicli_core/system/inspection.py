@@ -3,7 +3,7 @@
 import os
 import sys
 
-from aicli_core.model.job_marker import VARIABLE, JobMarker
+from aicli_core.model.job_marker import NO_JOB, VARIABLE, JobMarker
 
 if sys.platform == "linux":
     from aicli_core.system import linux as _facts
@@ -27,4 +27,5 @@ def enclosing_job() -> JobMarker | None:
     Some agents strip the environment of their MCP servers, so ancestors are asked too.
     """
     own = JobMarker.parse(os.environ.get(VARIABLE))
-    return own or JobMarker.parse(_facts.ancestors_variable(VARIABLE))
+    marker = own or JobMarker.parse(_facts.ancestors_variable(VARIABLE))
+    return marker if marker and marker.pid != NO_JOB else None

@@ -32,6 +32,15 @@ def models(reply: Models) -> None:
     if aliases:
         screen.print()
         screen.print(display.table(("ALIAS", "EFFORT", "SOURCE", "MODEL"), aliases))
+    roles = [
+        (name, ", ".join(f"{key}={value}" for key, value in arguments.items()))
+        for name, arguments in reply.get("roles", {}).items()
+    ]
+    if roles:
+        screen.print()
+        screen.print(display.table(("ROLE", "ARGUMENTS"), roles))
+    if "rolesError" in reply:
+        screen.print(text(reply["rolesError"], "red"))
     default = reply["default"]
     screen.print()
     if "error" in default:

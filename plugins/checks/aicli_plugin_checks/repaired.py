@@ -20,13 +20,19 @@ def record(job: Job, host: Host) -> None:
     """Begin a repair, unless one is under way that a fallback or a schema's repair continues."""
     listing, ignored = _files(job, host)
     if not ignored.exists():
-        folder, rules = Progress.of(job).folder, b""
-        with suppress(OSError):
-            if os.path.realpath(file := os.path.join(folder, ".gitignore")) == file:
-                rules = next(read_blocks(file), b"")
-        write_private(kept := ignored.with_suffix(".new"), rules)  # the repair may change them
-        Listing(listing, folder, _NotIgnored(kept)).record()
+        folder = Progress.of(job).folder
+        keep_ignore_rules(folder, kept := ignored.with_suffix(".new"))
+        Listing(listing, folder, NotIgnored(kept)).record()
         kept.rename(ignored)
+
+
+def keep_ignore_rules(folder: str, copy: Path) -> None:
+    """The agent may change them."""
+    rules = b""
+    with suppress(OSError):
+        if os.path.realpath(file := os.path.join(folder, ".gitignore")) == file:
+            rules = next(read_blocks(file), b"")
+    write_private(copy, rules)
 
 
 def collect(job: Job, host: Host) -> list[str]:
@@ -34,7 +40,7 @@ def collect(job: Job, host: Host) -> list[str]:
     listing, ignored = _files(job, host)
     if not ignored.exists():
         return []
-    changes = Listing(listing, Progress.of(job).folder, _NotIgnored(ignored)).changes()
+    changes = Listing(listing, Progress.of(job).folder, NotIgnored(ignored)).changes()
     paths = [path for path, _ in islice(changes, MAX_NAMED + 1)]
     ignored.unlink()
     return paths
@@ -45,13 +51,14 @@ def _files(job: Job, host: Host) -> tuple[Path, Path]:
     return folder / "before-repair.jsonl", folder / "before-repair.gitignore"
 
 
-class _NotIgnored:
+class NotIgnored:
     """The Scope of a project's own files. An agent that runs the tests also writes build output."""
 
     names: frozenset[str] = frozenset()
 
-    def __init__(self, rules: Path) -> None:
-        """`rules` was written as the repair began."""
+    def __init__(self, rules: Path, largest_read: int = _LARGEST_READ) -> None:
+        """`rules` was written just before the first listing."""
+        self._largest_read = largest_read
         self._recent = rules.stat().st_mtime - _COARSEST_CLOCK_SEC
         try:
             self._ignored = GitIgnoreSpec.from_lines(
@@ -69,4 +76,4 @@ class _NotIgnored:
     def reads(self, status: os.stat_result) -> bool:
         """A file that was just written can be written again without a change in its times."""
         is_recent = max(status.st_mtime, status.st_ctime) >= self._recent
-        return is_recent or status.st_size <= _LARGEST_READ
+        return is_recent or status.st_size <= self._largest_read

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from aicli_core.api import Check, Failure, Host, Job, Quote, Retry, Update, one_line
-from aicli_plugin_checks import protection, repaired
+from aicli_plugin_checks import protection, repaired, untouched
 from aicli_plugin_checks.output import excerpt, explain
 from aicli_plugin_checks.wanted import Progress, Wanted
 
@@ -28,6 +28,7 @@ CLOSING = "Then give your whole final answer to the original request, as it repl
 def before_attempt(job: Job, host: Host) -> Update | None:
     if not job.attempts:
         folder = os.path.realpath(job.workdir)
+        untouched.record(job, host, folder)
         return Update(note=Progress(folder), warnings=protection.record(job, host, folder))
     if Progress.of(job).repairs:
         repaired.record(job, host)
@@ -36,6 +37,8 @@ def before_attempt(job: Job, host: Host) -> Update | None:
 
 def after_attempt(job: Job, host: Host) -> Update:
     """The command is not run on protected files that were changed: it would prove nothing."""
+    if untouched.changed_nothing(job, host) and not protection.violations(job, host):
+        return Update()
     command = Wanted.by(job).verify
     earlier = job.result.get(KEY, {}).get("repairedFiles", ())
     files = sorted({*earlier, *repaired.collect(job, host)})

@@ -25,6 +25,9 @@ class Wanted(Struct, frozen=True):
     @staticmethod
     def by(job: Job) -> "Wanted":
         wanted = msgspec.convert(job.request.options, Wanted)
+        request = job.request
+        if "no_verify" in request.presets and "verify" not in request.presets:
+            return wanted  # the caller's own verify is stronger
         return replace(wanted, verify=None) if wanted.no_verify else wanted
 
     @property
