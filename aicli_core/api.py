@@ -67,7 +67,7 @@ from aicli_core.plugin.specs import API_VERSION, hookimpl
 from aicli_core.storage.config import Setting, read_json_object
 from aicli_core.system import cloud_logins, python_command
 from aicli_core.system.agent_folders import agent_folder, as_folders
-from aicli_core.system.binaries import find_program
+from aicli_core.system.binaries import find_program, installed_first
 from aicli_core.system.files import replace_file, write_private
 from aicli_core.system.folders import project_of
 from aicli_core.system.locks import locked
@@ -194,6 +194,7 @@ __all__ = [
     "fits_in_argument",
     "git_reading",
     "hookimpl",
+    "installed_first",
     "is_secret",
     "iso_time",
     "job_argument",

@@ -20,11 +20,11 @@ from aicli_core.model.reports import (
     with_agents,
 )
 from aicli_core.storage.config import Config, Snapshot
-from aicli_core.system.binaries import is_installed
+from aicli_core.system.binaries import installed_first, is_installed
 
 
 def describe(engine: Engine, snapshot: Snapshot) -> Models:
-    agents = engine.agents.values()
+    agents = installed_first(engine.agents.values())
     listings = engine.store.load_shared(routing.MODELS_CACHE_KEY) or {}
     sandboxed = bool(engine.hooks.find_sandbox().name)
     reply: Models = {

@@ -21,7 +21,7 @@ from aicli_core.service import catalog
 from aicli_core.service.health import check_agents
 from aicli_core.service.plugin_list import list_plugins
 from aicli_core.storage.config import Snapshot
-from aicli_core.system.binaries import Location, locate
+from aicli_core.system.binaries import Location, installed_first, locate
 
 PROBE_TIMEOUT_SEC = 15
 _CHECKS = {
@@ -34,7 +34,7 @@ _CHECKS = {
 
 def doctor(engine: Engine) -> Doctor:
     plugins, state = _plugins(engine), _state(engine)
-    agents = engine.agents.values()
+    agents = installed_first(engine.agents.values())
     locations = {agent.id: locate(agent.binary) for agent in agents if agent.binary}
     present = [agent for agent in agents if not agent.binary or locations[agent.id].path]
     health = check_agents(engine, present, PROBE_TIMEOUT_SEC)

@@ -69,6 +69,11 @@ def _locate_override(variable: str) -> Location:
     return Location(command, "env", error=error)
 
 
+def installed_first(agents: Iterable[Agent]) -> list[Agent]:
+    """Those whose CLI is here, then those that need none, and then the rest."""
+    return sorted(agents, key=lambda agent: (not is_installed(agent), agent.binary is None))
+
+
 def is_installed(agent: Agent) -> bool:
     return agent.binary is None or locate(agent.binary).path is not None
 

@@ -100,6 +100,8 @@ def _idle_cost(bench: Bench, pids: list[int]) -> Rows:
         "A supervisor's PSS (MiB)",
         mean(each.memory_full_info().pss for each in supervisors) / 2**20,
     )
+    relays = [child for each in supervisors for child in each.children()]
+    yield "Its relay's PSS (MiB)", mean(each.memory_full_info().pss for each in relays) / 2**20
     before, waiter_before = _cpu_seconds(supervisors), time.process_time()
     bench.client.wait(pids, timeout=_IDLE_SEC)
     waiter, spent = time.process_time() - waiter_before, _cpu_seconds(supervisors) - before

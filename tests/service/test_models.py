@@ -1,5 +1,7 @@
 """`models` says what `run` does."""
 
+import sys
+
 import pytest
 
 from aicli_core.api import Refused
@@ -80,3 +82,11 @@ def test_a_failed_refresh_keeps_the_last_list(client, monkeypatch):
     assert "check_agent" in after["agents"]["metered"]["refreshError"]
     monkeypatch.setenv("PROBED_SCRIPT", LIVE)
     assert "refreshError" not in client.models(refresh=True)["agents"]["metered"]
+
+
+def test_lists_lead_with_the_agents_that_are_installed(client, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CODEX_CLI_NAME", sys.executable)
+    quotas = [provider["agent"] for provider in client.tool("query_usage")()["providers"]]
+    for listed in map(list, (client.models(), client.models()["agents"], client.doctor(), quotas)):
+        assert listed.index("codex") < listed.index("claude")

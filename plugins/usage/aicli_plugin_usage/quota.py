@@ -9,7 +9,7 @@ from urllib.parse import quote
 import msgspec
 from filelock import FileLock, Timeout
 
-from aicli_core.api import Agent, Host, Probe, QuotaReport, QuotaWindow, Refused
+from aicli_core.api import Agent, Host, Probe, QuotaReport, QuotaWindow, Refused, installed_first
 from aicli_plugin_usage.windows import windows_of
 
 TTL_SEC = 120
@@ -35,7 +35,8 @@ def query(
     host: Host, names: Sequence[str], refresh: bool, clock: Callable[[], float] = time.time
 ) -> list[dict[str, Any]]:
     """One entry for each name, or, given none, for each agent that can report a quota."""
-    reporting = [agent for p in host.plugins if "query_usage" in p.hooks for agent in p.agents]
+    able = (agent for p in host.plugins if "query_usage" in p.hooks for agent in p.agents)
+    reporting = [agent.id for agent in installed_first(host.agents[name] for name in able)]
     asked_at = clock()
 
     def entry(name: str) -> dict[str, Any]:
