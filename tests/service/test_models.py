@@ -85,6 +85,7 @@ def test_a_failed_refresh_keeps_the_last_list(client, monkeypatch):
 
 
 def test_lists_lead_with_the_agents_that_are_installed(client, monkeypatch, tmp_path):
+    monkeypatch.delenv("AI_CLI_DISABLE_PLUGINS")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CODEX_CLI_NAME", sys.executable)
     quotas = [provider["agent"] for provider in client.tool("query_usage")()["providers"]]
