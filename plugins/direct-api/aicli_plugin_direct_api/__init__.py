@@ -3,7 +3,7 @@
 These hooks start the agent, `__main__`, as a subprocess. It prints the core's own events.
 """
 
-from aicli_core.api import Agent, Claim, Host, Rank, Refused, hookimpl, lazy_hook
+from aicli_core.api import IMAGE_TYPES, Agent, Claim, Host, Rank, Refused, hookimpl, lazy_hook
 from aicli_plugin_direct_api.paths import private_paths, providers_path
 
 AGENT_ID = "direct-api"
@@ -15,6 +15,7 @@ describe_variables = lazy_hook("aicli_plugin_direct_api.variables.describe_varia
 check_run = lazy_hook("aicli_plugin_direct_api.providers.check_run")
 build_command = lazy_hook("aicli_plugin_direct_api.command.build_command")
 parse_output = lazy_hook("aicli_plugin_direct_api.command.parse_output")
+send_message = lazy_hook("aicli_plugin_direct_api.command.send_message")
 check_agent = lazy_hook("aicli_plugin_direct_api.health.check_agent")
 
 
@@ -28,6 +29,9 @@ def describe_agent(host: Host) -> Agent:
         forks="on_request",
         system_prompt=True,
         joins_messages=True,
+        steers=True,
+        media_types=IMAGE_TYPES,
+        takes_dirs=True,
         dynamic_models={
             "explicitPrefixes": SHORTHANDS,
             "explicitPattern": "<provider>-<model>",

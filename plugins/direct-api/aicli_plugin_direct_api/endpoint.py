@@ -102,12 +102,15 @@ class Endpoint:
         self, conversation: Conversation, reply: Reply, show: Callable[[str], None]
     ) -> ModelResponse:
         origin = history.origin(self._provider.name, reply.api_format, self._model)
+        messages = history.for_origin(conversation.context, origin)
+        if reply.api_format == "chat_completions":
+            messages = list(history.alternating(messages))
 
         async def stream() -> ModelResponse:
             try:
                 async with model_request_stream(
                     self._format.model,
-                    history.for_origin(conversation.context, origin),
+                    messages,
                     model_settings=self._format.settings(self._body, self._effort),
                     model_request_parameters=self._parameters,
                 ) as events:

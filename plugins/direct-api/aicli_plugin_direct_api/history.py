@@ -10,11 +10,13 @@ from itertools import count
 
 from pydantic_ai.messages import (
     ModelMessage,
+    ModelRequest,
     ModelResponse,
     ModelResponsePart,
     TextPart,
     ToolCallPart,
     ToolReturnPart,
+    UserPromptPart,
 )
 
 from aicli_plugin_direct_api import thoughts
@@ -27,6 +29,23 @@ def origin(provider: str, api_format: ApiFormat, model: str) -> str:
 
 def from_origin(response: ModelResponse, origin: str) -> ModelResponse:
     return replace(response, metadata=(response.metadata or {}) | {"origin": origin})
+
+
+def steering(text: str) -> ModelRequest:
+    """A message that the user sent in the middle of a turn."""
+    return ModelRequest([UserPromptPart(text)], metadata={"steers": True})
+
+
+def is_steering(message: ModelMessage) -> bool:
+    return bool(message.metadata and message.metadata.get("steers"))
+
+
+def alternating(messages: list[ModelMessage]) -> Iterator[ModelMessage]:
+    """Mistral, and many chat templates, refuse a user's message that follows a tool's result."""
+    for message in messages:
+        if is_steering(message):
+            yield ModelResponse([TextPart("[paused for a message]")])
+        yield message
 
 
 def for_origin(messages: list[ModelMessage], origin: str) -> list[ModelMessage]:

@@ -13,15 +13,16 @@ from pydantic_ai.messages import (
     ToolCallPart,
 )
 
-from aicli_core.api import Details, Notice, SessionStarted, ToolEnded, ToolStarted, clip
-from aicli_plugin_direct_api import prompts, xml_calls
+from aicli_core.api import Delivered, Details, Notice, SessionStarted, ToolEnded, ToolStarted, clip
+from aicli_plugin_direct_api import history, prompts, xml_calls
 from aicli_plugin_direct_api.arguments import parse_arguments
 from aicli_plugin_direct_api.conversation import Conversation
 from aicli_plugin_direct_api.endpoint import Endpoint
 from aicli_plugin_direct_api.failures import Rejected
+from aicli_plugin_direct_api.inbox import Inbox
 from aicli_plugin_direct_api.output import LiveText, Output
 from aicli_plugin_direct_api.provider import Provider, set_for
-from aicli_plugin_direct_api.task import Failed, Json, Task
+from aicli_plugin_direct_api.task import Failed, Json
 from aicli_plugin_direct_api.tools import Toolbox
 from aicli_plugin_direct_api.tools.seen import SeenFiles
 from aicli_plugin_direct_api.tools.workspace import Workspace
@@ -39,18 +40,21 @@ _TEXT_CALL_QUOTED = (
 
 
 class Loop:
-    def __init__(self, task: Task, provider: Provider, model: str, output: Output) -> None:
+    def __init__(self, inbox: Inbox, provider: Provider, model: str, output: Output) -> None:
+        self._inbox, task = inbox, inbox.task
         self._task, self._provider, self._output = task, provider, output
         self._runs_text_calls = bool(set_for(model, provider.text_tool_calls))
         self._conversation = Conversation(task, provider.name, model, output.secrets)
         root = Path(task.workdir).resolve()
-        seen = SeenFiles(root, self._conversation.seen_files, self._conversation.began)
+        dirs = [Path(folder).resolve() for folder in task.dirs]
+        seen = SeenFiles(root, self._conversation.seen_files, self._conversation.began, dirs)
         lock_file = Path(task.files.write_lock)
         self._workspace = Workspace(
-            root, task.access, output.secrets, lock_file, seen, task.sandboxed
+            root, task.access, output.secrets, lock_file, seen, task.sandboxed, dirs
         )
-        self._toolbox = Toolbox(self._workspace, enabled=prompts.wants_tools(task))
-        self._system = prompts.system_prompt(task, self._workspace)
+        with_tools = prompts.wants_tools(task, inbox.prompt)
+        self._toolbox = Toolbox(self._workspace, enabled=with_tools)
+        self._system = prompts.system_prompt(task, self._workspace, with_tools)
         self._endpoint = Endpoint(
             provider, model, task.effort, self._system, self._toolbox.schemas, output
         )
@@ -59,10 +63,13 @@ class Loop:
     def run(self) -> str:
         """Returns the model's last message."""
         with closing(self._workspace), closing(self._endpoint):
-            self._conversation.add(ModelRequest([prompts.user_prompt(self._task)]))
+            self._conversation.add(
+                ModelRequest([prompts.user_prompt(self._task, self._inbox.prompt)])
+            )
             self._output.emit(SessionStarted(self._task.files.id))
             self._output.emit(Details({"sessionPath": self._task.files.path}))
             for step in range(self._provider.max_tool_loops):
+                self._take_messages()
                 response, text, finish_reason = self._ask()
                 if not response.tool_calls:
                     self._conclude(response, text, finish_reason, used_tools=step > 0)
@@ -74,6 +81,12 @@ class Loop:
             f"The model was still calling tools after {self._provider.max_tool_loops} requests. "
             "Resume the session to go on, or raise the provider's max_tool_loops.",
         )
+
+    def _take_messages(self) -> None:
+        """One that comes during the last request stays unread, and becomes the next turn."""
+        for message in self._inbox.take():
+            self._conversation.add(history.steering(message.text))
+            self._output.emit(Delivered(message.id))
 
     def _conclude(
         self, response: ModelResponse, text: str, finish_reason: str | None, used_tools: bool

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic_ai.messages import BinaryContent, UserPromptPart
 
 from aicli_core.api import clip
-from aicli_plugin_direct_api.task import Failed, Task
+from aicli_plugin_direct_api.task import Failed, Said, Task
 from aicli_plugin_direct_api.tools.workspace import ToolError, Workspace
 
 _NO_TOOLS = re.compile(r"(?i)\s*\[no-tools\]\s*")
@@ -24,6 +24,7 @@ _ROLE = (
     "the tools to finish the task, then say briefly what you did or found. Read a file before "
     "you change it. Paths are relative to that folder."
 )
+_MORE_FOLDERS = "You can work in these folders too, by their full paths:\n{}"
 _ACCESS = {
     "read-only": "You can read and search, but not change files or run commands.",
     "workspace": "You can change files in the folder, but not run commands.",
@@ -35,28 +36,32 @@ _ACCESS_IN_SANDBOX = {
 }
 
 
-def wants_tools(task: Task) -> bool:
-    return not _NO_TOOLS.match(task.prompt, task.quoted_chars)
+def wants_tools(task: Task, prompt: Said) -> bool:
+    return not _NO_TOOLS.match(prompt.text, task.quoted_chars)
 
 
-def user_prompt(task: Task) -> UserPromptPart:
+def user_prompt(task: Task, prompt: Said) -> UserPromptPart:
     """Directives count only in the caller's own text, never in what is quoted before it."""
-    quoted, own = task.prompt[: task.quoted_chars], task.prompt[task.quoted_chars :]
+    quoted, own = prompt.text[: task.quoted_chars], prompt.text[task.quoted_chars :]
     if directive := _NO_TOOLS.match(own):
         own = own[directive.end() :]
     images = [_image(path, task.workdir) for path in _IMAGE.findall(own)]
+    for path, media_type in prompt.images.items():
+        images.append(BinaryContent(Path(path).read_bytes(), media_type=media_type))
     if not images:
         return UserPromptPart(quoted + own)
     text = quoted + _IMAGE.sub("", own).strip()
     return UserPromptPart([text, *images] if text else images)
 
 
-def system_prompt(task: Task, workspace: Workspace) -> str:
+def system_prompt(task: Task, workspace: Workspace, with_tools: bool) -> str:
     parts = []
-    if wants_tools(task):
+    if with_tools:
         system = platform.system().replace("Windows", "Windows, where the shell is cmd.exe")
         role = _ROLE.format(folder=workspace.root, system=system)
         parts.append(f"{role} {(_ACCESS_IN_SANDBOX if task.sandboxed else _ACCESS)[task.access]}")
+        if workspace.dirs:
+            parts.append(_MORE_FOLDERS.format("\n".join(map(str, workspace.dirs))))
     parts += [_project_instructions(workspace), task.system_prompt or ""]
     return "\n\n".join(filter(None, parts))
 

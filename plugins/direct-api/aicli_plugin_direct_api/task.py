@@ -22,8 +22,8 @@ class Task(Struct, frozen=True, kw_only=True):
 
     files: SessionFiles
     workdir: str
-    prompt: str
-    quoted_chars: int = 0
+    dirs: tuple[str, ...] = ()
+    quoted_chars: int = 0  # of the prompt
     access: Access = "full"
     sandboxed: bool = False
     effort: str | None = None
@@ -31,6 +31,14 @@ class Task(Struct, frozen=True, kw_only=True):
     answer_is_data: bool = False  # so the answer is the last message alone
     session_id: str | None = None
     fork: bool = False
+
+
+class Said(Struct, frozen=True):
+    """The prompt, or a later message."""
+
+    id: str
+    text: str
+    images: dict[str, str] = {}  # the media type of each file
 
 
 class Failed(Exception):

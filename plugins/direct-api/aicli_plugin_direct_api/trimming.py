@@ -13,6 +13,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
+from aicli_plugin_direct_api.history import is_steering
+
 _LONG_CHARS = 200
 _DROPPED = "[dropped to save space]"
 
@@ -39,7 +41,10 @@ def without_old_turns(messages: list[ModelMessage]) -> list[ModelMessage] | None
     if earlier:
         return messages[[*earlier, latest][(len(earlier) + 1) // 2] :]
     steps = [at for at, message in enumerate(messages) if isinstance(message, ModelResponse)]
-    return [messages[latest], *messages[steps[len(steps) // 2] :]] if len(steps) > 1 else None
+    if len(steps) < 2:
+        return None
+    cut = steps[len(steps) // 2]
+    return [messages[latest], *filter(is_steering, messages[:cut]), *messages[cut:]]
 
 
 def without_earlier_images(messages: list[ModelMessage]) -> list[ModelMessage] | None:
@@ -53,7 +58,10 @@ def without_earlier_images(messages: list[ModelMessage]) -> list[ModelMessage] |
 
 
 def is_prompt(message: ModelMessage) -> bool:
-    return isinstance(message, ModelRequest) and isinstance(message.parts[0], UserPromptPart)
+    """Whether it begins a turn."""
+    if not isinstance(message, ModelRequest) or is_steering(message):
+        return False
+    return isinstance(message.parts[0], UserPromptPart)
 
 
 def _prompt_positions(messages: list[ModelMessage]) -> list[int]:

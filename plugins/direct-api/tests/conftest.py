@@ -3,14 +3,15 @@
 import io
 import json
 import math
+import queue
 from types import SimpleNamespace
 
 import pytest
 
-from aicli_core.api import Host, Launch
+from aicli_core.api import Host, Launch, UserMessage
 from aicli_plugin_demo.scripted import ScriptedModel
 from aicli_plugin_direct_api.__main__ import main
-from aicli_plugin_direct_api.command import build_command
+from aicli_plugin_direct_api.command import build_command, send_message
 
 
 @pytest.fixture
@@ -56,19 +57,46 @@ def sessions(home):
     return folder
 
 
+class Stdin(io.BytesIO):
+    """After its first lines it gives those that are sent, until it is sent None."""
+
+    def __init__(self, text):
+        super().__init__(text.encode())
+        self.more = queue.Queue()
+
+    def __iter__(self):
+        for line in iter(self.more.get, None):
+            yield line
+            self.more.task_done()
+
+
+def line_for(text, attachments=(), is_prompt=False):
+    [write] = send_message(UserMessage(text[:40], text, attachments, is_prompt), {})
+    return f"{write.line}\n"
+
+
 @pytest.fixture
 def agent(providers, home, folder, monkeypatch, capsys):
-    """Run the agent in this process, which is quicker than a job."""
+    """Run the agent in this process, which is quicker than a job.
+
+    A script may call `agent.send(text)`, which returns once the agent has the message.
+    """
     providers()
 
-    def run(prompt="go", model="lab-m", **fields):
+    def send(text):
+        run.stdin.more.put(line_for(text))
+        run.stdin.more.join()
+
+    def run(prompt="go", model="lab-m", attachments=(), **fields):
         places = {"program": (), "workdir": str(folder), "job_dir": home}
         command = build_command(Launch(prompt=prompt, model=model, **places, **fields), Host())
+        run.stdin = stdin = Stdin(command.stdin + line_for(prompt, attachments, is_prompt=True))
         with monkeypatch.context() as patch:
-            patch.setattr("sys.stdin", SimpleNamespace(buffer=io.BytesIO(command.stdin.encode())))
+            patch.setattr("aicli_plugin_direct_api.__main__.own_stdin", lambda: stdin)
             for name, value in command.env.items():
                 patch.delenv(name) if value is None else patch.setenv(name, value)
             main()
+        stdin.more.put(None)
         lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
 
         def of(kind):
@@ -85,4 +113,5 @@ def agent(providers, home, folder, monkeypatch, capsys):
             session=next((started["id"] for started in of("SessionStarted")), None),
         )
 
+    run.send = send
     return run

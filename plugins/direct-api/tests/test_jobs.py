@@ -266,7 +266,9 @@ def test_only_the_agents_own_process_imports_the_sdks(
     log = tmp_path / "imports"
     (tmp_path / "sitecustomize.py").write_text(IMPORT_LOGGER % str(log))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", "claude,codex,gemini,opencode,antigravity,forge")
+    monkeypatch.setenv(
+        "AI_CLI_DISABLE_PLUGINS", "claude,codex,gemini,opencode,pi,antigravity,forge"
+    )
 
     async def over_mcp():
         async with mcp_server() as server:

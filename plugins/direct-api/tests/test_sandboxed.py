@@ -60,7 +60,7 @@ def test_its_shell_finds_no_other_key_or_session(
     assert ask("look")["status"] == "completed"
 
     on_disk, in_memory = ((folder / name).read_text("latin-1") for name in ("on-disk", "in-memory"))
-    assert '"prompt":"look"' in on_disk
+    assert '"content":"look"' in on_disk  # its own session
     assert [text for text in (key, OTHER_KEY, third, "plum") if text in on_disk] == []
     assert OTHER_KEY not in in_memory and third not in in_memory
     assert [file.read_bytes() for file in files] == before

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from aicli_core.api import Attachment
 from aicli_plugin_demo.scripted import ScriptedModel, call, cut_short, fail, raw, say, sse, write
 
 from .vendors import VENDORS, require
@@ -56,6 +57,26 @@ def test_a_job_with_tools_needs_no_setting(ask, model, name, alias):
     totals = {"input_tokens": 300, "cached_input_tokens": 120, "output_tokens": 60}
     assert run.of("Usage")[-1] == {"type": "Usage", **totals}
     assert run.details["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_messages_follow_a_tools_result_and_stay_in_the_session(ask, agent, model, name):
+    model.on("work", lambda request: agent.send("one") or agent.send("two") or WORK[0])
+    model.on("two", WORK[1], say("Done."))
+    run = ask(name, "work")
+    assert (run.error, run.text, run.warnings) == (None, "Writing.Done.", "")
+    assert [request.prompts for request in model.requests[1:]] == [["work", "one", "two"]] * 2
+    assert ask(name, "more", session_id=run.session).error is None
+    assert model.requests[-1].prompts == ["work", "one", "two", "more"]
+
+
+@each_format
+def test_an_attached_image_is_sent(ask, model, folder, name):
+    (file := folder / "1").write_bytes(b"picture")
+    run = ask(name, attachments=(Attachment(str(file), "a.webp", "image/webp"),))
+    sent = json.dumps(model.requests[-1].body)
+    assert run.error is None
+    assert "image/webp" in sent and base64.b64encode(b"picture").decode() in sent
 
 
 @pytest.mark.parametrize(("first", "second"), list(permutations(NAMES, 2)))

@@ -12,6 +12,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from aicli_plugin_direct_api.tools.listing import list_files
+from aicli_plugin_direct_api.tools.seen import from_root
 from aicli_plugin_direct_api.tools.workspace import (
     MAX_FILE_BYTES,
     MAX_RESULT_CHARS,
@@ -56,9 +57,8 @@ class Grep(Tool, frozen=True):
             return _first_of(self._hits(workspace, expression), "No matches.")
 
     def _hits(self, workspace: Workspace, expression: re.Pattern[str]) -> Iterator[str]:
-        root = os.path.join(workspace.root, "")
         for name in _files(workspace, self.path, self.glob):
-            text = _searchable_text(root + name)
+            text = _searchable_text(os.path.join(workspace.root, name))
             if text and expression.search(text) and _is_inside(workspace, name):
                 # Searched again without keys, so that a pattern cannot spell one out.
                 lines = workspace.without_keys(text).removesuffix("\n").split("\n")
@@ -68,13 +68,13 @@ class Grep(Tool, frozen=True):
 
 
 def _files(workspace: Workspace, given: str, pattern: str) -> list[str]:
-    """Paths from the work folder. `pattern` may start there or at `given`."""
+    """Paths as the model names them. `pattern` may start at the work folder or at `given`."""
     start = workspace.locate(given)
-    relative = start.relative_to(workspace.root).as_posix()
+    relative = from_root(start, workspace.root)
     if not stat.S_ISDIR(start.stat().st_mode):
         return [relative]
     prefix = "" if relative == "." else f"{relative}/"
-    names = list_files(start, workspace.root)
+    names = list_files(start, workspace.top_of(start) or start)
     if pattern:
         pattern = pattern.removeprefix(f"{workspace.root.as_posix()}/").removeprefix("./")
         lines = _expand_braces(pattern)
@@ -117,7 +117,7 @@ def _searchable_text(path: str) -> str:
 
 def _is_inside(workspace: Workspace, name: str) -> bool:
     """git lists a tracked file even if its folder has since become a link."""
-    return Path(os.path.realpath(workspace.root / name)).is_relative_to(workspace.root)
+    return bool(workspace.top_of(Path(os.path.realpath(workspace.root / name))))
 
 
 def _excerpt(line: str, position: int) -> str:

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
@@ -12,7 +13,10 @@ class SeenFiles:
     Any other file counts as known only if it has not changed `since` the session began.
     """
 
-    def __init__(self, root: Path, digests: dict[str, str], since: float) -> None:
+    def __init__(
+        self, root: Path, digests: dict[str, str], since: float, dirs: Sequence[Path] = ()
+    ) -> None:
+        self._tops = (root, *dirs)
         self._root, self._digests, self._since = root, digests, since
         self._pages: defaultdict[tuple[str, str], list[range]] = defaultdict(list)
         self._unsent: dict[str, str] = {}
@@ -47,12 +51,19 @@ class SeenFiles:
         """A move keeps a file's mtime, but sets the ctime of the file or folder that was moved."""
         if sys.platform == "win32":  # where ctime is the time of creation
             return True
-        folders = [folder for folder in path.parents if folder.parent.is_relative_to(self._root)]
+        folders = [
+            folder for folder in path.parents if any(map(folder.parent.is_relative_to, self._tops))
+        ]
         moves = [min(folder.stat().st_ctime, folder.parent.stat().st_ctime) for folder in folders]
         return max([path.stat().st_ctime, *moves]) > self._since
 
     def _name_of(self, path: Path) -> str:
-        return path.relative_to(self._root).as_posix().encode(errors="backslashreplace").decode()
+        return from_root(path, self._root).encode(errors="backslashreplace").decode()
+
+
+def from_root(path: Path, root: Path) -> str:
+    """A path as the model names it: from the work folder, or in full if it is in another."""
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 def _digest(text: str) -> str:

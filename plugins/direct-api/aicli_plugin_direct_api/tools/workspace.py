@@ -1,7 +1,8 @@
-"""What every tool shares: the folder that confines it, and the form of its result."""
+"""What every tool shares: the folders that confine it, and the form of its result."""
 
 import os
 import stat
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from aicli_core.api import REDACTED, Access, Secrets, locked, replace_file
-from aicli_plugin_direct_api.tools.seen import SeenFiles
+from aicli_plugin_direct_api.tools.seen import SeenFiles, from_root
 
 MAX_RESULT_CHARS = 10_000
 MAX_FILE_BYTES = 64 * 1024**2
@@ -31,7 +32,10 @@ class Result(Struct, frozen=True):
 
 
 class Workspace:
-    """`root` is a real path. Jobs that share `lock_file` change files in turn, under `lock`."""
+    """The work folder, `root`, and the job's other `dirs`, all as real paths.
+
+    Jobs that share `lock_file` change files in turn, under `lock`.
+    """
 
     def __init__(
         self,
@@ -41,8 +45,10 @@ class Workspace:
         lock_file: Path,
         seen: SeenFiles,
         sandboxed: bool = False,
+        dirs: Sequence[Path] = (),
     ) -> None:
         self.root = root
+        self.dirs = dirs
         self.access = access
         self.sandboxed = sandboxed
         self.secrets = secrets
@@ -58,11 +64,15 @@ class Workspace:
         self.cleanups.close()
 
     def locate(self, given: str) -> Path:
-        """The real path, which must be inside the folder."""
+        """The real path, which must be inside one of the folders."""
         path = Path(os.path.realpath(self.root / os.path.expanduser(given)))
-        if not path.is_relative_to(self.root):
+        if not self.top_of(path):
             raise Denied(f"{given} is outside the work folder.")
         return path
+
+    def top_of(self, path: Path) -> Path | None:
+        """The job's folder that a real path is in."""
+        return next(filter(path.is_relative_to, (self.root, *self.dirs)), None)
 
     def read(self, given: str) -> str:
         """A text file's content, such that `write` gives the same bytes back."""
@@ -101,7 +111,7 @@ class Workspace:
 
     def write(self, given: str, text: str) -> None:
         path = self.locate(given)
-        if self.access != "full" and _in_git_folder(path.relative_to(self.root)):
+        if self.access != "full" and _in_git_folder(Path(from_root(path, self.root))):
             raise Denied(f"{given} is git's own: hooks and settings there run commands.")
         exists = path.exists()
         before = _read_text(path) if exists else ""
@@ -173,5 +183,5 @@ def _read_text(path: Path) -> str:
     return _read_regular(path).decode(errors="surrogateescape")
 
 
-def _in_git_folder(relative: Path) -> bool:
-    return any(part.lower().rstrip(". ") == ".git" for part in relative.parts)
+def _in_git_folder(path: Path) -> bool:
+    return any(part.lower().rstrip(". ") == ".git" for part in path.parts)
