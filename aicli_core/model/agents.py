@@ -126,6 +126,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     attachments: tuple[Attachment, ...] = ()  # to go with the prompt
     dirs: tuple[str, ...] = ()  # more folders that it may write
     agent_args: tuple[str, ...] = ()  # the user's own flags for the CLI
+    notes: dict[str, Any] = {}  # as in the Job
     earlier_attempts: int = 0  # of this job
     copies: dict[str, str] = {}  # by folder, the copy that the agent sees at another path instead
 

@@ -109,6 +109,7 @@ def _launch(record: JobRecord, turn: Turn) -> Launch:
         attachments=turn.attachments,
         dirs=dirs_for(job),
         agent_args=job.request.agent_args if agent.id == job.request.target.agent else (),
+        notes=job.notes,
         earlier_attempts=len(job.attempts),
         copies=copies_elsewhere(job),
     )

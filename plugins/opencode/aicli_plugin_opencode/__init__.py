@@ -1,6 +1,6 @@
 """Run OpenCode as an ai-cli agent."""
 
-from aicli_core.api import Agent, Binary, Claim, Rank, Refused, hookimpl, lazy_hook
+from aicli_core.api import IMAGE_TYPES, Agent, Binary, Claim, Rank, Refused, hookimpl, lazy_hook
 from aicli_plugin_opencode import paths
 
 
@@ -23,6 +23,10 @@ def describe_agent() -> Agent:
         forks="on_request",
         resumes_elsewhere=False,
         system_prompt=True,
+        steers=True,
+        media_types=(*IMAGE_TYPES, "application/pdf"),
+        takes_dirs=True,  # `--auto` lets its tools leave the folder
+        takes_args=True,
         dynamic_models={
             "explicitPrefix": "oc-",
             "explicitPattern": "oc-<provider/model>",
@@ -48,6 +52,8 @@ def match_model(name: str) -> Claim | None:
 describe_variables = lazy_hook("aicli_plugin_opencode.settings.describe_variables")
 build_command = lazy_hook("aicli_plugin_opencode.command.build_command")
 parse_output = lazy_hook("aicli_plugin_opencode.stream.parse_output")
+send_message = lazy_hook("aicli_plugin_opencode.steering.send_message")
+interrupt_turn = lazy_hook("aicli_plugin_opencode.steering.interrupt_turn")
 parse_exit = lazy_hook("aicli_plugin_opencode.stream.parse_exit")
 review_attempt = lazy_hook("aicli_plugin_opencode.startup.review_attempt")
 check_agent = lazy_hook("aicli_plugin_opencode.health.check_agent")

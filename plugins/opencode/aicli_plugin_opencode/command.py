@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from aicli_core.api import Command, Launch, Needs, write_private
-from aicli_plugin_opencode import access, settings
+from aicli_plugin_opencode import access, settings, startup
 from aicli_plugin_opencode.needs import needs, prepare_config_folder
 from aicli_plugin_opencode.state import State
 
@@ -18,6 +18,7 @@ def build_command(launch: Launch) -> Command:
     argv += [f"--{flag}={value}" for flag, value in values.items() if value]
     if launch.session_id and launch.fork:
         argv.append("--fork")
+    argv += [f"--file={attachment.path}" for attachment in launch.attachments]
     restricted = not launch.unrestricted
     env: dict[str, str | None] = {"BUN_INSPECT_PRELOAD": _copy_observer(launch.job_dir)}
     if restricted or launch.system_prompt or launch.sandboxed:
@@ -38,7 +39,12 @@ def build_command(launch: Launch) -> Command:
     if launch.sandboxed:
         prepare_config_folder()
     wanted = needs(launch) if launch.sandboxed else Needs()
-    return Command(argv, stdin=launch.prompt, env=env, state=dict(state), needs=wanted)
+    argv += launch.agent_args
+    if not startup.can_observe(launch):
+        state["unobserved"] = True
+        return Command(argv, stdin=launch.prompt, env=env, state=dict(state), needs=wanted)
+    argv.append(startup.OBSERVER_FLAG)
+    return Command(argv, env=env, state=dict(state), needs=wanted, two_way=True)
 
 
 def _copy_observer(job_dir: Path) -> str:

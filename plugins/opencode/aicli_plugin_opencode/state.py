@@ -13,10 +13,12 @@ class State(TypedDict, total=False):
     # From the command
     restricted: bool
     has_fallback: bool
+    unobserved: bool  # it runs without observer.cjs
     model: str | None  # later, the model of the latest reply
     # The run
     session: str
     failed: bool
+    steered: bool  # it was sent a message, so a reply that stops may not be the last
     last: Literal["call", "message"]  # what the model did last
     totals: dict[str, Any]  # the fields of its Usage
     subagents: dict[str, SubAgent]  # by session id

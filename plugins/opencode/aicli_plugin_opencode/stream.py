@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from msgspec import to_builtins
 
 from aicli_core.api import (
+    Delivered,
     Details,
+    EndInput,
     Event,
     Failure,
     Message,
@@ -24,6 +26,10 @@ from aicli_plugin_opencode.wire import Cache, Call, Error, Part, Reply, Retry, T
 
 _MAX_FRUITLESS_REPLIES = 3
 _EMPTY = Failure("agent", "The model's reply was empty. Try again.")
+_UNOBSERVED = (
+    "OpenCode did not load ai-cli's script, so it cannot be steered and its retries go unseen. A "
+    "wrapper around `opencode` has to pass on the variable BUN_INSPECT_PRELOAD."
+)
 _ENDLESS = Failure(
     "agent",
     f"The model's reply ended with no finish reason {_MAX_FRUITLESS_REPLIES} times in a row. "
@@ -39,6 +45,8 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
     if item.session_id and "session" not in state:
         state["session"] = item.session_id
         yield SessionStarted(item.session_id)
+        if state.get("unobserved"):
+            yield Notice(_UNOBSERVED)
     part = item.part
     in_summary = part.message_id == state.get("summary")
     match item.type:
@@ -50,6 +58,8 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
             yield ToolEnded(part.id, "success")
         case "text" if not in_summary:
             yield from _text(part.text, state)
+        case "tool_start" if part.state:
+            yield ToolStarted(part.call_id, part.tool, part.state.input)
         case "tool_use" if part.state:
             state["acted"] = True
             yield from _tool_call(part, part.state, state)
@@ -65,6 +75,8 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
             yield from _reply_start(item.reply, state)
         case "retry" if item.retry:
             yield from _retry(item.retry, state)
+        case "delivered":
+            yield Delivered(item.id)
         case "subagent_start":
             _subagents(state)[part.session_id] = {"title": part.text}
         case "subagent_step_finish":
@@ -91,13 +103,20 @@ def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
                 "OpenCode has no such session. `opencode session list` shows those that it has."
             )
             yield Outcome(Failure("session_not_found", reason))
-        elif failure := startup.database_failure(stderr):
+        elif failure := startup.failure(stderr):
             yield Outcome(failure)
     elif exit_code == 0 and state.get("reason", "stop") != "stop":
         reason = f"OpenCode ended before its answer was done (finish reason {state['reason']!r})."
         yield Outcome(Failure("agent", reason))
-    elif exit_code == 0 and state.get("last") == "call":
-        yield Notice("The model gave no answer after its last tool call.")
+    elif exit_code == 0:
+        if state.get("last") == "call":
+            yield Notice("The model gave no answer after its last tool call.")
+        if state.get("steered") and "reason" in state:
+            yield _success(state)
+
+
+def _success(state: State) -> Outcome:
+    return Outcome(None if "last" in state else _EMPTY)
 
 
 def _text(text: str, state: State) -> Iterator[Event]:
@@ -156,8 +175,9 @@ def _step_end(reason: str, state: State) -> Iterator[Event]:
     state["overflows"] = 0
     if state.get("acted"):  # after a tool call it goes on, whatever the reason
         state["unfinished"], state["last"] = 0, "call"
-    elif reason == "stop" and "failed" not in state:
-        yield Outcome(None if "last" in state else _EMPTY)
+    elif reason == "stop" and "failed" not in state and "steered" not in state:
+        yield _success(state)
+        yield EndInput()
     elif reason == "unknown":
         state["unfinished"] = state.get("unfinished", 0) + 1
         if state["unfinished"] == _MAX_FRUITLESS_REPLIES:

@@ -82,6 +82,7 @@ class Retry(Struct):
 
 class Line(Struct):
     type: str
+    id: str = ""
     session_id: str = field(default="", name="sessionID")
     part: Part = field(default_factory=Part)
     error: Error = field(default_factory=Error)

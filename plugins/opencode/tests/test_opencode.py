@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import aicli_plugin_opencode as opencode
-from aicli_core.api import Outcome, Refused, Usage
+from aicli_core.api import Outcome, Refused, Usage, UserMessage
 from aicli_core.testing import build, check_plugin, replay
 
 STREAMS = Path(__file__).parent / "streams"
@@ -185,6 +185,14 @@ def test_empty_account_is_a_rate_limit_whatever_its_status():
     data = {"message": "Your credit balance is too low.", "statusCode": 400}
     line = json.dumps({"type": "error", "error": {"name": "APIError", "data": data}})
     assert replay(opencode, line, exit_code=1).error.kind == "rate_limit"
+
+
+def test_a_steered_turn_does_not_end_at_a_reply_that_stops():
+    stream = step("stop", text("First.")) + step("length", text("Sec"))
+    messages = [UserMessage("0", "Hello", is_prompt=True), UserMessage("1", "More")]
+    run = replay(opencode, stream, messages=messages)
+    assert [event.error.kind for event in run.events if isinstance(event, Outcome)] == ["agent"]
+    assert replay(opencode, step("stop", text("Done.")), messages=messages).error is None
 
 
 def test_switch_of_model_is_named():
