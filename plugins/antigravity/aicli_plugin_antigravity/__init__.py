@@ -23,6 +23,8 @@ AGENT = Agent(
     ),
     aliases={"agy-ultra": Alias(_STRONGEST), "antigravity-ultra": Alias(_STRONGEST)},
     efforts=("low", "medium", "high"),
+    takes_dirs=True,
+    takes_args=True,
     dynamic_models={
         "explicitPrefix": "agy-",
         "explicitPattern": "agy-<model>",

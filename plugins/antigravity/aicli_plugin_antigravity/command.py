@@ -33,6 +33,8 @@ def build_command(launch: Launch, host: Host) -> Command:
         argv.append(f"--conversation={launch.session_id}")
     if launch.model:
         argv += ["--model", launch.model]
+    for folder in launch.dirs:
+        argv += ["--add-dir", folder]
     notices = []
     if launch.effort and not text_only and _takes_effort(launch.model, launch.effort):
         argv += ["--effort", launch.effort]
@@ -43,7 +45,7 @@ def build_command(launch: Launch, host: Host) -> Command:
     if spent := launch.session.usage if launch.session else None:
         state["spent"] = [spent.input_tokens, spent.cached_input_tokens, spent.output_tokens]
     return Command(
-        argv + _prompt_arguments(launch),
+        [*argv, *launch.agent_args, *_prompt_arguments(launch)],
         terminal=text_only or (sys.platform == "win32" and release < PIPES_ON_WINDOWS),
         text_only=text_only,
         state=dict(state),

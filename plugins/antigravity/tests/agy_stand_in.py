@@ -18,8 +18,9 @@ def parse_arguments():
     parser.add_argument("command", nargs="?", choices=["models"])
     parser.add_argument("--version", action="version", version=VERSION)
     parser.add_argument("--dangerously-skip-permissions", action="store_true")
-    for name in ("print", "print-timeout", "conversation", "add-dir"):
+    for name in ("print", "print-timeout", "conversation", "log-file"):
         parser.add_argument(f"--{name}")
+    parser.add_argument("--add-dir", action="append", default=[])
     if not IS_OLD:
         parser.add_argument("--disable-slash-commands", action="store_true")
         for name in ("output-format", "model", "effort"):
@@ -41,8 +42,10 @@ def fail_on_quota():
 
 def answer(arguments):
     prompt = arguments.print
-    if arguments.add_dir:
-        [file] = Path(arguments.add_dir).iterdir()
+    if prompt == "where?":
+        prompt = " ".join([*arguments.add_dir, arguments.log_file])
+    elif arguments.add_dir:
+        [file] = Path(arguments.add_dir[-1]).iterdir()
         assert str(file) in prompt
         prompt = file.read_bytes().decode()
     known = arguments.conversation == "c-1"

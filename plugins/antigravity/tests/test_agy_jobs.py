@@ -50,6 +50,16 @@ def test_a_prompt_arrives_whole_and_the_answer_is_clean(install, ask, version, p
     assert result["agentOutput"]["message"] == prompt
 
 
+def test_dirs_and_agent_args_reach_it_and_an_image_is_refused(install, ask, tmp_path):
+    install(NEW)
+    (more := tmp_path / "more").mkdir()
+    result = ask("where?", dirs=[str(more)], agent_args=["--log-file", "log"])
+    assert result["agentOutput"]["message"] == f"{more} log"
+    (image := tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    with pytest.raises(Refused, match=r"a\.png"):
+        ask("Look", attach=[str(image)])
+
+
 def test_a_follow_up_counts_only_its_own_tokens(install, ask):
     install(NEW)
     first = ask("Hi")

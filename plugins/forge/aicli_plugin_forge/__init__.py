@@ -10,7 +10,15 @@ from aicli_plugin_forge.needs import private
 @hookimpl
 def describe_agent() -> Agent:
     binary = Binary("forge", overrides=("FORGE_CLI_NAME",), locations=("~/.forge/local/forge",))
-    return Agent(id="forge", binary=binary, models=("forge",), private=private())
+    return Agent(
+        id="forge",
+        binary=binary,
+        models=("forge",),
+        private=private(),
+        media_types=("image/png", "image/jpeg", "image/webp"),
+        takes_dirs=True,  # its tools have no limits of their own
+        takes_args=True,
+    )
 
 
 @hookimpl

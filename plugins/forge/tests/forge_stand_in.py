@@ -1,8 +1,10 @@
 """Behaves as Forge's source says. It repeats its prompt, and names its folder in a command."""
 
 import argparse
+import re
 import sys
 import time
+from pathlib import Path
 
 SESSION = "5c1e-77"
 
@@ -11,6 +13,7 @@ parser.add_argument("--version", action="version", version="forge 2.13.21")
 parser.add_argument("-C", "--directory")
 parser.add_argument("-p", "--prompt")
 parser.add_argument("--conversation-id")
+parser.add_argument("--agent")
 arguments = parser.parse_args()
 prompt = arguments.prompt or sys.stdin.buffer.read().decode().strip()
 session = arguments.conversation_id or SESSION
@@ -29,7 +32,9 @@ if prompt == "say('throttled')":
     for retry in range(8):
         trace("ERROR: Invalid Status Code: 429")
         time.sleep(2**retry)
-print(prompt)
+if arguments.agent:
+    print(f"I am {arguments.agent}.")
+print(re.sub(r"@\[(.+\.png)\]", lambda tag: f"({Path(tag[1]).stat().st_size} bytes)", prompt))
 if prompt == "say('broke')":  # the exit code stays 0
     causes = ["402 Payment Required Reason: {}", "Invalid Status Code: 402"]
     trace("\n    Caused by: ".join(["ERROR: POST /v1/chat/completions", *causes]), sys.stderr)

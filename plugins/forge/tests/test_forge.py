@@ -41,6 +41,12 @@ def ask(client, folder, tmp_path, monkeypatch):
     return ask
 
 
+def test_an_image_and_agent_args_reach_it(ask, folder):
+    (image := folder / "a [1].PNG").write_bytes(b"\x89PNG\r\n\x1a\n")
+    result = ask("Look", attach=[str(image)], agent_args=["--agent", "sage"])
+    assert result["agentOutput"]["message"] == "I am sage.\nLook\n(8 bytes)"
+
+
 def test_the_common_rules():
     check_plugin(forge, STREAM)
 
@@ -156,7 +162,7 @@ def test_doctor_gets_the_version():
 )
 def test_a_program_that_is_no_working_forge_is_a_problem(tmp_path, monkeypatch, script, problem):
     (tmp_path / "forge").write_text(f"#!/bin/sh\n{script}\n")
-    others = (plugin.name for plugin in Host().plugins if plugin.agent != "forge")
+    others = (plugin.name for plugin in Host().plugins if plugin.name != "forge")
     monkeypatch.setenv("AI_CLI_DISABLE_PLUGINS", ",".join(others))
     report = Client().doctor()["forge"]
     assert problem in report["problems"][0] and "version" not in report

@@ -35,6 +35,7 @@ def build_command(launch: Launch) -> Command:
         argv.append(f"--model={launch.model}")
     if launch.session_id:
         argv.append(_session_flag(launch.session_id, launch.fork))
+    argv += [*map(_folder_flag, launch.dirs), *launch.agent_args]
     state: State = {
         "restricted": not launch.unrestricted,
         "model": launch.model,
@@ -44,6 +45,12 @@ def build_command(launch: Launch) -> Command:
         state["telemetry"] = telemetry.new_file(launch.job_dir)
         env |= telemetry.variables(state["telemetry"])
     return Command(argv, stdin=prompt, env=env, state=dict(state), needs=wanted)
+
+
+def _folder_flag(folder: str) -> str:
+    if "," in folder:
+        raise Refused(f"Gemini would split the folder {folder} at its comma. Use another name.")
+    return f"--include-directories={folder}"
 
 
 def _session_flag(session_id: str, fork: bool) -> str:
