@@ -20,6 +20,7 @@ def needs_of(agent, folder):
         ("gemini", "GEMINI_CLI_HOME", ".gemini"),
         ("opencode", "XDG_DATA_HOME", "opencode"),
         ("forge", "FORGE_CONFIG", ""),
+        ("pi", "PI_CODING_AGENT_DIR", ""),
     ],
 )
 def test_a_folder_that_was_moved_is_the_agents_own_and_hidden_from_others(

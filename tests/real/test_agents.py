@@ -15,6 +15,7 @@ MODELS = {
     "codex": "gpt-5.5",
     "gemini": "gemini-3.8-flash",
     "opencode": "oc-mock/other",
+    "pi": "pi-mock/other",
 }
 ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20}
 

@@ -30,6 +30,7 @@ def configure(home: Path, model: ScriptedModel) -> dict[str, str]:
         **_codex(home, model.url),
         **_gemini(home, model.url),
         **_opencode(home, model.url),
+        **_pi(home, model.url),
     }
 
 
@@ -86,6 +87,7 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
     dollars_per_million = {"input": 2, "output": 6, "cache_read": 0.6}
     variants = {effort: {"reasoningEffort": effort} for effort in ("low", "medium", "high")}
     model = {"cost": dollars_per_million, "variants": variants}
+    model["modalities"] = {"input": ["text", "image", "pdf"], "output": ["text"]}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{url}/v1", "apiKey": API_KEY},
@@ -94,6 +96,21 @@ def _opencode(home: Path, url: str) -> dict[str, str]:
     config = {"model": OPENCODE_MODEL, "autoupdate": False, "provider": {"mock": provider}}
     _write(home / ".config/opencode/opencode.json", json.dumps(config))
     return {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_LSP_DOWNLOAD": "1"}
+
+
+def _pi(home: Path, url: str) -> dict[str, str]:
+    dollars_per_million = {"input": 2, "output": 6, "cacheRead": 0.6, "cacheWrite": 0}
+    model = {"cost": dollars_per_million, "reasoning": True, "input": ["text", "image"]}
+    provider = {
+        "api": "openai-completions",
+        "baseUrl": f"{url}/v1",
+        "apiKey": "$MOCK_API_KEY",
+        "models": [model | {"id": name} for name in ("scripted", "other")],
+    }
+    settings = {"defaultProvider": "mock", "defaultModel": "scripted", "retry": {"baseDelayMs": 1}}
+    _write(home / ".pi/agent/models.json", json.dumps({"providers": {"mock": provider}}))
+    _write(home / ".pi/agent/settings.json", json.dumps(settings))
+    return {"PI_OFFLINE": "1"}
 
 
 def add_mcp_server(agent: str, home: Path, name: str, argv: list[str]) -> None:

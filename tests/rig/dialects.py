@@ -266,4 +266,21 @@ class OpenCodeChat(ChatCompletions):
         return Call("write", {"filePath": action.path, "content": action.content})
 
 
-DIALECTS = (AnthropicMessages(), OpenAIResponses(), Gemini(), OpenCodeChat(), ChatCompletions())
+class PiChat(ChatCompletions):
+    """Chat completions with pi's tools."""
+
+    def accepts(self, request):
+        return super().accepts(request) and request.headers.get("user-agent", "").startswith("pi/")
+
+    def tool_call(self, request, action):
+        return Call("bash" if isinstance(action, Shell) else "write", action._asdict())
+
+
+DIALECTS = (
+    AnthropicMessages(),
+    OpenAIResponses(),
+    Gemini(),
+    OpenCodeChat(),
+    PiChat(),
+    ChatCompletions(),
+)
