@@ -9,7 +9,13 @@ from aicli_core.testing.driving import AI_CLI, ai_cli, answer, eventually, is_al
 from aicli_core.testing.installing import install_plugin, install_standin
 from aicli_core.testing.replaying import Replay, build, replay
 from aicli_core.testing.rules import check_plugin
-from aicli_core.testing.staging import holders, kill_supervisor, save_finished_jobs, supervisors
+from aicli_core.testing.staging import (
+    holders,
+    kill_everything,
+    kill_supervisor,
+    save_finished_jobs,
+    supervisors,
+)
 
 __all__ = [
     "AI_CLI",
@@ -23,6 +29,7 @@ __all__ = [
     "install_plugin",
     "install_standin",
     "is_alive",
+    "kill_everything",
     "kill_supervisor",
     "processes_using",
     "replay",

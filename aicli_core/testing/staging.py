@@ -34,6 +34,15 @@ def kill_supervisor(client: Client, pid: int) -> None:
     lease.close()
 
 
+def kill_everything(client: Client) -> None:
+    """As a power cut would: no process gets to notice that another has died."""
+    while processes := processes_using(client.host.state_dir):
+        for stop in (psutil.Process.suspend, psutil.Process.kill):
+            for process in processes:
+                with suppress(psutil.Error):
+                    stop(process)
+
+
 def save_finished_jobs(client: Client, jobs: Iterable[Job]) -> None:
     """Add or replace the records of jobs that have ended, running nothing.
 

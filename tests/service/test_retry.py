@@ -2,14 +2,11 @@
 
 import json
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from aicli_core.api import Refused
-from aicli_core.testing import ai_cli, answer, eventually, supervisors
-from aicli_core.testing.driving import processes_using
+from aicli_core.testing import ai_cli, answer, eventually, kill_everything, supervisors
 
 UNTIL_FIXED = 'say(f"{quoted}{model}") if os.path.exists("fixed") else fail()'
 
@@ -71,11 +68,7 @@ def test_after_a_reboot_lost_brings_back_this_projects_queue(
     other = start("pass", work_folder=elsewhere)
     eventually(lambda: (folder / "began").exists() and client.find(first).session_id)
     session = client.find(first).session_id
-    for stop in (psutil.Process.suspend, psutil.Process.kill):
-        for process in (processes := processes_using(client.host.state_dir)):
-            with suppress(psutil.Error):
-                stop(process)
-    eventually(lambda: not set(processes) & set(processes_using(client.host.state_dir)))
+    kill_everything(client)
     (folder / "go").touch()
     monkeypatch.setenv("MOOD", "rested")
     again = client.wait(ai_cli("retry", "--lost", cwd=folder, check=True).json["pids"])
