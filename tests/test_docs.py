@@ -42,6 +42,7 @@ PAGES = ["README.md"] + [
         "batches",
         "roles",
         "notifications",
+        "budgets",
     )
 ]
 RECORDING = ROOT / "plugins/claude/tests/streams/answer.stdout"
@@ -126,7 +127,7 @@ def test_every_tool_is_documented_with_its_arguments(client):
     assert documented == {
         name: {
             f"`{option.mcp_name}`" + "*" * (option.required or option.arg.mcp_required)
-            for option in tool.options + (client.run_options if name == "run" else [])
+            for option in tool.options + client.added_options(name)
             if option.arg.over_mcp
         }
         for name, tool in client.tools().items()

@@ -43,7 +43,7 @@ def test_every_field_is_documented(kind):
 
 @pytest.mark.parametrize("event", get_args(api.Event))
 def test_every_event_is_documented(event):
-    set_by_the_core = ("at", "had_start")
+    set_by_the_core = ("at", "had_start", "estimated_usd")
     fields = ", ".join(name for name in event.__struct_fields__ if name not in set_by_the_core)
     assert f"`{event.__name__}({fields})`" in SECTIONS["Events"]
 

@@ -25,7 +25,9 @@ from aicli_core.service.client import Client
 
 def _derived(name: str, method: Callable[..., Any], views: str, example: str) -> click.Command:
     render, example = view(views, name), f"ai-cli {name} {example}".strip()
-    return command_for(operation_of(method), name, render=render, example=example)
+    operation = operation_of(method)
+    more = Client().added_options(operation.tool or name)
+    return command_for(operation, name, render=render, example=example, more=more)
 
 
 @click.command("mcp", epilog=example_text("ai-cli mcp"))

@@ -1,7 +1,7 @@
 """Derive a click command from an operation, and print what it returns."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
@@ -82,10 +82,12 @@ def command_for(
     *,
     render: Render | None = None,
     example: str | None = None,
+    more: Sequence[Option] = (),
 ) -> click.Command:
     """Derive the command `name` from an operation: a flag for each argument, and its reply as JSON.
 
     On a terminal `render` prints the reply instead. `example` is a command line for `--help`.
+    `more` are options that the function takes as other keyword arguments.
     """
 
     def call(as_json: bool, **given: Any) -> None:
@@ -94,7 +96,7 @@ def command_for(
     return Command(
         name,
         callback=call,
-        params=[*parameters_for(operation.options), json_option()],
+        params=[*parameters_for([*operation.options, *more]), json_option()],
         help=operation.description,
         epilog=example and example_text(example),
     )

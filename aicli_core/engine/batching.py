@@ -28,13 +28,15 @@ def submit_batch(
     each: Iterable[object] | None,
     models: Sequence[str],
     inside: JobMarker | None,
+    *,
+    over_mcp: bool,
 ) -> list[Job]:
     """The request is checked once for each model, however many items there are."""
     snapshot = engine.config.read()
     config = snapshot.usable()
     items = [] if each is None else _items(each)
     choices = _models(given.model, models)
-    batch = Batch(0, (len(items) or 1) * len(choices), rivals=bool(models))
+    batch = Batch(0, (len(items) or 1) * len(choices), rivals=bool(models), over_mcp=over_mcp)
     _check_size(batch, config)
     jobs = [
         submit.requested_job(engine, snapshot, replace(given, model=model), inside)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -70,6 +71,15 @@ class LocalHost(Host):
         from aicli_core.engine.routing import route_substitute  # with the plugins, not before
 
         return route_substitute(self._engine, model, request)
+
+    def targets(self, request: Request) -> list[Target]:
+        targets = [request.target]
+        for option in self._engine.hooks.run_options():
+            if option.arg.names_a_model and (given := request.options.get(option.name)):
+                for name in given if option.is_list else [given]:
+                    with suppress(Refused):  # that is for the option's own plugin to judge
+                        targets.append(self.route(name, request))
+        return targets
 
     def sandbox(self) -> Sandbox:
         return self._engine.hooks.find_sandbox()

@@ -89,7 +89,8 @@ def new_job(engine: Engine, config: Config, request: Request, inside: JobMarker 
     plugins = engine.plugins.needed_by(agent.id)
     if request.pool:
         engine.hooks.pool_runner()
-        plugins = {name: plugins[name] for name in plugins if name in engine.plugins.local}
+        here = engine.plugins.local | engine.plugins.at_both_ends
+        plugins = {name: plugins[name] for name in plugins if name in here}
     debug(
         f"Routed to {request.target}, with access {request.access} and sandbox {request.sandbox}."
     )

@@ -48,7 +48,7 @@ class Adapter:
         self.options: dict[str, list[Option]] = {
             name: [
                 option
-                for option in tool.options + (client.run_options if name == "run" else [])
+                for option in tool.options + client.added_options(name)
                 if option.arg.over_mcp
             ]
             for name, tool in self.tools.items()

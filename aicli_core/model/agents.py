@@ -57,6 +57,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     keeps_unanswered: bool = True  # a prompt stays in its session even if no reply came
     system_prompt: bool = False
     steers: bool = False  # as a two-way command, it takes messages in the middle of a turn
+    # What it reports after each model call. With "cost", that may be only at the end of a turn.
+    running_usage: Literal["none", "tokens", "cost"] = "none"
     media_types: tuple[str, ...] = ()  # of the attachments that it takes; text needs no support
     takes_dirs: bool = False  # it honours `Launch.dirs`
     takes_args: bool = False  # and `Launch.agent_args`

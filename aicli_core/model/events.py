@@ -59,12 +59,20 @@ class Usage(_Event, frozen=True):
     """What this run has used so far, without the session's earlier turns. Each replaces the last.
 
     Input includes cached tokens, and output includes reasoning. None means unknown.
+    `estimated_usd` is the cost of what `cost_usd` leaves out. The supervisor sets it.
     """
 
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    estimated_usd: float | None = None
+
+    @property
+    def dollars(self) -> float | None:
+        """The whole cost, reported and estimated."""
+        dollars: float | None = _add(self.cost_usd, self.estimated_usd)
+        return dollars
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -72,11 +80,18 @@ class Usage(_Event, frozen=True):
             _add(self.cached_input_tokens, other.cached_input_tokens),
             _add(self.output_tokens, other.output_tokens),
             _add(self.cost_usd, other.cost_usd),
+            _add(self.estimated_usd, other.estimated_usd),
         )
 
 
 def _add(first: Any, second: Any) -> Any:
     return second if first is None else first + (second or 0)
+
+
+class ModelUsed(_Event, frozen=True):
+    """The provider's name for the model that the next Usage comes from, by which it is priced."""
+
+    name: str
 
 
 class Quota(_Event, frozen=True):
@@ -151,6 +166,7 @@ Event = (
     | ToolStarted
     | ToolEnded
     | Usage
+    | ModelUsed
     | Quota
     | Details
     | Notice

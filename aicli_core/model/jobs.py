@@ -71,6 +71,7 @@ class Batch(Record, frozen=True):
     pid: int
     size: int
     rivals: bool = False
+    over_mcp: bool = False  # a model asked for it, and not a person or a program
 
 
 class ProcessId(Record, frozen=True):
@@ -133,6 +134,7 @@ class Attempt(Record, frozen=True):
     answer_chars: int = 0
     tool_calls: int = 0
     usage: Usage = Usage()
+    model_used: str | None = None
     quota: dict[str, Any] = {}
     details: dict[str, Any] = {}
     outcome: Outcome | None = None

@@ -20,6 +20,7 @@ class Tokens(TypedDict, total=False):
     cachedInputTokens: int
     outputTokens: int
     costUsd: float
+    costIsEstimate: bool
 
 
 class JobResult(TypedDict, total=False):
@@ -147,6 +148,7 @@ def tokens_of(usage: Usage) -> Tokens:
         "inputTokens": usage.input_tokens,
         "cachedInputTokens": usage.cached_input_tokens,
         "outputTokens": usage.output_tokens,
-        "costUsd": usage.cost_usd and round(usage.cost_usd, 8),
+        "costUsd": usage.dollars and round(usage.dollars, 8),
+        "costIsEstimate": None if usage.estimated_usd is None else True,
     }
     return cast(Tokens, filled(figures))

@@ -62,6 +62,12 @@ def record_progress(job: Job, attempt: Attempt) -> Job:
     return _with_attempt(job, attempt)
 
 
+def estimate_cost(job: Job, dollars: float) -> Job:
+    """Set the cost of what the latest attempt's own figure leaves out."""
+    attempt = job.attempts[-1]
+    return _with_attempt(job, replace(attempt, usage=replace(attempt.usage, estimated_usd=dollars)))
+
+
 def end_attempt(job: Job, exit_code: int | None, error: Failure | None) -> Job:
     """It may come from STARTING too, if the supervisor died before it could save the process."""
     _require(job, Phase.STARTING, Phase.WORKING)

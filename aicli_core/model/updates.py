@@ -77,7 +77,10 @@ class Update(Struct, frozen=True, kw_only=True):
     From `prepare_job` or `review_attempt`:
         has_fallback: whether another model takes over if the next attempt meets a limit.
 
-    From `prepare_job`, `review_attempt`, `review_check` or `complete_job`, as each explains:
+    From `review_usage`:
+        estimated_usd: the cost of what the latest attempt's own `cost_usd` leaves out.
+
+    From `prepare_job`, `complete_job` or a review, as each explains:
         verdict: fail the job, try again, or run a check. None leaves the outcome as it is.
     """
 
@@ -96,6 +99,7 @@ class Update(Struct, frozen=True, kw_only=True):
     output_schema: dict[str, Any] | None = None
     skip_agent: bool = False
     has_fallback: bool | None = None
+    estimated_usd: float | None = None
     verdict: Failure | Retry | Check | None = None
 
     def result_keys(self) -> list[str]:

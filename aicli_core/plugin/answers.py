@@ -35,9 +35,10 @@ _ONLY_FROM = {
     "output_schema": ("prepare_job",),
     "has_fallback": ("prepare_job", "review_attempt"),
     "skip_agent": ("prepare_job",),
+    "estimated_usd": ("review_usage",),
 }
 _VERDICTS_ONLY_FROM = {
-    Failure: ("review_attempt", "review_check", "complete_job"),
+    Failure: ("review_usage", "review_attempt", "review_check", "complete_job"),
     Retry: ("review_attempt", "review_check"),
     Check: ("prepare_job", "review_attempt"),
 }

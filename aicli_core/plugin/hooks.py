@@ -186,6 +186,9 @@ class Hooks:
 
         return self._call(plugin, "wrap_command", check, command=given, stage=stage, job=job)
 
+    def review_usage(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "review_usage", job=job)
+
     def review_attempt(self, plugin: str, job: Job, attempt: Attempt) -> Update:
         return self._update(plugin, "review_attempt", job=job, attempt=attempt)
 

@@ -152,6 +152,10 @@ class Host(ABC):
         """
 
     @abstractmethod
+    def targets(self, request: Request) -> list[Target]:
+        """Every model that a request may run on: its own, and those that its options name."""
+
+    @abstractmethod
     def sandbox(self) -> Sandbox:
         """The sandbox that a job below `full` access would get. If none works, it has no name."""
 

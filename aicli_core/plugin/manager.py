@@ -24,6 +24,7 @@ JOB_HOOKS = (
     "prepare_attempt",
     "brief_agent",
     "wrap_command",
+    "review_usage",
     "review_attempt",
     "review_check",
     "complete_job",
@@ -62,6 +63,7 @@ class PluginManager:
         self.refusals: dict[str, str] = {}  # why a loaded one's tools or commands are left out
         self.agents: dict[str, Agent] = {}
         self.local: set[str] = set()  # those that see to a job here, even if it runs on a pool
+        self.at_both_ends: set[str] = set()  # and those that do so on its worker too
         self.left_out: list[str] = []  # a sentence for each listed agent whose id cannot be used
         self._listed: dict[str, str] = {}  # the ids that came in a list, by their lower case
         self._owners: dict[str, str] = {}
@@ -85,6 +87,8 @@ class PluginManager:
         self.loaded[plugin.name] = plugin
         if getattr(namespace, "AICLI_STAYS_LOCAL", False):
             self.local.add(plugin.name)
+        if getattr(namespace, "AICLI_AT_BOTH_ENDS", False):
+            self.at_both_ends.add(plugin.name)
         for hook in self.hooks_of(plugin.name):
             _check_is_plain(hook, self._implementations(hook)[plugin.name])
         if describe_agent := self.caller(plugin.name, "describe_agent"):

@@ -231,6 +231,16 @@ def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> Comman
 
 
 @hookspec
+def review_usage(job: Job, host: Host) -> Update | None:
+    """Look at what a job has used so far, to estimate its cost or to stop it with a Failure.
+
+    It is called before the job is prepared and before each attempt, then whenever the agent's
+    usage changes or two seconds have passed, and when the agent has ended. By then a Failure is
+    too late, and is ignored. If this fails, so does the job.
+    """
+
+
+@hookspec
 def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
     """Judge an attempt that ended by itself. `attempt.error` is None if it went well.
 

@@ -30,7 +30,7 @@ def start(
     inside: JobMarker | None,
     caller: Caller,
 ) -> Result:
-    jobs = submit_batch(engine, given, each, models, inside)
+    jobs = submit_batch(engine, given, each, models, inside, over_mcp=bool(caller.reply_bytes))
     batch = jobs[0].batch
     assert batch
     name, pids = jobs[0].request.name or "", [job.pid for job in jobs]

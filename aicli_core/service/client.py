@@ -369,14 +369,19 @@ class Client:
             str | None, Arg("", "workFolder", ("--cwd",), cli_help="Default: this one.")
         ] = None,
         force: Annotated[bool, Arg(cli_help="Even if its worker may still be running it.")] = False,
+        **options: Any,
     ) -> Retried:
-        """Start failed jobs again, in their sessions, with their dependents."""
-        from aicli_core.service.retry import Retrying
+        """Start failed jobs again, in their sessions, with their dependents.
+
+        Other keyword arguments are those that plugins add, such as a new cap.
+        """
+        from aicli_core.service.retry import Changes, Retrying
 
         refs = [pids] if isinstance(pids, int | str) else list(pids)
         folder = self._folder(os.fspath(work_folder)) if work_folder else self.caller.folder
         retrying = Retrying(self._engine, self.inside, self.caller, self._is_own, force=force)
-        return retrying.retry(refs, folder and os.path.expanduser(folder), model, lost=lost)
+        changes = Changes(model, convert_arguments(self.added_options("retry"), options))
+        return retrying.retry(refs, folder and os.path.expanduser(folder), changes, lost=lost)
 
     @operation("cleanup_processes", destructive=True)
     def cleanup_processes(
@@ -475,6 +480,12 @@ class Client:
     def run_options(self) -> list[Option]:
         """The arguments that plugins add to `run`."""
         return [option for option in self._engine.hooks.run_options() if not option.arg.internal]
+
+    def added_options(self, tool: str) -> list[Option]:
+        """The arguments that plugins add to one of the core's tools."""
+        if tool == "retry":
+            return [option for option in self.run_options if option.arg.for_retry]
+        return self.run_options if tool == "run" else []
 
     def tools(self) -> dict[str, Operation]:
         """Every MCP tool by name."""

@@ -54,10 +54,10 @@ class Guest:
         if not (engine.guest and tool and (tool.read_only or tool.for_sandboxed)):
             client.require_full_access(f"use {call.tool}")
         assert tool
-        more = [*client.run_options, Option("context", str)] if call.tool == "run" else []
+        more = [Option("context", str)] if call.tool == "run" else []
         options = [
             replace(option, arg=replace(option.arg, mcp_required=False))
-            for option in (*tool.options, *more)
+            for option in (*tool.options, *client.added_options(call.tool), *more)
         ]
         if call.arguments.get("wait") is True:
             call.arguments["wait"] = math.inf

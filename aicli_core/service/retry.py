@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +25,13 @@ from aicli_core.system.folders import project_of
 
 _PATIENCE_SEC = 30  # for the next job that has lost its processes to be ended
 _MOST_LISTED = 500  # in a reply whose size is limited
+
+
+class Changes(msgspec.Struct, frozen=True):
+    """What the caller wants otherwise this time. Dependents stay as they were."""
+
+    model: str | None = None
+    options: dict[str, Any] = {}
 
 
 class Retrying:
@@ -48,14 +56,14 @@ class Retrying:
         self._checked: dict[bytes, Job] = {}
 
     def retry(
-        self, refs: Sequence[JobRef], folder: str | None, model: str | None, *, lost: bool
+        self, refs: Sequence[JobRef], folder: str | None, changes: Changes, *, lost: bool
     ) -> Retried:
         if bool(refs) == lost:
             raise Refused("Give the jobs to retry, or lost for all the lost ones, but not both.")
         if lost and not folder:
             raise Refused("lost needs workFolder, the full path of the repository.")
-        if model:
-            routing.route(self._engine, self._config, model)  # refuses an unknown one
+        if changes.model:
+            routing.route(self._engine, self._config, changes.model)  # refuses an unknown one
         pids = [names.pid_of(self._engine, ref, folder) for ref in refs]
         _await_abandoned(self._engine, self._caller)
         named = {job.pid: job for job in map(self._named, pids) if job}
@@ -65,7 +73,9 @@ class Retrying:
         # A job waits only for older ones, so in this order it comes after those that it follows.
         for job in sorted((dependents | chosen).values(), key=_line_of):
             if job.pid in chosen or self._follows_replaced(job):
-                self._add(job, model if job.pid in chosen else None, is_named=job.pid in named)
+                self._add(
+                    job, changes if job.pid in chosen else Changes(), is_named=job.pid in named
+                )
         return self._start()
 
     def _named(self, pid: int) -> Job | None:
@@ -113,11 +123,11 @@ class Retrying:
         lines = map(_line_of, self._store.jobs(job.request.after))
         return not self._replaced.isdisjoint([*lines, *job.request.after_batches])
 
-    def _add(self, job: Job, model: str | None, *, is_named: bool) -> None:
+    def _add(self, job: Job, changes: Changes, *, is_named: bool) -> None:
         try:
             if not is_named and (starters := self._drafts.keys() & set(job.ancestors)):
                 raise Refused(f"It is left to the retry of job {max(starters)}, which started it.")
-            self._drafts[job.pid] = self._draft(job, model)
+            self._drafts[job.pid] = self._draft(job, changes)
         except Refused as error:
             if is_named:
                 raise Refused(f"Job {job.pid} cannot be retried. {error}") from None
@@ -125,7 +135,7 @@ class Retrying:
         else:
             self._replaced |= {_line_of(job), job.batch.pid} if job.batch else {_line_of(job)}
 
-    def _draft(self, previous: Job, model: str | None) -> Draft:
+    def _draft(self, previous: Job, changes: Changes) -> Draft:
         if not (prompt := joblog.read_prompt(self._engine.files(previous.pid))):
             raise Refused("Its prompt is gone. Use `run`.")
         if previous.may_still_run and not self._force:
@@ -133,16 +143,20 @@ class Retrying:
         previous = self._with_current_after(previous)
         # The jobs of a batch that never left the queue are alike, and there may be thousands.
         if previous.started or previous.previous:
-            job = self._next_job(previous, model)
+            job = self._next_job(previous, changes)
         else:
-            key = msgspec.json.encode([previous.request, previous.batch, previous.ancestors, model])
-            job = self._checked[key] = self._checked.get(key) or self._next_job(previous, model)
+            key = msgspec.json.encode(
+                [previous.request, previous.batch, previous.ancestors, changes]
+            )
+            job = self._checked[key] = self._checked.get(key) or self._next_job(previous, changes)
         submit.check_length(self._engine, job, prompt)
         system_prompt = follow_ups.system_prompt_of(self._engine, previous)
         return Draft(submit.following(previous, job), prompt, system_prompt)
 
-    def _next_job(self, previous: Job, model: str | None) -> Job:
-        request = replace(previous.request, target=self._target(previous, model))
+    def _next_job(self, previous: Job, changes: Changes) -> Job:
+        target = self._target(previous, changes.model)
+        options = previous.request.options | changes.options
+        request = replace(previous.request, target=target, options=options)
         job = follow_ups.next_job(self._engine, self._config, previous, request, self._inside)
         return submit.checked_by_plugins(self._engine, replace(job, is_retry=True))
 

@@ -16,6 +16,7 @@ from aicli_core.model.needs import Needs
 from aicli_core.storage.joblog import redacted_tail
 from aicli_core.supervisor.clock import pauses
 from aicli_core.supervisor.conversation import Conversation, open_input
+from aicli_core.supervisor.meter import Meter
 from aicli_core.supervisor.process import Child, Process
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.recorder import Recorder
@@ -121,8 +122,10 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
         Recorder(record.files, record.job, record.engine.hooks, record.secrets)
     ) as recorder:
         conversation = Conversation(record, recorder, agent)
-        stopped = _follow(record, stopper, agent, recorder, conversation)
-        error = stopped or (INTERRUPTED if conversation.is_interrupted else None)
+        meter = Meter(record, stopper, recorder)
+        stopped = _follow(record, stopper, agent, recorder, conversation, meter)
+        interrupted = INTERRUPTED if conversation.is_interrupted else None
+        error = stopped or conversation.failure or interrupted
         lingered = not error and not agent.has_ended()
         awaited = recorder.waiting if lingered else None
         if stopped:
@@ -143,6 +146,7 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
             with _parsing(record, stopper):
                 recorder.read_exit(agent.exit_code or 0, stderr)
         conversation.take_directives()
+        meter.read()
         record.job = recorder.checkpoint(record.job)
     error = error or judge(record.job.attempts[-1], agent.exit_code, stderr, lingered=lingered)
     record.job = transitions.end_attempt(record.job, agent.exit_code, error)
@@ -153,7 +157,7 @@ def watch_attempt(record: JobRecord, stopper: Stopper, agent: Process) -> None:
     elif agent.exit_code is None and not error:
         record.warn("The agent reported success, but its exit code was lost with a dead process.")
     record.insist_on_saving(lambda: record_session(record.engine, record.job))
-    if stopped:
+    if stopped := stopped or conversation.failure:
         raise Stopped(stopped)
 
 
@@ -176,6 +180,7 @@ def _follow(
     agent: Process,
     recorder: Recorder,
     conversation: Conversation,
+    meter: Meter,
 ) -> Failure | None:
     """Record until the agent ends, lingers after its outcome, is interrupted or has to stop."""
     pause = pauses()
@@ -191,6 +196,10 @@ def _follow(
         with _parsing(record, stopper):
             busy = recorder.read()
             conversation.go_on(now)
+        # An agent that has given its outcome is left to end by itself.
+        if (failure := meter.read_if_due(now)) and not recorder.outcome:
+            with _parsing(record, stopper):
+                conversation.stop(failure, now)
         if now >= conversation.stop_at:
             return None
         if recorder.position != saved_position and now - saved_at >= SAVE_INTERVAL_SEC:

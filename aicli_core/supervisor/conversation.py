@@ -12,6 +12,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
+from aicli_core.model.errors import Failure
 from aicli_core.model.events import Delivered, Write
 from aicli_core.model.jobs import Input
 from aicli_core.model.messages import UserMessage
@@ -41,6 +42,7 @@ class Conversation:
         self._input = recorder.attempt.input
         self._prompt: UserMessage | None = None
         self.stop_at = math.inf  # when an interrupted agent has had its chance to end by itself
+        self.failure: Failure | None = None  # why it was interrupted, if not by a message
         if self._input:
             self._release(self._input)  # the last supervisor may have died just before that
 
@@ -60,12 +62,20 @@ class Conversation:
         if not self.is_interrupted:
             # A successor could not start the turn that follows.
             if record.inbox.interrupts(record.job) and not record.job.takeovers:
+                record.log("A message interrupts the agent.")
                 self._interrupt(now)
             else:
                 self._offer_messages()
         lines += self.take_directives()
         if self._input and (lines or self._input != recorder.attempt.input):
             self._write(self._input, lines)
+
+    def stop(self, failure: Failure, now: float) -> None:
+        """End the job's last turn as an interrupt does, so that its session and usage are saved."""
+        if not self.is_interrupted:
+            self.failure = failure
+            self._interrupt(now)
+            self.go_on(now)
 
     def take_directives(self) -> list[str]:
         """Act on what the plugin has asked for. Gives the lines that are to be written."""
@@ -89,7 +99,6 @@ class Conversation:
                 recorder.add_note(message_note(self._record, message))
 
     def _interrupt(self, now: float) -> None:
-        self._record.log("A message interrupts the agent.")
         self._recorder.ignores_outcomes = True
         can_ask = self._input and self._input.taken and not self._input.ended
         asked = can_ask and self._ask(self._record.engine.hooks.interrupt_turn)

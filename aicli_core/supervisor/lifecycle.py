@@ -23,6 +23,7 @@ from aicli_core.supervisor.check import run_check
 from aicli_core.supervisor.clock import AwakeClock, wake
 from aicli_core.supervisor.finishing import count_takeover, finish
 from aicli_core.supervisor.gateway import open_gateway
+from aicli_core.supervisor.meter import review_usage
 from aicli_core.supervisor.mirror import run_on_pool
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
@@ -82,6 +83,8 @@ class Supervisor:
             return DAMAGED
         self._record.note_secrets(os.environ)
         startup.require_plugins(self._record)
+        if refusal := review_usage(self._record, self._stopper):
+            return refusal
         process_tree.adopt_orphans()
         if self._record.job.request.sandbox:
             open_gateway(self._record)
@@ -124,6 +127,8 @@ class Supervisor:
         if record.job.skips_agent and not record.job.attempts:
             skip_attempt(record)
             return record.job.attempts[-1]
+        if refusal := review_usage(record, self._stopper):
+            raise Stopped(refusal)
         if record.inbox.interrupts(record.job):  # there is no step to stop, so it joins the prompt
             turn = sessions.with_messages(turn, record.job, record.inbox.waiting(record.job))
         for message in record.inbox.waiting(record.job):

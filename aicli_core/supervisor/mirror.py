@@ -21,6 +21,7 @@ from aicli_core.model.words import check_word
 from aicli_core.plugin import reserved
 from aicli_core.storage import joblog
 from aicli_core.supervisor.clock import nap, pauses
+from aicli_core.supervisor.meter import review_usage
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import TERMINATED, Stopper
 
@@ -50,12 +51,20 @@ def _follow(record: JobRecord, stopper: Stopper, plugin: str, remote: RemoteJob)
         before, messages = record.job, record.inbox.waiting(record.job)
         progress = stopper.call(poll, plugin, remote, before, messages, bool(stopped))
         _take(record, plugin, progress)
+        over = review_usage(record, stopper)
+        if not (stopped or progress.ended) and _is_spending(record.job):
+            stopped = over
         if record.job != before or progress.ended:
             record.insist_on_saving(lambda: _record_session(record))
             pause = pauses()
         if progress.ended:
             return _outcome(record.job, progress, stopped)
         nap(next(pause))
+
+
+def _is_spending(job: Job) -> bool:
+    """Once its agent has given an outcome, it is left to finish."""
+    return not (job.attempts and job.attempts[-1].outcome)
 
 
 def _take(record: JobRecord, plugin: str, progress: Progress) -> None:
@@ -70,9 +79,13 @@ def _take(record: JobRecord, plugin: str, progress: Progress) -> None:
 
 def _merged(job: Job, theirs: Job) -> Job:
     """Only what describes the work is taken, and nothing that names a process or a path here."""
+    attempts = [_checked(job, attempt) for attempt in theirs.attempts]
+    for number, (attempt, ours) in enumerate(zip(attempts, job.attempts, strict=False)):
+        if attempt.usage == replace(ours.usage, estimated_usd=attempt.usage.estimated_usd):
+            attempts[number] = replace(attempt, usage=ours.usage)  # as it was priced here
     result = _not_ours(job, theirs.result, reserved.RESULT_KEYS)
     return replace(
-        transitions.mirror(job, tuple(_checked(job, attempt) for attempt in theirs.attempts)),
+        transitions.mirror(job, tuple(attempts)),
         warnings=add_warnings(job.warnings, theirs.warnings),
         passed_check=theirs.passed_check,
         last_activity=one_line(theirs.last_activity),

@@ -14,6 +14,7 @@ from aicli_core.model.events import (
     EndInput,
     Event,
     Message,
+    ModelUsed,
     Notice,
     Outcome,
     Quota,
@@ -371,6 +372,9 @@ class Recorder:
     def _on_usage(self, usage: Usage) -> None:
         self._usage = usage
 
+    def _on_model(self, model: ModelUsed) -> None:
+        self.attempt = replace(self.attempt, model_used=one_line(model.name))
+
     def _on_quota(self, quota: Quota) -> None:
         self.attempt = replace(self.attempt, quota=quota.values)
         self._events.append(quota)
@@ -412,6 +416,7 @@ _HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
 }
 _RARE_HANDLERS: dict[type, Callable[[Recorder, Any], None]] = {
     SessionStarted: Recorder._on_session,
+    ModelUsed: Recorder._on_model,
     Quota: Recorder._on_quota,
     Details: Recorder._on_details,
     Notice: Recorder._on_notice,

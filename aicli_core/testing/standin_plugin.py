@@ -32,6 +32,7 @@ def describe_agent() -> Agent:
         access=("read-only", "workspace", "full"),
         forks="on_request",
         system_prompt=True,
+        running_usage="tokens",
         media_types=IMAGE_TYPES,
         takes_dirs=True,
         takes_args=True,

@@ -79,7 +79,8 @@ def token_count(usage: Mapping[str, Any]) -> str:
 def cost(usage: Mapping[str, Any]) -> str:
     """The cost in a result's `usage`, in dollars. Empty if it is not known."""
     dollars = usage.get("costUsd")
-    return "" if dollars is None else f"${dollars:.{2 if dollars >= 0.1 else 4}f}"
+    about = "~" if usage.get("costIsEstimate") else ""
+    return "" if dollars is None else f"{about}${dollars:.{2 if dollars >= 0.1 else 4}f}"
 
 
 def short_path(path: str) -> str:

@@ -16,6 +16,7 @@ _VARIABLES = (
 def describe_agent() -> Agent:
     return Agent(
         id="claude",
+        running_usage="cost",
         patient_mcp_clients=("claude-code",),
         binary=Binary(
             "claude",

@@ -41,6 +41,7 @@ class Body(Struct, gc=False):
     id: str = ""
     content: list[Block] | str = ""
     usage: Tokens | None = None
+    model: str = ""
 
     @property
     def blocks(self) -> list[Block]:

@@ -9,6 +9,7 @@ import msgspec
 from aicli_core.api import (
     Event,
     Failure,
+    ModelUsed,
     Notice,
     Outcome,
     Quota,
@@ -93,6 +94,8 @@ def _assistant(record: Assistant, state: State) -> Iterator[Event]:
         elif block.type == "text" and block.text and own:
             yield from answer.add_text(block.text, record.message.id, state)
     if usage := tokens.after_reply(record.message, state):
+        if record.message.model:
+            yield ModelUsed(record.message.model)
         yield usage
 
 

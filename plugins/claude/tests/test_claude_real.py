@@ -221,7 +221,7 @@ def test_usage_is_the_jobs_own_after_a_killed_turn(ask, model, client, folder):
     eventually((folder / "begun").exists)
     client.kill_process(pid)
     killed = client.get_result(pid)
-    assert killed["usage"] == {"inputTokens": 100, "cachedInputTokens": 40}
+    assert (killed["usage"]["inputTokens"], killed["usage"]["costIsEstimate"]) == (100, True)
     assert ask("Go on.", session_id=killed["session_id"])["usage"] == ONE_REPLY
 
 

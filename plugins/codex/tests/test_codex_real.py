@@ -24,6 +24,10 @@ WRITTEN = {"read-only": set(), "workspace": INSIDE, "full": INSIDE | OUTSIDE}
 ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20}
 
 
+def tokens(result):
+    return {key: result["usage"][key] for key in ONE_REPLY}
+
+
 @pytest.fixture
 def add_config(home, real_env):
     def add(tables="", top=""):
@@ -125,7 +129,7 @@ def test_model_effort_and_system_prompt_arrive_on_every_turn(ask, model, add_con
         assert "My own rule." in request.system
         assert "You are Codex" in request.system
         assert (request.model, request.body["reasoning"]["effort"]) == ("gpt-6.2-sol", "max")
-        assert result["usage"] == ONE_REPLY
+        assert tokens(result) == ONE_REPLY
         session = result["session_id"]
 
 
@@ -145,7 +149,7 @@ def test_a_compressed_session_keeps_its_system_prompt_and_usage(ask, model, home
     path.unlink()
     result = ask("Go on.", session_id=session, system_prompt="Say egret.", fork=fork)
     assert "Say egret." in model.requests[-1].system
-    assert (result["usage"], result.get("warnings")) == (ONE_REPLY, None)
+    assert (tokens(result), result.get("warnings")) == (ONE_REPLY, None)
 
 
 @pytest.mark.parametrize("strict", [True, False])
@@ -166,20 +170,20 @@ def test_usage_is_the_jobs_own_after_a_killed_turn(ask, model, client, folder):
     client.kill_process(pid)
     killed = client.get_result(pid)
     assert killed["usage"]["inputTokens"] in (100, 200)
-    assert ask("Go on.", session_id=killed["session_id"])["usage"] == ONE_REPLY
+    assert tokens(ask("Go on.", session_id=killed["session_id"])) == ONE_REPLY
 
 
 @pytest.mark.parametrize("fork", [False, True])
 def test_usage_is_the_jobs_own_on_a_session_from_outside(ask, folder, real_env, fork):
     first = json.loads(direct.run("codex", "Hello", folder, real_env).stdout.splitlines()[0])
     result = ask("Go on.", model="codex", session_id=first["thread_id"], fork=fork)
-    assert result["usage"] == ONE_REPLY
+    assert tokens(result) == ONE_REPLY
 
 
 def test_a_turn_that_fails_half_way_has_its_usage(ask, model):
     model.on("Work", shell("true"), fail(429))
     result = ask("Work.", model="codex")
-    assert (result["error"]["kind"], result["usage"]) == ("rate_limit", ONE_REPLY)
+    assert (result["error"]["kind"], tokens(result)) == ("rate_limit", ONE_REPLY)
 
 
 @pytest.mark.parametrize("fork", [False, True])

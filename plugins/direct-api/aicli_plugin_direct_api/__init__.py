@@ -26,6 +26,7 @@ def describe_agent(host: Host) -> Agent:
         access=("read-only", "workspace", "full"),
         private=tuple(map(str, private_paths(host))),
         efforts=EFFORTS,
+        running_usage="cost",
         forks="on_request",
         system_prompt=True,
         joins_messages=True,

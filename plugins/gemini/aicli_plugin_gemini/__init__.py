@@ -26,6 +26,7 @@ def describe_agent() -> Agent:
         aliases={"gemini-ultra": Alias("gemini-3.1-pro-preview")},
         access=("read-only", "workspace", "full"),
         private=paths.private(),
+        running_usage="tokens",
         forks="on_request",
         resumes_elsewhere=False,
         keeps_unanswered=False,

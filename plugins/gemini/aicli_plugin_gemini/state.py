@@ -13,6 +13,15 @@ class Reply(TypedDict):
     ending: str
 
 
+class Counted(TypedDict):
+    """How far the session's files have been read for tokens."""
+
+    since: str  # the ISO time at which this run began
+    offsets: dict[str, int]  # by path
+    ids: list[str]  # of the latest replies
+    tokens: list[int]  # input, cached and output
+
+
 class State(TypedDict, total=False):
     # From the command
     restricted: bool
@@ -21,6 +30,7 @@ class State(TypedDict, total=False):
     telemetry: str  # the path of its file, unless the user collects telemetry
     # From the stream
     session: str
+    counted: Counted
     reply: Reply  # the model's text since the last tool call
     last: Literal["call", "message"]  # what the model did last
     error: str

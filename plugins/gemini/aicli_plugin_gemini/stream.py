@@ -23,7 +23,7 @@ from aicli_core.api import (
     json_line_reader,
     one_line,
 )
-from aicli_plugin_gemini import failures, telemetry
+from aicli_plugin_gemini import failures, telemetry, tokens
 from aicli_plugin_gemini.state import Reply, State
 from aicli_plugin_gemini.storage import recorded_reply
 
@@ -43,6 +43,7 @@ class _Error(Struct):
 
 class _Init(Struct, tag="init"):
     session_id: str
+    timestamp: str = ""
 
 
 class _Text(Struct, tag="message"):
@@ -81,6 +82,8 @@ _read = json_line_reader(_Init | _Text | _ToolUse | _ToolResult | _Problem | _Re
 def parse_output(line: str, state: State) -> Iterator[Event]:
     match item := _read(line):
         case _Text(role="assistant") if item.content:
+            if "reply" not in state:
+                yield from tokens.so_far(state)
             if item.content.strip():
                 state["last"] = "message"
             yield _message(item, state)
@@ -89,11 +92,15 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
             state["last"] = "call"
             yield ToolStarted(item.tool_id, item.tool_name, item.parameters)
             yield from _background_command(item)
+            yield from tokens.so_far(state)
         case _ToolResult():
             state.pop("reply", None)
             yield from _tool_result(item, state)
+            yield from tokens.so_far(state)
         case _Init():
             state["session"] = item.session_id
+            if since := item.timestamp:
+                state["counted"] = {"since": since, "offsets": {}, "ids": [], "tokens": [0, 0, 0]}
             yield SessionStarted(item.session_id)
         case _Problem():
             # A loop ends the turn early, yet Gemini goes on to report success.
@@ -102,13 +109,16 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
             else:
                 yield Notice(f"gemini: {one_line(item.message)}")
         case _Result():
+            yield from tokens.so_far(state)  # for the model's name
             yield from _result(item, state)
 
 
 def parse_stderr(line: str, state: State) -> Iterator[Event]:
     if failure := failures.of_retry(line, state.get("has_fallback", False)):
         # Once stopped, it prints no totals.
-        if (usage := _recorded_turn(state).usage) != Usage():
+        yield from tokens.so_far(state)
+        usage = _recorded_turn(state).usage  # it lags by a second, but has calls for other ends too
+        if (usage.input_tokens or 0) > (state["counted"]["tokens"][0] if "counted" in state else 0):
             yield usage
         yield Outcome(failure, abort=True)
 

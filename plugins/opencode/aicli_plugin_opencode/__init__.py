@@ -20,6 +20,7 @@ def describe_agent() -> Agent:
         # "workspace" takes the sandbox: its file tools follow symbolic links out of the folder.
         access=("read-only", "full"),
         private=paths.private(),
+        running_usage="cost",
         forks="on_request",
         resumes_elsewhere=False,
         system_prompt=True,

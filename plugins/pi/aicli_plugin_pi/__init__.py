@@ -20,6 +20,7 @@ EFFORTS = ("off", "minimal", "low", "medium", "high", "xhigh", "max")
 def describe_agent() -> Agent:
     return Agent(
         id="pi",
+        running_usage="cost",
         binary=Binary(
             "pi",
             overrides=("PI_CLI_NAME",),

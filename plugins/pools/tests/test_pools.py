@@ -249,3 +249,11 @@ def test_a_worker_cannot_write_outside_the_copy(run, client, tmp_path):
 
 def test_a_container_leaves_when_nobody_comes(site):
     assert subprocess.run([*AI_CLI, "worker", "--stay=0.2"], env=site.env).returncode == 0
+
+
+def test_the_day_counts_and_stops_a_job_on_a_pool(start, client, site, configure):
+    pool = {"near": {"nearby": str(site.path)}}
+    configure(pools=pool, dailyCostUsd=2, prices={"standin": {"input": 1e6, "output": 0}})
+    pid = start("emit('Usage', input_tokens=2); until('never')", on="near", max_tokens=99)
+    [result] = client.wait([pid], timeout=0)
+    assert (result["error"]["kind"], result["usage"]["costUsd"]) == ("budget", 2)

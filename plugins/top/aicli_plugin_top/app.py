@@ -176,5 +176,6 @@ def _summary(rows: list[Row]) -> Content:
                 Content.styled(f"{counts[status]} {status}", f"ansi_{STATUS_STYLES[status]}")
             )
     if dollars := sum(row.get("usage", {}).get("costUsd", 0) for row in rows):
-        parts.append(Content(cost({"costUsd": dollars})))
+        is_estimate = any("costIsEstimate" in row.get("usage", {}) for row in rows)
+        parts.append(Content(cost({"costUsd": dollars, "costIsEstimate": is_estimate})))
     return Content("   ").join(parts)

@@ -1,12 +1,13 @@
-"""Daily totals by agent and model. They are kept apart from the jobs, so `cleanup` leaves them."""
+"""Daily totals by agent, model and project, kept apart from the jobs so `cleanup` leaves them."""
 
 import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Usage, tokens_of
+from aicli_core.api import Host, Job, Usage, project_of, tokens_of
 
 KEY = "usage/spend"
 PERIODS = {"today": 1, "last7Days": 7, "last30Days": 30}
@@ -18,6 +19,7 @@ class Total(msgspec.Struct, frozen=True):
     model: str | None
     runs: int
     usage: Usage
+    project: str | None = None
 
 
 class Ledger(msgspec.Struct, frozen=True):
@@ -31,12 +33,11 @@ def finish_job(job: Job, host: Host) -> None:
 
 
 def record(host: Host, job: Job, now: float) -> None:
+    project = str(project_of(job.request.folder))
     runs = [
-        Total(
-            _day(attempt.ended or now), attempt.target.agent, attempt.target.model, 1, attempt.usage
-        )
-        for attempt in job.attempts
-        if attempt.process
+        Total(_day(it.ended or now), it.target.agent, it.target.model, 1, it.usage, project)
+        for it in job.attempts
+        if it.process
     ]
     if not runs:
         return
@@ -49,33 +50,38 @@ def record(host: Host, job: Job, now: float) -> None:
         host.save(KEY, Ledger(totals, [*counted, job.pid]))
 
 
-def report(host: Host, now: float, agents: Collection[str] | None = None) -> dict[str, Any]:
+def report(
+    host: Host, now: float, agents: Collection[str] | None = None, *, by_project: bool = False
+) -> dict[str, Any]:
     totals = [total for total in _load(host).totals if agents is None or total.agent in agents]
-    return {period: _rows(_within(totals, days, now)) for period, days in PERIODS.items()}
+    rows = _rows_by_project if by_project else _rows_by_model
+    return {period: rows(_within(totals, days, now)) for period, days in PERIODS.items()}
 
 
-def _rows(totals: list[Total]) -> list[dict[str, Any]]:
-    merged = _merged(msgspec.structs.replace(total, day=0) for total in totals)
-    return [_row(total) for total in sorted(merged, key=lambda t: (t.agent, t.model or ""))]
+def _rows_by_model(totals: list[Total]) -> list[dict[str, Any]]:
+    merged = _merged(replace(total, day=0, project=None) for total in totals)
+    merged.sort(key=lambda total: (total.agent, total.model or ""))
+    return [{"agent": total.agent, "model": total.model, **_figures(total)} for total in merged]
 
 
-def _row(total: Total) -> dict[str, Any]:
-    return {
-        "agent": total.agent,
-        "model": total.model,
-        "runs": total.runs,
-        **tokens_of(total.usage),
-    }
+def _rows_by_project(totals: list[Total]) -> list[dict[str, Any]]:
+    """The costliest first."""
+    merged = _merged(replace(total, day=0, agent="", model=None) for total in totals)
+    merged.sort(key=lambda total: (-(total.usage.dollars or 0), total.project or ""))
+    return [{"project": total.project, **_figures(total)} for total in merged]
+
+
+def _figures(total: Total) -> dict[str, Any]:
+    return {"runs": total.runs, **tokens_of(total.usage)}
 
 
 def _merged(totals: Iterable[Total]) -> list[Total]:
-    merged: dict[tuple[int, str, str | None], Total] = {}
+    merged: dict[tuple[object, ...], Total] = {}
     for total in totals:
-        key = (total.day, total.agent, total.model)
-        before = merged.get(key)
-        merged[key] = (
-            Total(*key, before.runs + total.runs, before.usage + total.usage) if before else total
-        )
+        key = (total.day, total.agent, total.model, total.project)
+        if before := merged.get(key):
+            total = replace(total, runs=before.runs + total.runs, usage=before.usage + total.usage)
+        merged[key] = total
     return list(merged.values())
 
 

@@ -41,8 +41,11 @@ def show(result: dict[str, Any], console: Console | None = None) -> None:
         console.print(note)
     if result["providers"]:
         console.print()
-    spend = _spend_table(result["spend"])
+    spend = _spend_table(result["spend"], {"agent": "", "model": "default"})
     console.print(spend if spend.row_count else "No job has run in the last 30 days.")
+    if spend.row_count and "spendByProject" in result:
+        console.print()
+        console.print(_spend_table(result["spendByProject"], {"project": "unknown"}))
 
 
 def _bar(used: float, ascii_only: bool) -> Text:
@@ -54,13 +57,14 @@ def _bar(used: float, ascii_only: bool) -> Text:
     )
 
 
-def _spend_table(spend: dict[str, list[dict[str, Any]]]) -> Table:
-    table = _table("Spend", "Agent", "Model")
+def _spend_table(spend: dict[str, list[dict[str, Any]]], labels: dict[str, str]) -> Table:
+    """`labels` has the keys that tell the rows apart, each with the text for no value."""
+    table = _table("Spend", *map(str.title, labels))
     for heading in _FIGURES.values():
         table.add_column(heading, justify="right", no_wrap=True)
     for period, title in _PERIODS.items():
         for index, row in enumerate(spend[period]):
-            names = _text(row["agent"]), _text(row["model"] or "default")
+            names = (_text(row[key] or absent) for key, absent in labels.items())
             table.add_row("" if index else title, *names, *(_figure(row, key) for key in _FIGURES))
     return table
 
@@ -70,7 +74,8 @@ def _figure(row: dict[str, Any], key: str) -> str:
         return "-"
     if key != "costUsd":
         return f"{row[key]:,}" if row[key] < 10**6 else f"{row[key] / 10**6:,.1f}M"
-    return "<$0.01" if 0 < row[key] < 0.01 else f"${row[key]:,.2f}"
+    about = "~" if row.get("costIsEstimate") else ""
+    return "<$0.01" if 0 < row[key] < 0.01 else f"{about}${row[key]:,.2f}"
 
 
 def _table(*headings: str) -> Table:

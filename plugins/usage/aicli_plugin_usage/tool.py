@@ -19,12 +19,15 @@ def query_usage(
     providers = quota.query(client.host, agents or (), refresh)
     chosen = {provider["agent"] for provider in providers} if agents else None
     now = time.time()
-    return {
+    reply = {
         "ok": True,
         "capturedAt": iso_time(now),
         "providers": providers,
         "spend": spend.report(client.host, now, chosen),
     }
+    if not (client.inside and client.inside.access != "full"):  # it may not know other projects
+        reply["spendByProject"] = spend.report(client.host, now, chosen, by_project=True)
+    return reply
 
 
 def register_tools() -> list[Operation]:
