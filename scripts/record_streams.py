@@ -6,14 +6,19 @@ Usage: scripts/record_streams.py [AGENT...]
 Writes plugins/AGENT/tests/streams/SCENARIO.{stdout,stderr,exit}.
 """
 
+import importlib
+import itertools
 import json
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from types import ModuleType
 
 ROOT = Path(__file__).resolve().parent.parent
 AGENTS = ("claude", "codex", "gemini", "opencode")
+TWO_WAY = ("claude",)
 UNKNOWN_UUID = "00000000-0000-4000-8000-000000000000"
 
 
@@ -47,19 +52,55 @@ def record(agent: str) -> dict[str, str]:
         env = clis.configure(home, model)
         for name, steps in scenarios.items():
             model.on("", *steps)
-            done = direct.run(agent, f"Scenario: {name}", project, env, sessions.get(name))
+            run = converse if agent in TWO_WAY else direct.run
+            done = run(agent, f"Scenario: {name}", project, env, sessions.get(name))
             print(f"{agent} {name}: exit {done.returncode}", file=sys.stderr)
             if name == "answer":
-                sessions["resume"] = session_id(done.stdout)
+                sessions["resume"] = session_id(agent, done.stdout)
             files[f"{name}.stdout"] = neutral(done.stdout)
             files[f"{name}.stderr"] = neutral(done.stderr)
             files[f"{name}.exit"] = f"{done.returncode}\n"
     return files
 
 
-def session_id(stdout: str) -> str:
-    first = json.loads(stdout.splitlines()[0])
-    return first.get("session_id") or first.get("thread_id") or first["sessionID"]
+def converse(
+    agent: str, prompt: str, cwd: Path, env: dict[str, str], session: str | None
+) -> subprocess.CompletedProcess[str]:
+    """Run a two-way CLI, and write to it what its plugin would."""
+    from aicli_core.api import EndInput, UserMessage, Write
+    from aicli_core.testing import build
+    from aicli_core.testing.replaying import PROMPT
+
+    plugin = plugin_of(agent)
+    command = build(plugin, cwd, program=(agent,), session_id=session)
+    env = {name: value for name, value in (env | command.env).items() if value is not None}
+    untaken, lines = [UserMessage(PROMPT.id, prompt, is_prompt=True)], []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8", "bufsize": 1}
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as stderr:
+        with subprocess.Popen(command.argv, cwd=cwd, env=env, stderr=stderr, **pipes) as cli:
+            cli.stdin.write(command.stdin)
+            for line in itertools.chain([""], cli.stdout):
+                lines.append(line)
+                events = list(plugin.parse_output(line, command.state))
+                if untaken and (sent := plugin.send_message(untaken[0], command.state)):
+                    untaken, events = [], [*events, *sent]
+                for event in events:
+                    if isinstance(event, Write):
+                        cli.stdin.write(f"{event.line}\n")
+                    elif isinstance(event, EndInput):
+                        cli.stdin.close()
+        stderr.seek(0)
+        return subprocess.CompletedProcess(cli.args, cli.returncode, "".join(lines), stderr.read())
+
+
+def plugin_of(agent: str) -> ModuleType:
+    return importlib.import_module(f"aicli_plugin_{agent}")
+
+
+def session_id(agent: str, stdout: str) -> str:
+    from aicli_core.testing import replay
+
+    return replay(plugin_of(agent), stdout).session_id
 
 
 def neutral(text: str) -> str:

@@ -48,7 +48,7 @@ PAGES = ["README.md"] + [
 RECORDING = ROOT / "plugins/claude/tests/streams/answer.stdout"
 RECORDED_CLAUDE = f"""#!{sys.executable}
 import json, pathlib, sys, uuid
-sys.stdin.read()
+sys.stdin.readline()
 stream = pathlib.Path({str(RECORDING)!r}).read_text("utf-8")
 print(stream.replace(json.loads(stream.splitlines()[0])["session_id"], str(uuid.uuid4())))
 """

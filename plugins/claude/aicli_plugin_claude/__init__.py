@@ -1,6 +1,16 @@
 """Run Claude Code as an ai-cli agent."""
 
-from aicli_core.api import Agent, Alias, Binary, Claim, Rank, Variables, hookimpl, lazy_hook
+from aicli_core.api import (
+    IMAGE_TYPES,
+    Agent,
+    Alias,
+    Binary,
+    Claim,
+    Rank,
+    Variables,
+    hookimpl,
+    lazy_hook,
+)
 from aicli_plugin_claude import paths
 
 _VARIABLES = (
@@ -31,6 +41,10 @@ def describe_agent() -> Agent:
         private=paths.private(),
         forks="always",  # two turns on one session at once would lose one of them
         system_prompt=True,
+        steers=True,
+        media_types=(*IMAGE_TYPES, "application/pdf"),
+        takes_dirs=True,
+        takes_args=True,
         preferred=True,
     )
 
@@ -48,6 +62,8 @@ def describe_variables() -> Variables:
 
 
 build_command = lazy_hook("aicli_plugin_claude.command.build_command")
+send_message = lazy_hook("aicli_plugin_claude.conversation.send_message")
+interrupt_turn = lazy_hook("aicli_plugin_claude.conversation.interrupt_turn")
 parse_output = lazy_hook("aicli_plugin_claude.stream.parse_output")
 parse_exit = lazy_hook("aicli_plugin_claude.stream.parse_exit")
 finish_job = lazy_hook("aicli_plugin_claude.seen_quota.finish_job")

@@ -1,12 +1,13 @@
 """The work that Claude waits for after a turn: commands, monitors, sub-agents and wake-ups."""
 
+import re
 from collections.abc import Iterator
 
 from aicli_core.api import Notice, Waiting, one_line
 from aicli_plugin_claude.records import Block, System
 from aicli_plugin_claude.state import BackgroundTask, State
 
-# Claude stops a command after ten minutes, but the model may give a server two hours, or start it
+# Claude stops a command after half an hour, but the model may give a server two hours, or start it
 # again each time. So commands that never end share one hour.
 _COMMAND_WAIT_SEC = 3600
 _LEAST_WAIT_SEC = 300
@@ -17,10 +18,20 @@ def note_call(call: Block, state: State) -> None:
     if not isinstance(call.input, dict):
         return
     if call.name == "ScheduleWakeup":
-        state["wakeup"] = not call.input.get("stop")
+        state["wakeup_call"] = call.id
+        if call.input.get("stop"):
+            state["wakeup_sec"] = None
     elif call.name == "TaskStop":
         for task in state.get("tasks", {}).keys() & map(str, call.input.values()):
             state["tasks"][task]["dismissed"] = True
+
+
+def note_result(result: Block, output: str, state: State) -> None:
+    """Only the result tells whether a wake-up was scheduled, and for when."""
+    if result.tool_use_id != state.get("wakeup_call"):
+        return
+    if due := re.match(r"Next wakeup scheduled .*?\(in (\d{1,9})s\)", output):
+        state["wakeup_sec"] = int(due[1]) + 1
 
 
 def note_tasks(record: System, state: State) -> None:
@@ -46,11 +57,19 @@ def task_ended(record: System, state: State) -> Iterator[Notice]:
         yield Notice(f'Claude\'s background task "{task["name"]}" failed: {reason}')
 
 
+def will_wake(state: State) -> bool:
+    """Whether there is work to wait for during which Claude calls itself idle."""
+    tasks = state.get("tasks", {}).values()
+    return bool(state.get("wakeup_sec")) or any(task["command"] for task in tasks)
+
+
 def waiting(state: State) -> Iterator[Waiting]:
     """What may still wake Claude, now that a turn has succeeded."""
     tasks = state.get("tasks", {}).values()
-    if state.get("wakeup"):
-        yield Waiting("a scheduled wake-up", None)
+    if state.get("unread"):
+        yield Waiting("the reply to a message", None)
+    elif delay := state.get("wakeup_sec"):
+        yield Waiting("a scheduled wake-up", None if tasks else delay + _LEAST_WAIT_SEC)
     elif tasks:
         names = ", ".join(f'"{task["name"]}"' for task in tasks)
         limit = max(_COMMAND_WAIT_SEC - state.get("spent_sec", 0), _LEAST_WAIT_SEC)

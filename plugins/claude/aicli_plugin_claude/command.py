@@ -11,7 +11,7 @@ from aicli_plugin_claude.needs import needs
 from aicli_plugin_claude.schema import for_claude
 from aicli_plugin_claude.state import State
 
-STREAM = ("--print", "--output-format=stream-json", "--verbose")
+STREAM = ("--print", "--input-format=stream-json", "--output-format=stream-json", "--verbose")
 
 # Set by a Claude session that started us. The job is not a part of that session.
 WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
@@ -35,11 +35,13 @@ WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
 
 # By default Claude stops sub-agents ten minutes after its last turn. A job has its own deadline.
 _WAIT_CEILING = "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS"
+_TELL_WHEN_IDLE = "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS"
 
 
 def build_command(launch: Launch) -> Command:
-    argv = [*launch.program, *STREAM]
-    env = WITHOUT_PARENT_SESSION | {_WAIT_CEILING: os.environ.get(_WAIT_CEILING) or "0"}
+    # Only the partial messages have a reply's output tokens before the turn ends.
+    argv = [*launch.program, *STREAM, "--include-partial-messages"]
+    env = WITHOUT_PARENT_SESSION | _waiting_variables()
     restricted = not launch.unrestricted or access.is_held_back(launch)
     if restricted:
         flags, variables = access.restrict(launch)
@@ -54,14 +56,20 @@ def build_command(launch: Launch) -> Command:
     if launch.session_id:
         argv += [f"--resume={launch.session_id}", "--fork-session"]
     argv += _system_prompt_flags(launch) + _schema_flags(launch)
-    state = State(resumed=bool(launch.session_id), has_fallback=launch.has_fallback)
+    argv += [*(f"--add-dir={folder}" for folder in launch.dirs), *launch.agent_args]
+    state = State(
+        resumed=bool(launch.session_id), has_fallback=launch.has_fallback, restricted=restricted
+    )
     if access.is_held_back(launch):
         state["notice"] = access.AS_ROOT
-    prompt = launch.prompt
-    if restricted and prompt.startswith("/"):
-        prompt = f" {prompt}"  # its own commands ignore the mode: /config writes your settings
     wanted = needs() if launch.sandboxed else Needs()
-    return Command(argv, stdin=prompt, env=env, state=dict(state), needs=wanted)
+    return Command(argv, two_way=True, env=env, state=dict(state), needs=wanted)
+
+
+def _waiting_variables() -> dict[str, str | None]:
+    """A ceiling counts from the end of input. If the user has set one, do not wait for "idle"."""
+    ceiling = os.environ.get(_WAIT_CEILING) or "0"
+    return {_WAIT_CEILING: ceiling, _TELL_WHEN_IDLE: "1" if ceiling == "0" else None}
 
 
 def _local_server_flags(launch: Launch) -> list[str]:

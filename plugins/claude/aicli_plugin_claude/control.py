@@ -9,8 +9,7 @@ _QUIET = ("--strict-mcp-config", "--no-session-persistence", '--settings={"disab
 
 
 def ask(probe: Probe, subtype: str) -> dict[str, Any]:
-    arguments = (*STREAM, "--input-format=stream-json", *_QUIET)
-    with probe.talk(*arguments, env=WITHOUT_PARENT_SESSION) as claude:
+    with probe.talk(*STREAM, *_QUIET, env=WITHOUT_PARENT_SESSION) as claude:
         claude.send({"type": "control_request", "request_id": "1", "request": {"subtype": subtype}})
         reply = claude.receive(type="control_response")["response"]
     if "error" in reply:

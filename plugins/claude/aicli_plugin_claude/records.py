@@ -68,6 +68,8 @@ class Task(Struct, gc=False):
 class System(Struct, tag="system", gc=False):
     subtype: str = ""
     session_id: str = ""
+    # session_state_changed
+    state: str = ""
     # permission_denied
     tool_name: str = ""
     message: Any = None
@@ -90,7 +92,24 @@ class System(Struct, tag="system", gc=False):
 
 
 class Lifecycle(Struct, tag="command_lifecycle"):
+    command_uuid: str = ""
+    state: str = ""
     wakeup_source: str = ""
+
+
+class ControlRequest(Struct, tag="control_request"):
+    request_id: Any = None
+
+
+class Piece(Struct, gc=False):
+    type: str = ""
+    usage: Tokens | None = None
+
+
+class Partial(Struct, tag="stream_event", gc=False):
+    """A piece of a reply as it arrives. Sub-agents' replies come only whole."""
+
+    event: Piece
 
 
 class RateLimit(Struct, tag="rate_limit_event"):
@@ -105,6 +124,7 @@ class Result(Struct, tag="result"):
     result: str | None = None
     num_turns: int | None = None
     local_command: str | None = None
+    user_message_uuid: str | None = None
     structured_output: Any = None
     errors: list[str] = []
     api_error: str | None = None
@@ -118,4 +138,6 @@ class Result(Struct, tag="result"):
     model_usage_since_last_result: dict[str, Any] | None = None
 
 
-read = json_line_reader(Assistant | User | System | Lifecycle | RateLimit | Result)
+read = json_line_reader(
+    Partial | Assistant | User | System | Lifecycle | ControlRequest | RateLimit | Result
+)

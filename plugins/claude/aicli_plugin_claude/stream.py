@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from aicli_core.api import (
+    EndInput,
     Event,
     Failure,
     ModelUsed,
@@ -20,11 +21,13 @@ from aicli_core.api import (
     git_reading,
     one_line,
 )
-from aicli_plugin_claude import answer, background, failures, schedules, tokens
+from aicli_plugin_claude import answer, background, conversation, failures, schedules, tokens
 from aicli_plugin_claude.records import (
     Assistant,
     Block,
+    ControlRequest,
     Lifecycle,
+    Partial,
     RateLimit,
     Result,
     System,
@@ -42,14 +45,21 @@ def parse_output(line: str, state: State) -> Iterator[Event]:
         return _assistant(record, state)
     if isinstance(record, User):
         return _user(record, state)
+    if isinstance(record, Partial):
+        usage = tokens.after_piece(record.event, state)
+        return iter((usage,) if usage else ())
     if isinstance(record, System):
         return _system(record, state)
     if isinstance(record, RateLimit):
         return _rate_limit(record.rate_limit_info, state)
     if isinstance(record, Result):
         return _result(record, state)
-    if isinstance(record, Lifecycle) and record.wakeup_source:
-        state["wakeup"] = False
+    if isinstance(record, Lifecycle):
+        if record.wakeup_source == "loop_wakeup":
+            state["wakeup_sec"] = None
+        return conversation.track(record, state)
+    if isinstance(record, ControlRequest):
+        return conversation.decline(record)
     return iter(())
 
 
@@ -72,7 +82,7 @@ def _refusal_to_start(stderr: str) -> Iterator[Event]:
             "or give this job access 'workspace' or 'read-only'."
         )
     elif re.search(r"^error: unknown option", stderr, re.MULTILINE):
-        fix = "This Claude Code is too old for the job. Run `claude update`."
+        fix = "This Claude Code lacks a flag of the job. Check agent_args, or run `claude update`."
     else:
         return
     yield Outcome(Failure("agent", f"{fix} It said: {one_line(stderr[-300:], 300)}"))
@@ -112,6 +122,7 @@ def _tool_result(block: Block, state: State) -> Iterator[Event]:
     if isinstance(content, list):
         content = "\n".join(part.text for part in content if part.text)
     output = content if isinstance(content, str) else ""
+    background.note_result(block, output, state)
     schedules.note_result(block, output, state)
     if not block.is_error:
         yield ToolEnded(block.tool_use_id, "success", output)
@@ -133,12 +144,17 @@ def _system(record: System, state: State) -> Iterator[Event]:
         yield from _session(record.session_id, state)
         if state.pop("succeeded", False):
             yield Waiting("the model's reply", None)
+    elif record.subtype == "session_state_changed":
+        state["busy"] = record.state != "idle"
+        yield from conversation.end_if_done(state)
     elif record.subtype == "permission_denied":
         yield Notice(f"Claude was denied {record.tool_name}: {one_line(str(record.message), 300)}")
     elif record.subtype == "api_retry":
         yield failures.of_retry(record, state)
     elif record.subtype == "background_tasks_changed":
         background.note_tasks(record, state)
+        if state.get("succeeded"):
+            yield from background.waiting(state)
     elif record.subtype == "task_notification":
         yield from background.task_ended(record, state)
     elif record.fallback_model:
@@ -166,17 +182,17 @@ def _result(record: Result, state: State) -> Iterator[Event]:
     if usage := tokens.after_result(record, state):
         yield usage
     if record.is_error or str(record.subtype).startswith("error"):
-        failure = failures.of_result(record, state)
-        state["succeeded"], state["failed"] = False, one_line(failure.message, 300)
-        yield Outcome(failure, answer.whole(None, state))
+        yield from _failed(failures.of_result(record, state), state)
         return
     yield from _session(record.session_id, state)
     if record.num_turns == 0 and not usage:
         unseen = "The model never saw the prompt. To send a leading / as text, put a space first."
         if not record.local_command:  # a command that needs a terminal, or a hook that said no
-            yield Outcome(Failure("agent", f"{record.result or ''} {unseen}".strip()))
+            yield from _failed(Failure("agent", f"{record.result or ''} {unseen}".strip()), state)
             return
         yield Notice(f"Claude ran its own /{record.local_command} command. {unseen}")
+    elif record.num_turns == 0 and record.user_message_uuid and not record.local_command:
+        yield Notice(f"The model never saw a message: {one_line(record.result or '', 300)}")
     if failed := state.pop("failed", None):
         yield Notice(f"An earlier turn of Claude's failed: {failed}")
     yield from failures.doubts(record)
@@ -186,8 +202,17 @@ def _result(record: Result, state: State) -> Iterator[Event]:
     if text or record.local_command or "data" in state:
         state["last"] = "message"
     elif "last" not in state:
-        yield Outcome(Failure("agent", "The model's reply was empty. Try again."))
+        yield from _failed(Failure("agent", "The model's reply was empty. Try again."), state)
         return
     state["succeeded"] = True
     yield Outcome(answer=state.get("data") or answer.whole(text, state))
     yield from background.waiting(state)
+    yield from conversation.end_if_done(state)
+
+
+def _failed(failure: Failure, state: State) -> Iterator[Event]:
+    state["succeeded"], state["failed"] = False, one_line(failure.message, 300)
+    text = answer.whole(None, state)
+    if not state.get("unread"):  # otherwise Claude begins on that at once, and its turn decides
+        yield Outcome(failure, text)
+        yield EndInput()

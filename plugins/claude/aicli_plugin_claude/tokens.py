@@ -6,14 +6,14 @@ import msgspec
 from msgspec.structs import replace
 
 from aicli_core.api import Usage, json_line_reader
-from aicli_plugin_claude.records import Body, ModelTokens, Result, Tokens
+from aicli_plugin_claude.records import Body, ModelTokens, Piece, Result, Tokens
 from aicli_plugin_claude.state import State
 
 _read_model = json_line_reader(ModelTokens)
 
 
 def after_reply(message: Body, state: State) -> Usage | None:
-    """The total so far, in case the job is stopped in mid-turn. Only a result counts output."""
+    """The total so far. A reply's own count of its output is stale, so this adds only input."""
     counted = state.setdefault("counted", [])  # each block of a reply repeats the reply's usage
     if not message.usage or message.id in counted:
         return None
@@ -22,9 +22,20 @@ def after_reply(message: Body, state: State) -> Usage | None:
         return None
     counted.insert(0, message.id)
     del counted[16:]
-    state["input"] = whole = state.get("input", 0) + usage.input_tokens
-    state["cached"] = cached = state.get("cached", 0) + (usage.cached_input_tokens or 0)
-    return _settled(state) + Usage(whole, cached)
+    state["input"] = state.get("input", 0) + usage.input_tokens
+    state["cached"] = state.get("cached", 0) + (usage.cached_input_tokens or 0)
+    return _so_far(state)
+
+
+def after_piece(piece: Piece, state: State) -> Usage | None:
+    """The total so far, if this piece counts the output of its reply."""
+    if piece.type == "message_start":
+        state["streamed"] = 0
+    elif piece.usage and (count := piece.usage.output_tokens):
+        state["output"] = state.get("output", 0) + count - state.get("streamed", 0)
+        state["streamed"] = count
+        return _so_far(state)
+    return None
 
 
 def after_result(record: Result, state: State) -> Usage | None:
@@ -39,8 +50,13 @@ def after_result(record: Result, state: State) -> Usage | None:
         total = _settled(state) + _usage(record.usage or Tokens())
         total = replace(total, cost_usd=record.total_cost_usd)
     state["usage"] = msgspec.to_builtins(total)
-    state["input"] = state["cached"] = 0
+    state["input"] = state["cached"] = state["output"] = 0
     return total if total.input_tokens or total.output_tokens or total.cost_usd else None
+
+
+def _so_far(state: State) -> Usage:
+    turn = Usage(state.get("input"), state.get("cached"), state.get("output"))
+    return _settled(state) + turn if "usage" in state else turn
 
 
 def _settled(state: State) -> Usage:

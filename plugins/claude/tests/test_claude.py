@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import aicli_plugin_claude as claude
-from aicli_core.api import QuotaWindow, Refused, Usage, Waiting
+from aicli_core.api import Delivered, EndInput, QuotaWindow, Refused, Usage, UserMessage, Waiting
 from aicli_core.testing import build, check_plugin, replay
 from aicli_plugin_claude.health import Login
 from aicli_plugin_claude.quota import query_usage
@@ -106,10 +106,10 @@ def test_a_failure_has_its_kind_and_reason_and_is_no_answer(name, kind, reason):
     assert (job.session_id is None) == (kind == "session_not_found")
 
 
-def test_a_turn_cut_off_keeps_its_own_words_and_the_input_so_far():
-    begun = "".join(recording("shell").splitlines(keepends=True)[:3])
+def test_a_turn_cut_off_keeps_its_own_words_and_the_tokens_so_far():
+    begun = recording("shell").partition('{"type":"user"')[0]
     job = replay(claude, begun + lines(said("A sub-agent's.", parent_tool_use_id="toolu_1")))
-    assert (job.error.kind, job.answer, job.usage) == ("agent", "Running it.", Usage(100, 40))
+    assert (job.error.kind, job.answer, job.usage) == ("agent", "Running it.", Usage(100, 40, 20))
 
 
 def test_several_turns_add_up():
@@ -151,25 +151,89 @@ def test_a_turn_may_rightly_end_with_no_text(reason):
         assert (job.error, job.warnings) == (None, ())
 
 
+def events_of(*steps):
+    """Each step is a line of Claude's, or a message for it."""
+    state, events = {}, []
+    for step in steps:
+        if isinstance(step, UserMessage):
+            events += claude.send_message(step, state)
+        else:
+            events += claude.parse_output(json.dumps(step), state)
+    return events
+
+
 def last_wait(*records):
-    state = {}
-    events = [
-        event for record in records for event in claude.parse_output(json.dumps(record), state)
-    ]
-    return events[-1].limit if isinstance(events[-1], Waiting) else "none"
+    *_, last = (event for event in events_of(*records) if event != EndInput())
+    return last.limit if isinstance(last, Waiting) else "none"
 
 
-def test_only_commands_are_waited_for_with_a_limit():
-    def wakeup(**given):
-        block = {"type": "tool_use", "name": "ScheduleWakeup", "input": given}
-        return {"type": "assistant", "message": {"content": [block]}}
+def wakeup(reply="Next wakeup scheduled for 17:09:00 (in 113s).", **given):
+    call = {"type": "tool_use", "id": "w", "name": "ScheduleWakeup", "input": given}
+    output = {"type": "tool_result", "tool_use_id": "w", "content": reply}
+    return (
+        {"type": "assistant", "message": {"content": [call]}},
+        {"type": "user", "message": {"content": [output]}},
+    )
 
-    fired = {"type": "command_lifecycle", "wakeup_source": "loop_wakeup"}
-    done, server = result("Waiting."), running("local_bash")
-    assert last_wait(done) == last_wait(wakeup(), wakeup(stop=True), done) == "none"
-    assert last_wait(server, done) == last_wait(server, wakeup(), done, fired, done) == 3600
-    assert last_wait(running("local_agent"), done) is last_wait(server, wakeup(), done) is None
-    assert last_wait(server, done, system("init")) is None
+
+def lifecycle(state, uuid="m", **extra):
+    return {"type": "command_lifecycle", "command_uuid": uuid, "state": state, **extra}
+
+
+FIRED = lifecycle("started", wakeup_source="loop_wakeup")
+BUSY, IDLE = (system("session_state_changed", state=state) for state in ("running", "idle"))
+STEER = lifecycle("started", "prompt"), UserMessage("m", "Also this."), lifecycle("queued")
+DONE = result("Done.")
+
+
+def test_only_sub_agents_are_waited_for_with_no_limit():
+    server = running("local_bash")
+    assert last_wait(DONE) == last_wait(*wakeup(), *wakeup("Stopped.", stop=True), DONE) == "none"
+    assert last_wait(server, DONE) == last_wait(server, *wakeup(), DONE, FIRED, DONE) == 3600
+    assert last_wait(running("local_agent"), DONE) is last_wait(server, *wakeup(), DONE) is None
+    assert last_wait(server, DONE, system("init")) is None
+    assert 113 < last_wait(*wakeup(), DONE) < 600
+    assert last_wait(server, DONE, system("background_tasks_changed")) < 600
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        (DONE,),
+        (BUSY, DONE, system("init"), DONE, IDLE),
+        (*wakeup(), DONE, IDLE, FIRED, system("init"), DONE),
+        (*wakeup("No such tool available"), DONE),
+        (running("local_bash"), DONE, IDLE, system("background_tasks_changed"), BUSY, DONE, IDLE),
+        (running("of_a_new_kind"), BUSY, DONE, IDLE),
+        (*STEER, DONE, IDLE, lifecycle("started"), system("init"), DONE),
+        (*STEER, DONE, lifecycle("cancelled")),
+        (running("local_bash"), BUSY, result("No.", is_error=True)),
+    ],
+    ids=range(9),
+)
+def test_input_ends_once_no_more_work_is_due(steps):
+    assert EndInput() not in events_of(*steps[:-1])
+    assert EndInput() in events_of(*steps)
+
+
+def test_a_message_is_delivered_only_once_claude_begins_on_it():
+    assert Delivered("m") not in events_of(*STEER, DONE, lifecycle("cancelled"))
+    assert Delivered("m") in events_of(*STEER, lifecycle("started"))
+    assert claude.send_message(STEER[1], {}) is None, "an older Claude would not tell"
+
+
+def test_a_message_that_a_hook_blocks_is_told():
+    blocked = result("Not today.", num_turns=0, user_message_uuid="m")
+    job = replay(claude, recording("answer") + lines(system("init"), blocked))
+    assert (job.error, job.warnings) == (None, ("The model never saw a message: Not today.",))
+
+
+def test_the_turn_of_a_message_decides_though_the_one_before_failed():
+    failed = lifecycle("started", "prompt"), result("No.", is_error=True)
+    stream = lines(*failed, lifecycle("started"), system("init"), DONE)
+    job = replay(claude, stream, messages=[STEER[1]])
+    assert (job.error, job.warnings) == (None, ("An earlier turn of Claude's failed: No.",))
+    assert not any(getattr(event, "error", None) for event in job.events)
 
 
 def test_a_server_that_is_started_again_and_again_is_not_waited_for_without_end():

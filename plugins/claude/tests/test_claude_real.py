@@ -219,9 +219,11 @@ def test_usage_is_the_jobs_own_after_a_killed_turn(ask, model, client, folder):
     model.on("Hang", shell("touch begun; sleep 600"))
     pid = ask("Hang.", model="claude", wait=False)
     eventually((folder / "begun").exists)
+    eventually(lambda: "outputTokens" in client.get_result(pid).get("usage", ()))
     client.kill_process(pid)
     killed = client.get_result(pid)
     assert (killed["usage"]["inputTokens"], killed["usage"]["costIsEstimate"]) == (100, True)
+    assert killed["usage"]["outputTokens"] == 20
     assert ask("Go on.", session_id=killed["session_id"])["usage"] == ONE_REPLY
 
 
