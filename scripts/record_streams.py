@@ -18,7 +18,7 @@ from types import ModuleType
 
 ROOT = Path(__file__).resolve().parent.parent
 AGENTS = ("claude", "codex", "gemini", "opencode")
-TWO_WAY = ("claude",)
+TWO_WAY = ("claude", "codex")
 UNKNOWN_UUID = "00000000-0000-4000-8000-000000000000"
 
 

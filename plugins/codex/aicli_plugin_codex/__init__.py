@@ -1,6 +1,6 @@
 """Run OpenAI's Codex CLI as an ai-cli agent."""
 
-from aicli_core.api import Agent, Alias, Binary, Claim, Rank, hookimpl, lazy_hook
+from aicli_core.api import IMAGE_TYPES, Agent, Alias, Binary, Claim, Rank, hookimpl, lazy_hook
 from aicli_plugin_codex import paths
 
 # The models that Codex lists, in its order, and each one's efforts above xhigh.
@@ -40,6 +40,10 @@ def describe_agent() -> Agent:
         private=paths.private(),
         forks="on_request",
         system_prompt=True,
+        steers=True,
+        media_types=IMAGE_TYPES,
+        takes_dirs=True,
+        takes_args=True,
         max_prompt_chars=1_048_576,
     )
 
@@ -53,6 +57,8 @@ def match_model(name: str) -> Claim | None:
 describe_variables = lazy_hook("aicli_plugin_codex.config.describe_variables")
 build_command = lazy_hook("aicli_plugin_codex.command.build_command")
 wrap_command = lazy_hook("aicli_plugin_codex.access.wrap_command")
+send_message = lazy_hook("aicli_plugin_codex.conversation.send_message")
+interrupt_turn = lazy_hook("aicli_plugin_codex.conversation.interrupt_turn")
 parse_output = lazy_hook("aicli_plugin_codex.stream.parse_output")
 parse_stderr = lazy_hook("aicli_plugin_codex.retries.parse_stderr")
 parse_exit = lazy_hook("aicli_plugin_codex.stream.parse_exit")

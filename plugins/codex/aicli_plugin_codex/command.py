@@ -1,94 +1,74 @@
-"""The command line and environment of one turn."""
+"""The command line and environment of one run, and the request that opens its thread."""
 
-from pathlib import Path
+from typing import Any
 
-import msgspec
-
-from aicli_core.api import Command, Launch, Needs, Refused, fits_in_argument, write_private
-from aicli_plugin_codex import access, config, paths, retries, rollout, turn
+from aicli_core.api import Command, Launch, Needs
+from aicli_plugin_codex import access, api_key, config, conversation, paths, retries
 from aicli_plugin_codex.needs import needs
 from aicli_plugin_codex.schema import is_strict
+from aicli_plugin_codex.state import State
 
 # Set by a Codex session that started us. The job is not a part of that session.
 WITHOUT_PARENT_SESSION: dict[str, str | None] = dict.fromkeys(
     ("CODEX_CI", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "CODEX_TOOL_CALL_ID")
 )
+# Or a server would take up the user's saved choice to be reachable from their other devices.
+_NO_REMOTE_CONTROL = {"CODEX_INTERNAL_APP_SERVER_REMOTE_CONTROL_DISABLED": "1"}
 
 
 def build_command(launch: Launch) -> Command:
-    # Without --cd, a resumed thread would run in its first folder.
-    argv = [*launch.program, "exec", "--json", "--skip-git-repo-check", f"--cd={launch.workdir}"]
-    env = WITHOUT_PARENT_SESSION
-    if launch.unrestricted:
-        argv.append("--dangerously-bypass-approvals-and-sandbox")
-        argv += config.trust_in(launch.copies)
-    else:
-        flags, variables = access.restrict(launch)
+    argv = [*launch.program, "app-server"]
+    env = WITHOUT_PARENT_SESSION | _NO_REMOTE_CONTROL
+    profile = None if launch.unrestricted else access.new_profile_name()
+    if profile:
+        flags, variables = access.restrict(launch, profile)
         argv += flags
         env = env | variables
+    else:
+        argv += config.trust_in(launch.copies)
     if launch.has_fallback:
         flags, variables = retries.logging(launch.workdir)
         argv += flags
         env = env | variables
-    if launch.model:
-        argv.append(f"--model={launch.model}")
-    if launch.effort:
-        argv += config.overrides({"model_reasoning_effort": launch.effort})
-    earlier = rollout.find(paths.home(), launch.session_id) if launch.session_id else None
-    argv += _system_prompt_flags(launch, earlier) + _schema_flags(launch)
-    if launch.session_id:
-        argv += ["fork" if launch.fork else "resume", launch.session_id]
-    state = turn.start(launch, earlier)
-    state["has_fallback"] = launch.has_fallback
-    state["system_prompt_dropped"] = bool(
-        launch.system_prompt and launch.session_id and not earlier
+    requests = [_open_thread(launch, profile)]
+    if api_key.is_wanted():
+        argv = [*api_key.launcher(), *argv, *api_key.FLAGS]
+        requests[:0] = api_key.REQUESTS
+    state = State(
+        home=str(paths.home()),
+        profile=profile,
+        has_fallback=launch.has_fallback,
+        setup=requests[1:],
+        schema=launch.output_schema if is_strict(launch.output_schema) else None,
     )
-    wanted = needs(launch.workdir) if launch.sandboxed else Needs()
+    if launch.session_id and launch.system_prompt:
+        # A thread that is continued gets new developer instructions only after a compaction.
+        state["instructions"] = launch.system_prompt
     return Command(
-        [*argv, "-"],
-        stdin=launch.prompt,
+        [*argv, *launch.agent_args],
+        stdin=conversation.handshake(requests[0]),
+        two_way=True,
         env=env,
         state=dict(state),
-        needs=wanted,
+        needs=needs(launch.workdir) if launch.sandboxed else Needs(),
         own_sandbox=not launch.unrestricted,
     )
 
 
-def _system_prompt_flags(launch: Launch, earlier: Path | None) -> list[str]:
-    if not launch.system_prompt:
-        return []
-    if launch.session_id:
-        return _extended_base_instructions(launch, earlier)
-    own = config.user_config().get("developer_instructions")
-    text = "\n\n".join(filter(None, (own, launch.system_prompt)))
-    flags = config.overrides({"developer_instructions": text})
-    if not fits_in_argument(flags[-1]):
-        raise Refused(
-            "This system_prompt is too long for Codex, which takes it as an argument. "
-            "Move most of it into the prompt."
-        )
-    return flags
-
-
-def _extended_base_instructions(launch: Launch, earlier: Path | None) -> list[str]:
-    """A continued thread ignores new developer instructions, but takes new base instructions."""
-    if earlier is None:
-        return []  # Codex will say that it has no such thread
-    base = rollout.base_instructions(earlier)
-    if base is None:
-        raise Refused(
-            f"Codex's record of session {launch.session_id} has no instructions to add a "
-            "system_prompt to. Put that text in the prompt."
-        )
-    path = launch.job_dir / "codex-instructions.md"
-    write_private(path, f"{base}\n\n{launch.system_prompt}".encode())
-    return config.overrides({"model_instructions_file": str(path)})
-
-
-def _schema_flags(launch: Launch) -> list[str]:
-    schema = launch.output_schema
-    if not is_strict(schema):
-        return []
-    path = launch.job_dir / "codex-schema.json"
-    write_private(path, msgspec.json.encode(schema))
-    return [f"--output-schema={path}"]
+def _open_thread(launch: Launch, profile: str | None) -> dict[str, Any]:
+    """Whatever this leaves out, a thread that is continued takes from its last turn."""
+    params: dict[str, Any] = (
+        {"permissions": profile} if profile else {"sandbox": "danger-full-access"}
+    )
+    params |= {"approvalPolicy": "never", "model": launch.model}
+    params["runtimeWorkspaceRoots"] = [launch.workdir, *launch.dirs]
+    if launch.effort:
+        params["config"] = {"model_reasoning_effort": launch.effort}
+    if launch.system_prompt:
+        own = config.user_config().get("developer_instructions")
+        params["developerInstructions"] = "\n\n".join(filter(None, (own, launch.system_prompt)))
+    if not launch.session_id:
+        # Given a cwd here, Codex would trust that folder, and save so in the user's config.
+        return conversation.request("thread/start", params)
+    params |= {"threadId": launch.session_id, "cwd": launch.workdir, "excludeTurns": True}
+    return conversation.request("thread/fork" if launch.fork else "thread/resume", params)

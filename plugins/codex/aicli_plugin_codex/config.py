@@ -74,6 +74,13 @@ def chosen_provider() -> tuple[str, Provider]:
     return name, providers.model_providers.get(name) or Provider()
 
 
+def uses_codex_login() -> bool:
+    """Whether the provider takes Codex's own login, and has no key of its own."""
+    name, provider = chosen_provider()
+    has_key = provider.env_key and not provider.requires_openai_auth
+    return not (has_key or name.startswith("amazon-bedrock"))
+
+
 def _providers() -> _Providers:
     try:
         return msgspec.convert(user_config(), _Providers)

@@ -4,18 +4,24 @@ import re
 from contextlib import suppress
 from datetime import date, datetime
 
-from aicli_core.api import ErrorKind, Failure, kind_of_error, retry_time
+from aicli_core.api import ErrorKind, Failure, kind_of_error, one_line, retry_time
 
 # What Codex words in its own way, beyond the common wording that `kind_of_error` knows.
 _PHRASES: dict[ErrorKind, str] = {
-    "session_not_found": r"no rollout found|(thread|session) not found|no saved session found",
+    "session_not_found": r"no rollout found|(thread|session) not found|invalid (thread|session) id",
     "rate_limit": r"upgrade to plus",
     "auth": r"missing environment variable|(access|refresh) token|sign in again",
-    "limit": r"reason: max_output_tokens|token budget exhausted|input_too_large",
+    "limit": r"reason: max_output_tokens|token budget exhausted|exceeds the maximum length",
 }
+_NO_SANDBOX = (
+    "Codex's own sandbox, which read-only needs, cannot start here. Allow user namespaces "
+    "(see `ai-cli doctor`), or use another agent or access 'workspace'."
+)
 
 
 def explain(message: str) -> Failure:
+    if reason := re.search(r"\bbwrap: .*", message):
+        return Failure("agent", f"{_NO_SANDBOX} It said: {one_line(reason[0], 300)}")
     kind = _kind(message)
     if kind == "rate_limit":
         return Failure(kind, message, retry_time(message) or _clock_time(message))

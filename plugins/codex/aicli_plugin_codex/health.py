@@ -31,7 +31,7 @@ def _login(ask: Ask) -> Health:
     answer = app_server.read_account(ask)
     if not answer.get("requiresOpenaiAuth", True):
         return _provider_login(ask("config/read", {})["config"])
-    if os.environ.get("CODEX_API_KEY"):  # `codex exec` prefers it to the stored login
+    if os.environ.get("CODEX_API_KEY"):  # a job prefers it to the stored login
         return Health(logged_in=True, billing="api_key", details={"apiKeySource": "CODEX_API_KEY"})
     if account := answer.get("account"):
         return Health(logged_in=True, billing=_BILLING.get(account.get("type")))

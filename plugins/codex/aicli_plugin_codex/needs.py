@@ -31,6 +31,5 @@ def _login() -> Needs:
     name, provider = config.chosen_provider()
     if name.startswith("amazon-bedrock"):
         return cloud_logins.aws(os.environ)
-    if provider.env_key and not provider.requires_openai_auth:
-        return Needs(variables=provider.variables)
-    return Needs(variables=(*provider.variables, *_LOGIN_VARIABLES))
+    login = _LOGIN_VARIABLES if config.uses_codex_login() else ()
+    return Needs(variables=(*provider.variables, *login))

@@ -1,6 +1,6 @@
 """Give way to a fallback when Codex is held up: it sleeps for as long as the server asks.
 
-Codex retries at two levels. Its stream tells of the outer one. The inner one, which takes every
+Codex retries at two levels. Its server tells of the outer one. The inner one, which takes every
 HTTP 5xx, shows only in its log, so a job that has a fallback asks for those lines on stderr.
 """
 
@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 from aicli_core.api import Event, Failure, Notice, Outcome, Refused, kind_of_error, one_line
-from aicli_plugin_codex import config, turn
+from aicli_plugin_codex import config
 from aicli_plugin_codex.failures import explain
 from aicli_plugin_codex.state import State
 
@@ -59,7 +59,7 @@ def parse_stderr(line: str, state: State) -> Iterator[Event]:
 
 
 def reconnecting(message: str, state: State) -> Iterator[Event]:
-    """Read a line of the stream such as "Reconnecting... 2/5 (why)". Offline, they never end."""
+    """Read an error such as "Reconnecting... 2/5 (why)". Offline, they never end."""
     if found := re.match(r"(?s)Reconnecting\.* ?(?:(\d{1,9})/\d+ )?(.*)", message):
         yield from _retrying(explain(found[2]), found[2], int(found[1] or 1), state)
 
@@ -68,7 +68,6 @@ def _retrying(failure: Failure, cause: str, attempt: int, state: State) -> Itera
     wait = None if failure.retry_at is None else failure.retry_at - time.time()
     is_brief = wait is not None and attempt * wait < _PATIENCE_SEC
     if state.get("has_fallback") and failure.kind == "rate_limit" and not is_brief:
-        yield from turn.catch_up(state)
         yield Outcome(failure, abort=True)
     else:
         yield Notice(f"Codex retried a request: {one_line(cause)}")

@@ -1,123 +1,96 @@
-"""Find and read rollouts: the files in which Codex records each thread."""
+"""Read the rollout, the file in which Codex records a thread, for what its server leaves out.
+
+No notification tells of a call that the sandbox denies, a reply that is cut off, or a script that
+is still at work when the turn ends.
+"""
 
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from aicli_core.api import json_line_reader
-from aicli_plugin_codex.state import Counts, Cursor
+from aicli_core.api import Notice, json_line_reader, one_line
+from aicli_plugin_codex.records import Text
+from aicli_plugin_codex.state import State
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-
-class Tokens(Struct, gc=False):
-    input_tokens: int | None = None
-    cached_input_tokens: int | None = None
-    output_tokens: int | None = None
-
-    def counts(self) -> Counts:
-        return [self.input_tokens, self.cached_input_tokens, self.output_tokens]
-
-
-class Totals(Struct):
-    total_token_usage: Tokens
-
-
-class Text(Struct):
-    text: str = ""
-
-
-class Reason(Struct, gc=False):
-    message: str = ""
-
-
-class Delegation(Struct):
-    """The fields by which an item names sub-agents. They differ between models."""
-
-    agent_thread_id: str | None = None
-    receiver_thread_ids: list[str] = []
+_DENIAL = (
+    r"patch rejected: |: Read-only file system|\] Read-only file system|: Operation not permitted"
+)
 
 
 class Payload(Struct):
     type: str = ""
-    thread_id: str = ""
     role: str = ""
     status: str | None = None
     name: str = ""
     arguments: str = ""
     output: str | list[Text] = ""
-    item: Delegation | None = None
-    error: Reason | None = None
-    usage: Tokens | None = None
-    info: Totals | None = None
-    base_instructions: Text | None = None
-    agent_path: str | None = None
 
 
 class Entry(Struct):
-    type: str
     payload: Payload
-    timestamp: str = ""
 
 
 _read = json_line_reader(Entry)
-_UNREADABLE = (OSError, EOFError, zstd.ZstdError)
+_read_arguments = json_line_reader(dict[str, Any])
 
 
-def find(home: Path, thread: str) -> Path | None:
-    """The rollout's plain name, even while it is compressed: Codex unpacks it to continue it."""
-    if not re.fullmatch(r"[0-9a-fA-F-]{36}", thread):
-        return None
-    found = next(home.glob(f"sessions/*/*/*/rollout-*-{thread.lower()}.jsonl*"), None)
-    return found and found.with_name(found.name.partition(".jsonl")[0] + ".jsonl")
+def skip_earlier_turns(state: State) -> None:
+    """Call it before the first turn. A new thread has no file yet."""
+    with suppress(OSError):
+        if path := _find(state):
+            state["offset"] = path.stat().st_size
 
 
-def base_instructions(path: Path) -> str | None:
-    first = next(new_entries({"rollout": str(path)}), None)
-    instructions = first.payload.base_instructions if first else None
-    return instructions.text if instructions else None
-
-
-def size_and_totals(path: Path) -> tuple[int, Tokens | None]:
-    """Where the next turn's entries will start, and the thread's tokens so far."""
-    size, last = 0, b""
-    for line in _lines(str(path), 0):
-        size += len(line)
-        if b'"total_token_usage":' in line:
-            last = line
-    entry = _read(last.decode(errors="replace"))
-    return size, entry.payload.info.total_token_usage if entry and entry.payload.info else None
-
-
-def new_entries(cursor: Cursor) -> Iterator[Entry]:
-    """The entries of the file `cursor["rollout"]` from `cursor["offset"]`, which moves on."""
-    if not (path := cursor["rollout"]):
+def catch_up(state: State) -> Iterator[Notice]:
+    """Read the entries that were written since the last call."""
+    if not (path := _find(state)):
         return
-    for line in _lines(path, cursor.setdefault("offset", 0)):
-        cursor["offset"] += len(line)
-        if entry := _read(line.decode(errors="replace")):
-            yield entry
-
-
-def _lines(path: str, offset: int) -> Iterator[bytes]:
-    with suppress(*_UNREADABLE), _open(path) as file:
-        file.seek(offset)
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(state.setdefault("offset", 0))
         for line in file:
             if not line.endswith(b"\n"):  # Codex is still writing it
                 return
-            yield line
+            state["offset"] += len(line)
+            if entry := _read(line.decode(errors="replace")):
+                yield from _note(entry.payload, state)
 
 
-def _open(path: str) -> BufferedIOBase:
-    try:
-        return open(path, "rb")
-    except FileNotFoundError:
-        return zstd.ZstdFile(f"{path}.zst")
+def _find(state: State) -> Path | None:
+    if "rollout" not in state:
+        thread = state.get("thread", "")
+        if "home" not in state or not re.fullmatch(r"[0-9a-f-]{36}", thread):
+            return None
+        found = next(Path(state["home"]).glob(f"sessions/*/*/*/rollout-*-{thread}.jsonl"), None)
+        if not found:
+            return None
+        state["rollout"] = str(found)
+    return Path(state["rollout"])
+
+
+def _note(payload: Payload, state: State) -> Iterator[Notice]:
+    if payload.type == "message" and payload.role == "assistant":
+        state["cut_off"] = payload.status == "incomplete"
+    elif payload.type == "function_call" and payload.name == "wait":
+        # If the script is still running afterwards, the call's output says so again.
+        script = (_read_arguments(payload.arguments) or {}).get("cell_id")
+        state["scripts"] = [other for other in state.get("scripts", ()) if other != script]
+    elif payload.type.endswith("_call_output"):
+        output = payload.output
+        text = output if isinstance(output, str) else "\n".join(part.text for part in output)
+        if running := re.match(r"Script running with cell ID (\S+)", text):
+            state.setdefault("scripts", []).append(running[1])
+        if state.get("profile"):
+            yield from _denials(text)
+
+
+def _denials(text: str) -> Iterator[Notice]:
+    if found := re.search(_DENIAL, text):
+        # A script may have printed the command's result as JSON.
+        around = text[max(0, found.start() - 200) : found.end() + 200]
+        lines = re.split(r'\n|\\n|"output":"', around)
+        line = next(line for line in lines if found[0] in line)
+        yield Notice(f"Codex's sandbox denied a call: {one_line(line)}")

@@ -1,42 +1,35 @@
 """What the parser remembers between lines."""
 
-from typing import Literal, TypedDict
-
-Counts = list[int | None]  # input, cached input and output tokens
+from typing import Any, Literal, TypedDict
 
 
-class Cursor(TypedDict, total=False):
-    """How far a thread's rollout has been read."""
-
-    thread: str
-    rollout: str | None  # the file's path, or None if it was not found
-    offset: int
-
-
-class SubAgent(Cursor, total=False):
-    name: str
-    finished: bool
-
-
-class State(Cursor, total=False):
-    """As a Cursor, it follows the job's own thread."""
-
+class State(TypedDict, total=False):
     # From the command
     home: str
-    sandboxed: bool
-    started: str  # an ISO time
-    before: Counts | None  # the thread's tokens before this turn, or None if they are unknown
+    profile: str | None  # the permission profile of a restricted job
     has_fallback: bool
-    system_prompt_dropped: bool
-    # From the stream
-    running: dict[str, str]  # a description of each unfinished call, by id
-    last: Literal["call", "message"]  # what the model did last
-    error: str  # the latest, which may have been retried
+    setup: list[dict[str, Any]]  # the requests to send in turn, the last of which opens the thread
+    instructions: str  # to add to a thread that is continued
+    schema: dict[str, Any] | None
+    # The conversation
+    thread: str
+    turns: dict[str, str]  # the id of the turn that is running, by thread, sub-agents' too
+    last_turn: str  # the id of the latest that has ended in our thread
+    failure: str | None  # why that one failed
+    unread: dict[str, str | None]  # the turn that has accepted each message, until it reads it
     ended: bool
+    # The work
+    running: dict[str, str]  # a description of each unfinished call, by id
+    last: Literal["call", "message", "steer"]  # the latest thing that the model did or was told
+    error: str  # the latest, which may have been retried
+    names: dict[str, str]  # of sub-agents, by thread
+    # Tokens
+    used: list[int | None]  # input, cached input and output
+    totals: dict[str, int | None]  # the latest figure of each thread
     # From its log
     status: int | None  # of the latest response, unless that was to a sub-agent
-    # From the rollouts
-    used: Counts
+    # From the rollout
+    rollout: str
+    offset: int
     cut_off: bool  # the model's last reply was
     scripts: list[str]  # the ids of those that are still running
-    sub_agents: list[SubAgent]

@@ -3,13 +3,14 @@
 import json
 import time
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 import pytest
 from hypothesis import given, strategies
 
 import aicli_plugin_codex as codex
-from aicli_core.api import Refused, Usage
+from aicli_core.api import Delivered, EndInput, Outcome, Refused, Usage, UserMessage
 from aicli_core.testing import build, check_plugin, replay
 from aicli_plugin_codex import config
 from aicli_plugin_codex.failures import explain
@@ -27,7 +28,31 @@ def play(name, **options):
     return replay(codex, recording(name), **ending | options)
 
 
-THREAD = json.loads(recording("resume").splitlines()[0])["thread_id"]
+THREAD = "thread"
+OPENED = {"id": "thread/start", "result": {"thread": {"id": THREAD}}}
+
+
+def lines(*records):
+    return "".join(f"{json.dumps(record)}\n" for record in records)
+
+
+def told(method, **params):
+    return {"method": method, "params": {"threadId": THREAD, **params}}
+
+
+def turn(*records, name="1", status="completed"):
+    return (
+        told("turn/started", turn={"id": name}),
+        *records,
+        told("item/completed", item={"type": "agentMessage", "text": "Done."}),
+        told("turn/completed", turn={"id": name, "status": status}),
+    )
+
+
+def tokens(total, last=None):
+    last = last or {"inputTokens": 100, "outputTokens": 20}
+    usage = {"total": {"totalTokens": total}, "last": last}
+    return told("thread/tokenUsage/updated", turnId="1", tokenUsage=usage)
 
 
 def test_the_common_rules():
@@ -63,33 +88,29 @@ def test_a_failure_has_its_kind_and_reason(name, kind, reason, partial):
 
 
 def test_an_error_that_codex_gets_over_is_one_warning():
-    retry = '{{"type":"error","message":"Reconnecting... {}/5 (unexpected status 401)"}}\n'
-    job = replay(codex, retry.format(1) + retry.format(2) + recording("answer"))
-    assert (job.error, job.answer, len(job.warnings)) == (None, "hello world", 1)
+    errors = (
+        {"message": f"Reconnecting... {n}/5", "additionalDetails": "status 401"} for n in "12"
+    )
+    job = replay(
+        codex, lines(OPENED, *(told("error", error=it, willRetry=True) for it in errors), *turn())
+    )
+    assert (job.error, job.answer, len(job.warnings)) == (None, "Done.", 1)
 
 
 def test_a_flag_that_codex_lacks_is_named():
-    stderr = "error: unexpected argument '--ignore-rules' found\n\nUsage: codex exec"
+    stderr = "error: unexpected argument '--search' found\n\nUsage: codex app-server"
     message = replay(codex, "", stderr=stderr, exit_code=2).error.message
-    assert "--ignore-rules" in message
-    assert "Update Codex" in message
+    assert "--search" in message
+    assert "update Codex" in message
 
 
 def test_a_threads_total_is_never_passed_off_as_the_jobs():
-    assert play("resume", resumed=THREAD).usage == Usage()
+    assert play("resume").usage == Usage(100, 40, 20)
 
 
-def test_an_older_rollout_gives_the_total_before_the_turn(home):
-    def count(tokens):
-        total = {"input_tokens": tokens, "cached_input_tokens": 40, "output_tokens": 20}
-        payload = {"type": "token_count", "info": tokens and {"total_token_usage": total}}
-        return json.dumps({"type": "event_msg", "payload": payload}) + "\n"
-
-    (day := home / ".codex/sessions/2027/01/02").mkdir(parents=True)
-    (day / f"rollout-2027-01-02T10-00-00-{THREAD}.jsonl").write_text(
-        count(50) + count(100) + count(None)
-    )
-    assert play("resume", resumed=THREAD).usage == Usage(100, 40, 20)
+def test_a_model_call_that_is_told_twice_counts_once():
+    stream = lines(OPENED, *turn(tokens(120), tokens(120), tokens(240)))
+    assert replay(codex, stream).usage == Usage(200, None, 40)
 
 
 @pytest.mark.parametrize(
@@ -116,36 +137,73 @@ def test_a_delay_becomes_a_time(delay, seconds):
 @pytest.mark.parametrize(
     ("figures", "usage"),
     [
-        ({"total_tokens": 3}, Usage()),
+        ({"totalTokens": 3}, Usage()),
         ("none", Usage()),
         (
-            {"input_tokens": None, "cached_input_tokens": "4", "output_tokens": 2},
+            {"inputTokens": None, "cachedInputTokens": "4", "outputTokens": 2},
             Usage(None, None, 2),
         ),
     ],
 )
 def test_an_odd_figure_is_only_absent(figures, usage):
-    *lines, _ = recording("answer").splitlines()
-    end = {"type": "turn.completed", "usage": figures, "message": 7, "error": []}
-    job = replay(codex, "\n".join([*lines, json.dumps(end)]))
-    assert (job.error, job.answer, job.usage) == (None, "hello world", usage)
+    job = replay(codex, lines(OPENED, *turn(tokens(120, figures))))
+    assert (job.error, job.answer, job.usage) == (None, "Done.", usage)
 
 
-def test_a_system_prompt_that_could_not_be_added_is_reported(tmp_path):
-    state = build(codex, tmp_path, session_id=THREAD, system_prompt="Be brief.").state
-    [warning] = play("resume", resumed=THREAD, state=state).warnings
-    assert "system_prompt was not used" in warning
+STEER = UserMessage("m", "Also this.")
+READ = told("item/completed", item={"type": "userMessage", "clientId": "m"})
+REFUSED = {"id": "m", "error": {"message": "cannot steer a compact turn"}}
+
+
+def accepted(by):
+    return {"id": "m", "result": {"turn": {"id": by}}}
+
+
+@pytest.mark.parametrize(
+    ("records", "delivered"),
+    [
+        (turn(accepted("1"), READ), True),
+        ((*turn(), accepted("2"), *turn(READ, name="2")), True),
+        ((*turn(status="failed"), accepted("2"), *turn(READ, name="2")), True),
+        (turn(accepted("1")), False),
+        ((*turn(), accepted("1")), False),
+        ((*turn(), REFUSED), False),
+        (turn(REFUSED), False),
+    ],
+    ids=range(7),
+)
+def test_a_run_ends_once_its_message_is_answered_or_cannot_be(records, delivered):
+    state = {"thread": THREAD}
+    codex.send_message(STEER, state)
+    *earlier, last = (list(codex.parse_output(json.dumps(it), state)) for it in records)
+    assert last[-2:] == [Outcome(), EndInput()]
+    assert not any(isinstance(event, Outcome | EndInput) for event in chain(*earlier))
+    assert (Delivered("m") in chain(*earlier)) == delivered
+
+
+@pytest.mark.parametrize("active", [None, {"id": ":danger-full-access"}])
+def test_a_restricted_job_gets_no_prompt_under_another_profile(tmp_path, active):
+    state = build(codex, tmp_path, access="read-only").state
+    opened = {
+        "id": "thread/start",
+        "result": OPENED["result"] | {"activePermissionProfile": active},
+    }
+    job = replay(codex, lines(opened), state=state)
+    assert ("permission profile" in job.error.message, job.written) == (True, [])
+
+
+def test_a_key_never_replaces_a_saved_login(tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_API_KEY", "made-up")
+    forced = {"requirements": {"cliAuthCredentialsStore": "keyring"}}
+    stream = lines({"id": "configRequirements/read", "result": forced})
+    job = replay(codex, stream, state=build(codex, tmp_path).state)
+    assert (job.error.kind, job.written) == ("auth", [])
 
 
 @given(strategies.text(), strategies.text())
 def test_any_text_survives_as_an_override(name, text):
     _, assignment = config.overrides({"key": {name: text}})
     assert tomllib.loads(assignment) == {"key": {name: text}}
-
-
-def test_a_system_prompt_too_long_for_an_argument_is_refused(tmp_path):
-    with pytest.raises(Refused, match="too long"):
-        build(codex, tmp_path, system_prompt="x" * 200_000)
 
 
 def test_servers_that_cannot_be_listed_refuse_a_restricted_job(tmp_path):

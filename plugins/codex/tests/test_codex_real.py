@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 from datetime import datetime
 from pathlib import Path
@@ -10,9 +11,9 @@ from tempfile import TemporaryDirectory
 import pytest
 
 import aicli_plugin_codex as codex
-from aicli_core.api import QuotaWindow, Refused, iso_time
+from aicli_core.api import Probe, QuotaWindow, Refused, iso_time
 from aicli_core.testing import AI_CLI, answer, eventually, is_alive
-from aicli_plugin_codex.rollout import zstd
+from aicli_plugin_codex import app_server
 from aicli_plugin_demo.scripted import call, fail, raw_json, say, shell, write
 from tests.rig import clis, direct
 
@@ -145,7 +146,9 @@ def test_ultra_arrives_and_is_refused_for_a_model_without_it(ask, model):
 def test_a_compressed_session_keeps_its_system_prompt_and_usage(ask, model, home, fork):
     session = ask("Hello", model="codex")["session_id"]
     [path] = home.glob(".codex/sessions/*/*/*/*.jsonl")
-    path.with_suffix(".jsonl.zst").write_bytes(zstd.compress(path.read_bytes()))
+    compress = "process.stdout.write(zlib.zstdCompressSync(fs.readFileSync(0)))"
+    packed = subprocess.check_output(["node", "-e", compress], input=path.read_bytes())
+    path.with_suffix(".jsonl.zst").write_bytes(packed)
     path.unlink()
     result = ask("Go on.", session_id=session, system_prompt="Say egret.", fork=fork)
     assert "Say egret." in model.requests[-1].system
@@ -275,7 +278,7 @@ def test_a_job_that_calls_our_server_is_nested(ask, model, client, folder, add_c
 
 
 @pytest.mark.usefixtures("no_sandbox")
-def test_hooks_and_notify_run_only_with_full_access(ask, folder, tmp_path, add_config, monkeypatch):
+def test_hooks_and_notify_run_only_with_full_access(ask, folder, tmp_path, add_config):
     (ran := tmp_path / "ran").mkdir()
     trusted = f'[projects."{folder}"]\ntrust_level = "trusted"'
     add_config(trusted, top=f'notify = ["sh", "-c", "touch {ran}/notify"]')
@@ -283,10 +286,9 @@ def test_hooks_and_notify_run_only_with_full_access(ask, folder, tmp_path, add_c
     (folder / ".codex").mkdir()
     (folder / ".codex/hooks.json").write_text(json.dumps({"hooks": {"UserPromptSubmit": [hook]}}))
     # Stands for the user having approved the hook, which takes a terminal.
-    approving = tmp_path / "codex"
-    approving.write_text('#!/bin/sh\nshift\nexec codex exec --dangerously-bypass-hook-trust "$@"')
-    approving.chmod(0o755)
-    monkeypatch.setenv("CODEX_CLI_NAME", str(approving))
+    with app_server.connect(Probe(codex.describe_agent(), timeout=90)) as call_server:
+        [listed] = call_server("hooks/list", {"cwds": [str(folder)]})["data"][0]["hooks"]
+    add_config(f'[hooks.state."{listed["key"]}"]\ntrusted_hash = "{listed["currentHash"]}"')
     for access in WRITTEN:
         assert not os.listdir(ran)
         assert ask("Hello", model="codex", access=access)["status"] == "completed"
