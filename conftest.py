@@ -16,7 +16,7 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def _no_settings_of_real_agents(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("CLAUDE", "CODEX", "GEMINI")):
+        if name.startswith(("CLAUDE", "CODEX", "COPILOT_HOME", "GEMINI", "GROK", "QWEN", "VIBE")):
             monkeypatch.delenv(name)
 
 

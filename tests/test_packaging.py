@@ -35,6 +35,7 @@ def test_first_party_versions_are_equal_local_and_pinned():
 
 def test_the_core_names_no_agent():
     agents = {"claude", "codex", "gemini", "opencode", "antigravity", "forge", "pi", "direct-api"}
+    agents |= {"copilot", "qwen", "grok", "vibe"}
     for source in (ROOT / "aicli_core").rglob("*.py"):
         text = source.read_text("utf-8").lower().replace("mcp_claude_debug", "")
         words = set("".join(c if c.isalnum() or c == "-" else " " for c in text).split())

@@ -21,11 +21,12 @@ _WORDING: dict[ErrorKind, str] = {
     ),
     "limit": (
         r"context[ _](length|size|window|limit)|max(imum)? (allowed )?(prompt|input|model) length"
-        r"|(prompt|input|conversation) (is )?too (long|large)|request[ _](entity )?too[ _]large"
+        r"|(prompt|input|context|conversation) (is )?too (long|large)"
+        r"|request[ _](entity )?too[ _]large"
         r"|(prompt|input)[ _](tokens?|length)\b.{0,40}\bexceed|range of input length"
         r"|too many (\w+ )?tokens|maximum number of tokens|more than max tokens"
         r"|token limit (is |was )?exceeded|exceed(s|ed) (the )?(model )?(token limit|max length)"
-        r"|reduce the length of the messages|tokens \+ .?max_new_tokens"
+        r"|reduce the length of the messages|prompt budget|tokens \+ .?max_new_tokens"
     ),
     "auth": (
         r"(invalid|incorrect|missing|expired|no)[ _](x-)?api[ _-]?key"

@@ -1,4 +1,4 @@
-"""What every agent has to do, on the four real CLIs."""
+"""What every agent has to do, on the real CLIs."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import pytest
 from aicli_core.api import Refused
 from aicli_core.testing import answer, eventually, is_alive
 from aicli_plugin_demo.scripted import fail, say, shell
+from tests.rig import acp_clis
 
 MODELS = {
     "claude": "sonnet",
@@ -16,6 +17,7 @@ MODELS = {
     "gemini": "gemini-3.8-flash",
     "opencode": "oc-mock/other",
     "pi": "pi-mock/other",
+    **{agent: f"{agent}:other" for agent in acp_clis.AGENTS},
 }
 ONE_REPLY = {"inputTokens": 100, "cachedInputTokens": 40, "outputTokens": 20}
 
@@ -25,6 +27,13 @@ pytestmark = [
     pytest.mark.parametrize("agent", MODELS),
     pytest.mark.usefixtures("default_access"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _leave_out(agent, request):
+    name = request.node.name
+    if any(agent in agents and case in name for case, agents in acp_clis.LEFT_OUT.items()):
+        pytest.skip("see LEFT_OUT in tests/rig/acp_clis.py")
 
 
 @pytest.fixture
@@ -42,6 +51,7 @@ def usual_retries(real_env, home, monkeypatch):
     settings = json.loads(gemini.read_text())
     del settings["general"]["maxAttempts"]
     gemini.write_text(json.dumps(settings))
+    acp_clis.allow_retries(home)
 
 
 def completed(result):
@@ -109,13 +119,13 @@ def test_peek_shows_work_while_it_goes_on(begin, client, model, folder):
 
 
 def test_resumes_by_session_id_alone(agent, begin, ask, model):
-    effort = None if agent == "gemini" else "high"
+    effort = None if agent in ("gemini", "copilot", "qwen", "vibe") else "high"
     first = completed(begin("the word is quince", reasoning_effort=effort))
     second = completed(ask("which word?", session_id=first["session_id"]))
     before, after = model.requests
     assert after.prompts == ["the word is quince", "which word?"]
     assert after.model == before.model
-    assert MODELS[agent].rpartition("/")[2] in after.model
+    assert re.split("[/:]", MODELS[agent])[-1] in after.model
     if effort:
         assert "effort': 'high'" in str(after.body)
     assert second["agent"] == agent
@@ -214,7 +224,8 @@ def test_failure_has_its_kind_and_reason(begin, model, status, kind):
     model.on("try", fail(status, headers={"retry-after-ms": "1"}))
     result = begin("try it")
     assert (result["status"], result["error"]["kind"]) == ("failed", kind), result
-    assert str(status) in result["error"]["message"]
+    in_words = {401: "Invalid API key", 429: "Rate limit exceeded"}.get(status, status)
+    assert re.search(f"{status}|{in_words}", result["error"]["message"])
 
 
 @pytest.mark.parametrize(
@@ -264,7 +275,7 @@ def test_kill_leaves_no_child_and_a_session_to_resume(begin, ask, client, model,
 
 
 def test_a_follow_up_knows_a_prompt_that_got_no_reply(begin, ask, model):
-    model.script = lambda request: fail(401) if request.prompt.startswith("the ") else say("Yes.")
+    model.script = lambda request: say("Yes.") if "carry on" in request.prompt[-9:] else fail(401)
     result = begin("the word is quince")
     for word in ("quince", "medlar"):  # on a new session, then on one that has a turn
         assert result["error"]["kind"] == "auth"

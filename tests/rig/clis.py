@@ -8,6 +8,7 @@ import socket
 from pathlib import Path
 
 from aicli_plugin_demo.scripted import ScriptedModel
+from tests.rig import acp_clis
 
 AGENTS = ("claude", "codex", "gemini", "opencode")
 API_KEY = "made-up-key"
@@ -26,6 +27,7 @@ def configure(home: Path, model: ScriptedModel) -> dict[str, str]:
         "PATH": os.environ["PATH"],
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",
+        **acp_clis.configure(home, model.url, API_KEY),
         **_claude(model.url),
         **_codex(home, model.url),
         **_gemini(home, model.url),

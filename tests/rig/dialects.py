@@ -20,6 +20,7 @@ from aicli_plugin_demo.scripted import (
     sse,
     text_of,
 )
+from tests.rig import acp_clis
 
 
 class AnthropicMessages(Dialect):
@@ -277,6 +278,7 @@ class PiChat(ChatCompletions):
 
 
 DIALECTS = (
+    *acp_clis.DIALECTS,
     AnthropicMessages(),
     OpenAIResponses(),
     Gemini(),
