@@ -17,6 +17,7 @@ LAZY_BORDERS = {
     "aicli_core/cli/commands.py",
     "aicli_core/cli/run.py",
     "aicli_core/cli/stdin.py",
+    "aicli_core/engine/holders.py",
     "aicli_core/engine/host.py",
     "aicli_core/engine/routing.py",
     "aicli_core/system/folders.py",

@@ -5,7 +5,6 @@ Jobs share a holder only if it would start them just as their own caller would h
 
 import os
 import sys
-import uuid
 
 from aicli_core import system
 from aicli_core.engine import leases
@@ -40,9 +39,11 @@ def choose_holder(engine: Engine, pid: int) -> tuple[int, system.Lease | None]:
 
 
 def _fingerprint(engine: Engine) -> str:
-    variables = sorted(item for item in os.environ.items() if item[0] not in _SHELLS_OWN)
+    from hashlib import sha256  # late, as every supervisor has this module, and few need it
+
+    # Those of the marker are set anew for each process, so a supervisor's are as its caller's.
+    ignored = {*_SHELLS_OWN, *leases.variables_for(leases.marker_of(engine, None))}
+    variables = sorted(item for item in os.environ.items() if item[0] not in ignored)
     python = (sys.executable, sys.flags.ignore_environment)
     traits = (variables, python, engine.chosen_config_dir, inherited_settings())
-    return uuid.uuid5(
-        uuid.NAMESPACE_OID, ascii(traits)
-    ).hex  # a hash, without hashlib's import time
+    return sha256(ascii(traits).encode()).hexdigest()

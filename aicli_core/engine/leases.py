@@ -108,7 +108,7 @@ def _recover_job(engine: Engine, pid: int) -> None:
     if lease := take(job_lease(engine, pid)):
         with closing(lease):
             job = engine.store.job(pid)
-            if job and job.ended is None:
+            if job and job.ended is None and engine.queue.holder_of(pid) is None:  # not requeued
                 with suppress(OSError):
                     write_private(engine.files(pid).taken_over, b"")
                 start_supervisor(engine, job, lease, "successor")

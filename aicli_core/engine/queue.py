@@ -4,6 +4,7 @@ A job starts once the jobs that it waits for have ended and its lane has a free 
 """
 
 import os
+import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from aicli_core.engine.context import Engine
 from aicli_core.model import transitions
 from aicli_core.model.errors import Refused
 from aicli_core.model.jobs import DamagedJob, Job
+from aicli_core.model.text import iso_time
 
 _FIRST_LANE = -(1 << 62)
 _FINISHING_SEC = 1  # about the most that passes from a job's end to the next one's admission
@@ -50,6 +52,14 @@ def admit(engine: Engine) -> None:
             lane += 1
 
 
+def admit_due(engine: Engine, holder: int) -> None:
+    """Let the holder's requeued jobs whose time has come compete for slots again."""
+    if engine.queue.has_due(holder, now := time.time()):
+        with engine.store.transaction():
+            engine.queue.unblock_due(holder, now)
+            admit(engine)
+
+
 def _last_of_batches(engine: Engine, job: Job) -> list[int]:
     """A retry joins its batch late, so it may be waiting for this very job."""
     if not job.request.after_batches:
@@ -76,6 +86,8 @@ def _after_jobs_of_batches(engine: Engine, job: Job) -> Job:
 
 def causes_of_wait(engine: Engine, job: Job) -> str:
     """What a queued job is waiting for now."""
+    if job.resumes_at and job.resumes_at > time.time():
+        return f"its next attempt, at {iso_time(job.resumes_at)}"
     unfinished = engine.store.unfinished_among(job.waits_for)
     awaited = {*unfinished, *_writers(engine, job)}
     batches = list(filter(engine.store.last_unfinished, job.request.after_batches))

@@ -72,6 +72,9 @@ def plan_turn(
     if last and (retry.prompt is not None or began):
         source, fork, history = last.session_id, False, _history_after(engine, job)
         resumes = bool(source) and retry.target is None
+        worked = next((it for it in reversed(made) if it.has_begun), None)
+        if retry.at and worked and worked.session_id and worked.target == target:
+            source, resumes = worked.session_id, True
         if resumes:
             quotes, briefing, attachments = list(retry.quotes), (), ()
     else:

@@ -191,7 +191,8 @@ class Job(Record, frozen=True):
     waits_for: tuple[int, ...] = ()
     max_concurrent: int = 1
     max_log_bytes: int = 0
-    slept: float = 0  # seconds for which it was suspended, which its deadline does not count
+    resumes_at: float | None = None  # it went back into the queue, until then
+    slept: float = 0  # seconds suspended or requeued, which its deadline does not count
     takeovers: int = 0  # how many successors have replaced a dead supervisor
     secrets: tuple[Fingerprint, ...] = ()  # for processes that have not the job's environment
 

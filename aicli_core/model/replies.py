@@ -45,6 +45,7 @@ class JobResult(TypedDict, total=False):
     durationSec: float
     idleSec: float
     lastActivity: str
+    resumesAt: str
     handoffFrom: str
     delivery: Literal["steered", "queued", "interrupted", "follow_up"]
     undelivered: list[str]
@@ -89,6 +90,7 @@ class Row(TypedDict):
     usage: NotRequired[Tokens]
     errorKind: NotRequired[ErrorKind]
     lastActivity: NotRequired[str]
+    resumesAt: NotRequired[str]
     batch: NotRequired[int]
     item: NotRequired[str]
     count: NotRequired[int]

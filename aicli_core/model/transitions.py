@@ -3,6 +3,9 @@
     QUEUED ─admit─▶ PREPARING ─begin_attempt─▶ STARTING ─attach_agent─▶ WORKING
                                                   ▲                        │
                                     begin_attempt └──── REVIEWING ◀────────┘ end_attempt
+                                                         │     ▲
+                                                 requeue ▼     │ admit
+                                                         QUEUED
 
 `finish` leads from any of these to ENDED. Users see QUEUED as `queued`, ENDED as `completed` or
 `failed`, and the rest as `running`.
@@ -39,16 +42,27 @@ def phase_of(job: Job) -> Phase:
 
 
 def admit(job: Job) -> Job:
-    """Give the job a slot. Its deadline counts from now."""
+    """Give the job a slot. Its deadline counts from now, or goes on from where it was."""
     _require(job, Phase.QUEUED)
+    if job.attempts:
+        waited = max(time.time() - (job.attempts[-1].ended or 0), 0)
+        return replace(job, status="running", slept=job.slept + waited)
     return replace(job, status="running", started=time.time())
+
+
+def requeue(job: Job, until: float) -> Job:
+    """Give up the slot and the supervisor, for another attempt at that time."""
+    _require(job, Phase.REVIEWING)
+    return replace(job, status="queued", resumes_at=until, supervisor=None, last_activity="")
 
 
 def begin_attempt(job: Job, attempt: Attempt) -> Job:
     _require(job, Phase.PREPARING, Phase.REVIEWING)
     passed = None if job.passed_check is None else False  # that was a check of earlier work
     attempts = (*job.attempts, attempt)
-    return replace(job, attempts=attempts, passed_check=passed, last_activity="starting")
+    return replace(
+        job, attempts=attempts, passed_check=passed, last_activity="starting", resumes_at=None
+    )
 
 
 def attach_agent(job: Job, process: ProcessId) -> Job:

@@ -31,11 +31,15 @@ class Retry(Struct, frozen=True):
 
     With `target`, from `host.route`, that model gets the latest prompt and the work so far. With
     `prompt`, the agent gets a follow-up in its session. `quotes` go before the prompt.
+
+    With `at`, the job waits in the queue until that time, with no slot and no supervisor. If
+    `target` is the last model that got anywhere, it then goes on in its own session.
     """
 
     target: Target | None = None
     prompt: str | None = None
     quotes: tuple[Quote, ...] = ()
+    at: float | None = None
 
 
 class Check(Struct, frozen=True):
@@ -69,7 +73,8 @@ class Update(Struct, frozen=True, kw_only=True):
         paths: by a folder's real path, the copy that it means for this job: in its prompts and
             checks, and as the folder of a job that it starts.
         quotes: text to put before the prompt.
-        env: variables for the agent and checks; None removes one. They are never stored.
+        env: variables for the agent and checks; None removes one. They are never stored, so
+            `resume_job` has to give them again.
         needs: what a sandbox has to allow the agent and checks.
         output_schema: a JSON Schema for the answer, for agents that can enforce one.
         skip_agent: go straight to the review. The agent then runs only for a Retry.

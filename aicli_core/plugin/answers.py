@@ -30,7 +30,7 @@ _ONLY_FROM = {
     "workdir": ("prepare_job",),
     "paths": ("prepare_job",),
     "quotes": ("prepare_job",),
-    "env": ("prepare_job",),
+    "env": ("prepare_job", "resume_job"),
     "needs": ("prepare_job",),
     "output_schema": ("prepare_job",),
     "has_fallback": ("prepare_job", "review_attempt"),

@@ -170,6 +170,9 @@ class Hooks:
     def prepare_job(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "prepare_job", job=job)
 
+    def resume_job(self, plugin: str, job: Job) -> Update:
+        return self._update(plugin, "resume_job", job=job)
+
     def prepare_attempt(self, plugin: str, job: Job) -> Update:
         return self._update(plugin, "prepare_attempt", job=job)
 

@@ -21,6 +21,7 @@ from aicli_core.plugin.host import Host
 
 JOB_HOOKS = (
     "prepare_job",
+    "resume_job",
     "prepare_attempt",
     "brief_agent",
     "wrap_command",

@@ -206,6 +206,15 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 
 
 @hookspec
+def resume_job(job: Job, host: Host) -> Update | None:
+    """Take the place of `prepare_job` in the new supervisor of a job that went back to the queue.
+
+    Give `env` again: all else that `prepare_job` set is kept. If a plugin set `env` and lacks this
+    hook, the job cannot wait. If this fails, so does the job.
+    """
+
+
+@hookspec
 def prepare_attempt(job: Job, host: Host) -> Update | None:
     """Look at the job just before each run of an agent, when its folder is final and set up.
 

@@ -79,6 +79,11 @@ def row(job: Job) -> Row:
         listed["errorKind"] = job.error.kind
     elif job.status == "running":
         listed["lastActivity"] = job.last_activity or "starting"
+    elif job.status == "queued" and job.resumes_at:
+        listed["resumesAt"] = iso_time(job.resumes_at)
+        listed["lastActivity"] = time.strftime(
+            "waits until %a %H:%M", time.localtime(job.resumes_at)
+        )
     return listed
 
 
@@ -137,6 +142,8 @@ def _result(
         result["lastActivity"] = job.last_activity or "starting"
     elif job.status == "queued":
         result["lastActivity"] = f"waiting for {queue.causes_of_wait(engine, job)}"
+        if job.resumes_at:
+            result["resumesAt"] = iso_time(job.resumes_at)
     elif job.ended and attempt and not attempt.answer_chars:
         secrets, tail = Secrets(fingerprints=job.secrets), joblog.redacted_tail
         result["stdout"] = tail(files.stdout, _STDOUT_BYTES, attempt.stdout_start, secrets)

@@ -30,6 +30,7 @@ class JobFiles:
     answer = _file("answer.txt")
     tools = _file("tools.json")
     history = _file("history.json")
+    next_turn = _file("next-turn.json")  # of a job that went back to the queue
     supervisor_log = _file("supervisor.log")
     stop_request = _file("stop")  # empty, so that it can be made on a full disk
     taken_over = _file("taken-over")  # empty too: its first supervisor died

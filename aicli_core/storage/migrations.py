@@ -86,4 +86,10 @@ _VERSION_3 = (
     "CREATE INDEX later_jobs ON jobs (first) WHERE first NOT NULL",
 )
 
-MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3)  # only ever appended to
+# Jobs that went back into the queue. Until that time they have one blocker.
+_VERSION_4 = (
+    "ALTER TABLE jobs ADD COLUMN resumes REAL",
+    "CREATE INDEX requeued_jobs ON jobs (holder, resumes) WHERE resumes NOT NULL AND ended IS NULL",
+)
+
+MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)  # only ever appended to

@@ -12,6 +12,7 @@ from aicli_core.model.jobs import Job
 from aicli_core.storage.store import IN_LIST, Store, json_list
 
 _READY = "status = 'queued' AND blockers = 0 AND failed_dependency IS NULL AND stopping = 0"
+_DUE = "resumes NOT NULL AND ended IS NULL AND holder = ? AND resumes <= ?"
 _DOOMED = "status = 'queued' AND (failed_dependency NOT NULL OR stopping = 1)"
 
 
@@ -33,6 +34,21 @@ class QueueIndex:
         self.block(job, [pid for pid in statuses if statuses[pid] in ("queued", "running")])
         if failed := next((pid for pid in job.request.after if statuses[pid] == "failed"), None):
             self.doom(job.pid, failed)
+
+    def requeue(self, job: Job, holder: int) -> None:
+        """It stays its session's writer, so that a follow-up waits for it."""
+        self._store.execute(
+            "UPDATE jobs SET holder = ?, blockers = 1, resumes = ?, "
+            "continues = coalesce(?, continues) WHERE pid = ?",
+            *(holder, job.resumes_at, job.session_id, job.pid),
+        )
+
+    def has_due(self, holder: int, now: float) -> bool:
+        return bool(self._store.value(f"SELECT 1 FROM jobs WHERE {_DUE} LIMIT 1", holder, now))
+
+    def unblock_due(self, holder: int, now: float) -> None:
+        statement = f"UPDATE jobs SET blockers = 0, resumes = NULL WHERE {_DUE}"
+        self._store.execute(statement, holder, now)
 
     def doom(self, pid: int, failed: int) -> None:
         """The job will never start, as this other one failed."""

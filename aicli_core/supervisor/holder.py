@@ -10,7 +10,7 @@ import sys
 import time
 from contextlib import closing, suppress
 
-from aicli_core.engine import leases
+from aicli_core.engine import leases, queue
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Failure
 from aicli_core.supervisor.clock import AwakeClock, pauses
@@ -63,6 +63,7 @@ class Holder:
             time.sleep(next(pause))
 
     def _start_admitted_jobs(self) -> bool:
+        queue.admit_due(self._engine, self._id)
         admitted = self._engine.queue.admitted(self._id)
         self._starts = {job_id: self._starts.get(job_id, []) for job_id in admitted}
         started = [job_id for job_id in admitted if self._start(job_id)]

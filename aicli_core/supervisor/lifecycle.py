@@ -28,9 +28,10 @@ from aicli_core.supervisor.mirror import run_on_pool
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.remarks import message_note, remark
+from aicli_core.supervisor.requeueing import NextTurn, Requeued, requeue
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import TERMINATED, Stopped, Stopper, StoreRemoved
-from aicli_core.supervisor.verdict import DAMAGED, INTERRUPTED, LOST, NEVER_STARTED
+from aicli_core.supervisor.verdict import DAMAGED, INTERRUPTED, LOST, NEVER_RESUMED, NEVER_STARTED
 from aicli_core.system import process_tree
 from aicli_core.system.files import open_private
 from aicli_core.system.paths import dirs_for
@@ -61,6 +62,8 @@ def supervise(engine: Engine, job_id: int, *, successor: bool) -> None:
         finish(record, stopper, Supervisor(runner).outcome(successor))
     except StoreRemoved:
         stopper.stop_processes()
+    except Requeued:
+        pass
 
 
 class Supervisor:
@@ -69,6 +72,7 @@ class Supervisor:
         self._record = runner.record
         self._stopper = runner.stopper
         self._runner = runner
+        self._env_from: list[str] = []  # the plugins that have set variables
 
     def outcome(self, successor: bool) -> Failure | None:
         try:
@@ -88,38 +92,59 @@ class Supervisor:
         process_tree.adopt_orphans()
         if self._record.job.request.sandbox:
             open_gateway(self._record)
+        if self._record.job.resumes_at:
+            return self._take_turns(self._resume())
         quotes, setups = self._prepare()
         if self._record.job.request.pool:
             return run_on_pool(self._record, self._stopper, quotes)
         if isinstance(unready := self._run_checks(setups), Retry):
             raise Refused("A plugin asked for a Retry before the first attempt. Give a Failure.")
-        return unready or self._take_turns(quotes)
+        first = NextTurn(Retry(self._record.job.request.target), tuple(quotes))
+        return unready or self._take_turns(first)
 
-    def _take_turns(self, quotes: list[Quote]) -> Failure | None:
+    def _take_turns(self, plan: NextTurn) -> Failure | None:
         """Run the agent until no plugin asks for a retry, and no message is waiting."""
-        record, retries = self._record, 0
-        retry = Retry(record.job.request.target)
-        asked_by: tuple[str, ...] = ()  # the messages that `retry.prompt` is made of
-        turn = self._plan(retry, quotes)
+        record, turn = self._record, self._plan(plan)
         while True:
             attempt = self._attempt(turn)
             if attempt.error == INTERRUPTED and not attempt.has_begun:
                 continue  # its session may lack the prompt, so the same turn is asked again
             verdict = self._judge(attempt)
             if isinstance(verdict, Retry):
-                if (retries := retries + 1) == MAX_ATTEMPTS:
-                    return Failure("limit", f"Plugins asked for more than {retries} attempts.")
-                if verdict.prompt is None and retry.prompt is not None:  # a follow-up was cut short
-                    retry = Retry(verdict.target, retry.prompt, retry.quotes + verdict.quotes)
-                else:
-                    retry, asked_by = verdict, ()
+                plan = plan.after(verdict, attempt)
+                if plan.retries == MAX_ATTEMPTS:
+                    return Failure("limit", f"Plugins asked for more than {plan.retries} attempts.")
+                if verdict.at:
+                    return self._wait(plan, verdict.at)
             elif attempt.error in (None, INTERRUPTED) and (messages := record.close_inbox()):
                 record.job = replace(record.job, inbox_closed=False)
                 retry = Retry(prompt="\n\n".join(message.text for message in messages))
-                asked_by = tuple(message.id for message in messages)
+                plan = replace(plan, retry=retry, messages=tuple(it.id for it in messages))
             else:
                 return verdict
-            turn = replace(self._plan(retry, quotes), messages=asked_by)
+            turn = self._plan(plan)
+
+    def _wait(self, plan: NextTurn, until: float) -> Failure:
+        """Raises Requeued, unless the job cannot wait."""
+        record = self._record
+        self._stopper.raise_if_stopped()
+        try:
+            if lacking := set(self._env_from) - set(record.plugins_with("resume_job")):
+                raise Refused(f"Plugin {min(lacking)} sets variables, and has no resume_job.")
+            self._stopper.stop_processes()  # nobody would be there to end them
+            requeue(record, plan, until)
+        except Refused as refusal:
+            record.warn(reason := f"The job could not wait for its next attempt. {refusal}")
+            return record.job.attempts[-1].error or Failure("agent", reason)
+
+    def _resume(self) -> NextTurn:
+        """The job's record has all that was prepared, but for the variables."""
+        record = self._record
+        for plugin in record.plugins_with("resume_job"):
+            update = self._stopper.call(self._engine.hooks.resume_job, plugin, record.job)
+            record.apply(plugin, update)
+            self._runner.env |= update.env
+        return NextTurn.load(record)
 
     def _attempt(self, turn: sessions.Turn) -> Attempt:
         record = self._record
@@ -158,6 +183,8 @@ class Supervisor:
         if phase in (Phase.QUEUED, Phase.PREPARING):
             stopper.stop_everything()
             return DAMAGED if isinstance(record.job, DamagedJob) else NEVER_STARTED
+        if record.job.resumes_at:
+            return NEVER_RESUMED
         agent = self._last_agent()
         if phase is not Phase.REVIEWING and record.job.target.agent in plugins.agents:
             if phase is Phase.STARTING:  # its relay may not have got as far as the log
@@ -193,6 +220,8 @@ class Supervisor:
             record.apply(plugin, update)
             quotes += update.quotes
             self._runner.env |= update.env
+            if update.env:
+                self._env_from.append(plugin)
             if isinstance(update.verdict, Check):
                 setups[plugin] = update.verdict
             if update.workdir:
@@ -208,8 +237,8 @@ class Supervisor:
         record.job = replace(record.job, needs=needs)
         return quotes, setups
 
-    def _plan(self, retry: Retry, quotes: list[Quote]) -> sessions.Turn:
-        engine, record = self._engine, self._record
+    def _plan(self, plan: NextTurn) -> sessions.Turn:
+        engine, record, retry = self._engine, self._record, plan.retry
         if retry.target and record.job.attempts:  # another agent may need other plugins
             needed = engine.load_plugins().plugins.needed_by(retry.target.agent)
             record.job = replace(record.job, plugins=record.job.plugins | needed)
@@ -222,10 +251,10 @@ class Supervisor:
             for plugin in record.plugins_with("brief_agent")
             if (line := self._stopper.call(engine.hooks.brief_agent, plugin, record.job))
         ]
-        turn = sessions.plan_turn(engine, record.job, retry, quotes, briefing)
+        turn = sessions.plan_turn(engine, record.job, retry, plan.quotes, briefing)
         if turn.warning:
             record.warn(turn.warning)
-        return turn
+        return replace(turn, messages=plan.messages)
 
     def _review(self) -> Failure | Retry | Checks:
         """Whatever the plugins' order, a failure wins over a retry, and a retry over checks."""

@@ -28,10 +28,13 @@ def take_from_holder(record: JobRecord) -> bool:
     if engine.plugins.errors and _seconds_since_install() < UPGRADE_SEC:
         record.log(f"Waiting, as an upgrade may be under way: {engine.plugins.errors}.")
         return False
-    causes = queue.causes_of_past_wait(engine, job)
-    record.log(f"Waited {time.time() - job.created:.1f} s in the queue, for {causes}.")
-    if not isinstance(job, DamagedJob):
-        record.job = replace(job, started=time.time())
+    if job.attempts:
+        record.log("Back from the queue.")
+    else:
+        causes = queue.causes_of_past_wait(engine, job)
+        record.log(f"Waited {time.time() - job.created:.1f} s in the queue, for {causes}.")
+        if not isinstance(job, DamagedJob):
+            record.job = replace(job, started=time.time())
     record.insist_on_saving(lambda: engine.queue.hand_over(job.pid))
     return True
 

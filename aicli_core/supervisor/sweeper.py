@@ -13,7 +13,7 @@ from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.finishing import count_takeover, finish
 from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.stopping import KILLED, Stopper, StoreRemoved
-from aicli_core.supervisor.verdict import DAMAGED, NEVER_STARTED
+from aicli_core.supervisor.verdict import DAMAGED, NEVER_RESUMED, NEVER_STARTED
 
 _BATCH = 100
 
@@ -36,7 +36,7 @@ def _end(engine: Engine, holder: int, job_id: int, clock: AwakeClock) -> bool:
         if job is None or engine.queue.holder_of(job_id) != holder:
             return False
         record, failure = JobRecord(engine, job), _reason(engine, job)
-        if failure is NEVER_STARTED:
+        if failure in (NEVER_STARTED, NEVER_RESUMED):
             record.log("Taken over, as the process that held the job in the queue died.")
         count_takeover(record)
         engine.load_plugins(record.job.plugins)
@@ -52,4 +52,4 @@ def _reason(engine: Engine, job: Job) -> Failure:
         return KILLED
     if failed := engine.queue.failed_dependency(job.pid):
         return Failure("dependency", f"Not started, because job {failed} failed. See its result.")
-    return NEVER_STARTED
+    return NEVER_RESUMED if job.attempts else NEVER_STARTED

@@ -14,6 +14,11 @@ NEVER_STARTED = Failure(
     "It never started: the process that held it, with its environment, died, as happens at a "
     "reboot. Its agent did nothing, and `ai-cli retry --lost` brings it back.",
 )
+NEVER_RESUMED = Failure(
+    "lost",
+    "It was waiting for its next attempt when the process that held its environment died, as "
+    "happens at a reboot. `ai-cli retry --lost` goes on with it.",
+)
 INTERRUPTED = Failure("interrupted", "A message interrupted it.")
 DAMAGED = Failure("lost", "The job's record was damaged. Check its folder, then run it again.")
 LOG_DAMAGED = Failure(

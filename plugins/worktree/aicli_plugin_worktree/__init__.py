@@ -87,6 +87,15 @@ def prepare_job(job: Job, host: Host) -> Update | None:
 
 
 @hookimpl
+def resume_job(job: Job, host: Host) -> Update | None:
+    if not (has_copy(job) or job.paths):
+        return None
+    from aicli_plugin_worktree.lifecycle import resume
+
+    return resume(job, host)
+
+
+@hookimpl
 def wrap_command(command: Command, stage: Stage, job: Job, host: Host) -> Command | None:
     if stage is not Stage.ENVIRONMENT:
         return None

@@ -75,6 +75,11 @@ def prepare(job: Job, host: Host) -> Update:
     return replace(update, quotes=quotes, warnings=warnings + update.warnings)
 
 
+def resume(job: Job, host: Host) -> Update | None:
+    found = Family.around(job.workdir, host)
+    return Update(env=Surroundings(*found).added_to(Update(), job).env) if found else None
+
+
 def before_command(command: Command, job: Job, host: Host) -> Command | None:
     """Files that checks make, such as build output, are told from the agent's here."""
     is_check = command.purpose != "agent"
