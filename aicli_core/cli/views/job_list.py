@@ -26,6 +26,8 @@ def _row(row: Row, room: int) -> list[object]:
     title = one_line(" ".join(filter(None, [row.get("name"), row.get("item")])), room)
     if "counts" in row:
         title += f" ({display.progress(row['counts'])})"
+    if "resumesAt" in row:
+        title = f"{title} ({row.get('lastActivity')})".strip()
     return [
         row["pid"],
         display.status(row["status"])

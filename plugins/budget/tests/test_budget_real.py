@@ -9,6 +9,7 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
 MODELS = {
     "claude": "sonnet",
+    "codex": "codex",
     "gemini": "gemini-3.8-flash",
     "opencode": "oc-mock/other",
 }

@@ -24,6 +24,7 @@ _FURTHER_EFFORTS: dict[str, tuple[str, ...]] = {
 def describe_agent() -> Agent:
     return Agent(
         id="codex",
+        running_usage="tokens",
         patient_mcp_clients=("codex-mcp-client",),
         binary=Binary(
             "codex",

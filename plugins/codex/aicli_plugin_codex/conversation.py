@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from aicli_core.api import EndInput, Event, Failure, Notice, Outcome, UserMessage, Write
+from aicli_core.api import EndInput, Event, Failure, ModelUsed, Notice, Outcome, UserMessage, Write
 from aicli_plugin_codex import api_key, rollout, turns
 from aicli_plugin_codex.failures import explain
 from aicli_plugin_codex.records import Line, Result
@@ -79,6 +79,8 @@ def read_response(line: Line, state: State) -> Iterator[Event]:
     elif line.error:
         yield from give_up(explain(line.error.message), state)
     elif result.thread:
+        if result.model:
+            yield ModelUsed(result.model)
         yield from _thread_opened(result.thread.id, result, state)
     elif line.id != "initialize" and state.get("setup"):
         if api_key.would_be_saved(result):

@@ -100,6 +100,7 @@ class Requirements(_Record):
 
 
 class Result(_Record):
+    model: str | None = None
     thread: Named | None = None
     active_permission_profile: Named | None = None
     turn: Turn | None = None
