@@ -19,7 +19,8 @@ from aicli_core.system.inspection import start_time
 # Not a virtual environment's Python, which on Windows is a launcher and one more process.
 _PYTHON = getattr(sys, "_base_executable", sys.executable)
 _BOOTSTRAP = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
-_RELAY = [_PYTHON, "-I", "-S", "-c", _BOOTSTRAP, relay.__name__]
+_SAME_ENCODING = f"-Xutf8={sys.flags.utf8_mode}"  # or paths and variables could change on the way
+_RELAY = [_PYTHON, "-I", "-S", _SAME_ENCODING, "-c", _BOOTSTRAP, relay.__name__]
 # Read now, as an upgrade may remove the file before the job's last command.
 _RELAY_CODE = marshal.dumps(SourceFileLoader("relay", relay.__file__).get_code("relay"))
 

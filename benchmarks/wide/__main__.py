@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import click
 
-from benchmarks.wide import checks, crowds, direct_api, in_place, logs, stored, worktrees
+from benchmarks.wide import checks, crowds, direct_api, in_place, logs, messages, stored, worktrees
 from benchmarks.wide.bench import Bench, Rows, scratch_bench
 
 Scenario = Callable[[Bench, int], Rows]
@@ -14,6 +14,7 @@ SCENARIOS: dict[str, tuple[Scenario, int, int]] = {
     "Running jobs": (crowds.running, 10, 100),
     "Queued jobs, behind 16 others": (crowds.queued, 1_000, 10_000),
     "Batch, items": (crowds.batch, 1_000, 10_000),
+    "Message, characters": (messages.steer, 1_000, 10_000),
     "Log of tool calls, in MB": (logs.tool_calls, 100, 1_000),
     "Log of one answer's deltas, in MB": (logs.deltas, 100, 1_000),
     "Paged answer, in MB": (logs.paged_answer, 6, 60),

@@ -2,64 +2,19 @@
 
 import json
 import os
-import shutil
 import signal
-import socket
 import subprocess
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from aicli_core.testing import answer, eventually, kill_supervisor, processes_using
+from aicli_core.testing import answer, eventually, kill_supervisor
 from aicli_plugin_demo.scripted import say, shell
 from tests.rig import clis
+from tests.rig.sshd import Server
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
-
-
-class Server:
-    """It logs us in with a home of its own: a passwd file is mounted for it that says so."""
-
-    def __init__(self, home, variables):
-        self.home = home
-        for key in ("host", "user"):
-            keygen = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", home / key]
-            subprocess.run(keygen, check=True)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        (home / "passwd").write_text(f"me:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
-        (home / ".profile").write_text(
-            "echo Welcome\n" + "".join(f"export {name}='{it}'\n" for name, it in variables.items())
-        )
-        (home / "sshd_config").write_text(
-            f"ListenAddress 127.0.0.1:{self.port}\nHostKey {home}/host\nPidFile none\n"
-            f"AuthorizedKeysFile {home}/user.pub\nStrictModes no\nUsePAM no\n"
-        )
-        (home / "known").write_text(f"[127.0.0.1]:{self.port} {(home / 'host.pub').read_text()}")
-        (home / "ssh_config").write_text(
-            f"Host box\nHostName 127.0.0.1\nPort {self.port}\nUser me\nIdentityFile {home}/user\n"
-            f"UserKnownHostsFile {home}/known\n"
-        )
-        mounts = ["--dev-bind", "/", "/", "--ro-bind", home / "passwd", "/etc/passwd"]
-        sshd = ["/usr/sbin/sshd", "-D", "-f", home / "sshd_config"]
-        self._process = subprocess.Popen(["bwrap", *mounts, *sshd])
-        eventually(self._is_listening)
-
-    def _is_listening(self):
-        assert self._process.poll() is None, "sshd did not start"
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-    def processes(self):
-        """The listener, and then the processes of its connections."""
-        return psutil.Process(self._process.pid).children(recursive=True)
-
-    def close(self):
-        for process in [*self.processes(), *processes_using(self.home / ".local/state/ai-cli")]:
-            with suppress(psutil.Error):
-                process.kill()
-        self._process.wait()
 
 
 @pytest.fixture
@@ -68,12 +23,7 @@ def server(ask, model, tmp_path_factory, monkeypatch, configure, folder):
     variables = clis.configure(home, model)
     del variables["ANTHROPIC_API_KEY"]
     server = Server(home, variables)
-    # ssh finds its config through passwd, not HOME.
-    (wrapper := tmp_path_factory.mktemp("bin") / "ssh").write_text(
-        f'#!/bin/sh\nexec {shutil.which("ssh")} -F {home}/ssh_config "$@"\n'
-    )
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("PATH", str(wrapper.parent), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(server.client_folder), prepend=os.pathsep)
     monkeypatch.setenv("ANTHROPIC_API_KEY", f"made-up-{os.urandom(12).hex()}")
     pools = {"box": {"ssh": "box", "variables": ["ANTHROPIC_API_KEY"]}}
     configure(defaultAccess=None, pools=pools | {"bare": {"ssh": "box", "program": "missing"}})
