@@ -55,7 +55,7 @@ def test_every_file_is_migrated_once(ask, model, folder, home, client, configure
         assert done.returncode == 0, done.stdout + done.stderr
         return done.json
 
-    checked = ("--verify", 'grep -q new "$AI_CLI_ITEM"')
+    checked = ("--max-cost", "20", "--verify", 'grep -q new "$AI_CLI_ITEM"')
     batch = ("run", "--model", AGENT, "--name", "night", "--each", "-", *checked)
     command(*batch, "Migrate {item}.", input="\n".join(FILES))
     migrator.half_way.wait()

@@ -25,7 +25,7 @@ def diff(
             title = f"# Job {job.pid} ({one_line(', '.join(which))})\n"
             states.add(state)
             parts += [title.encode(), patch] if patch else []
-    return batch.pid, states.pop() if len(states) == 1 else "mixed", b"".join(parts)
+    return batch.pid, "mixed" if len(states) > 1 else min(states, default="none"), b"".join(parts)
 
 
 def apply(client: Client, refs: Sequence[JobRef], how: How, *, resolve: bool) -> Any:
