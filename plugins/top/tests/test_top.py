@@ -180,7 +180,7 @@ async def test_keys_answer_while_the_engine_is_stuck(client, run, monkeypatch):
         await see(app, "2 completed")
         stuck, release = threading.Event(), threading.Event()
 
-        def listing(limit):
+        def listing(**filters):
             stuck.set()
             release.wait()
             return []
@@ -225,7 +225,7 @@ def test_finished_jobs_are_read_again_only_when_the_list_changes(
         patch.setattr(
             client,
             "list_processes",
-            lambda limit: list_processes(limit=asked.append(limit) or limit),
+            lambda limit, fold: list_processes(limit=asked.append(limit) or limit),
         )
         assert in_step() and asked == [2]
         assert listing.read()[-1]["ageSec"] > age
