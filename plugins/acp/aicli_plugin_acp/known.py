@@ -12,6 +12,7 @@ KNOWN = {
         efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max"),
         model_flag="--model={}",
         dir_flag="--add-dir={}",
+        running_usage="tokens",
         resumes_elsewhere=True,
         state=("~/.copilot",),
         state_variable="COPILOT_HOME",
@@ -41,6 +42,7 @@ KNOWN = {
         dir_flag="--include-directories={}",
         system_prompt_flag="--append-system-prompt={}",
         steering="drain",
+        running_usage="tokens",
         forks=True,
         state=("~/.qwen",),
         state_variable="QWEN_HOME",
@@ -70,6 +72,7 @@ KNOWN = {
         models=("grok-4.6", "grok-4.5"),
         efforts=("minimal", "low", "medium", "high", "xhigh"),
         steering="interject",
+        running_usage="tokens",
         state=("~/.grok",),
         state_variable="GROK_HOME",
         config_files={
@@ -92,6 +95,7 @@ KNOWN = {
         # A model or an effort that is set over ACP is saved as the user's default.
         efforts=(),
         model_variable="VIBE_ACTIVE_MODEL",
+        running_usage="cost",
         forks=True,
         state=("~/.vibe",),
         state_variable="VIBE_HOME",

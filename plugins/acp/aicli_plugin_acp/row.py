@@ -28,6 +28,7 @@ class Row(Struct, frozen=True, kw_only=True):
     system_prompt_flag: str = ""
 
     steering: Steering | None = None
+    running_usage: Literal["none", "tokens", "cost"] = "none"
     forks: bool = False
     resumes_elsewhere: bool = False
 
@@ -62,6 +63,7 @@ class Row(Struct, frozen=True, kw_only=True):
             system_prompt=bool(self.system_prompt_flag),
             steers=self.steering is not None,
             media_types=IMAGE_TYPES,
+            running_usage=self.running_usage,
             takes_dirs=True,
             takes_args=True,
         )
