@@ -55,6 +55,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     forks: Literal["never", "on_request", "always"] = "never"
     resumes_elsewhere: bool = True  # can continue a session in another folder than its first
     keeps_unanswered: bool = True  # a prompt stays in its session even if no reply came
+    needs_sigkill: bool = False  # at SIGTERM it would take the turn out of its session
     system_prompt: bool = False
     steers: bool = False  # as a two-way command, it takes messages in the middle of a turn
     # What it reports after each model call. With "cost", that may be only at the end of a turn.

@@ -12,6 +12,7 @@ from aicli_core import system
 from aicli_core.engine import leases
 from aicli_core.model.errors import Failure, Interruption
 from aicli_core.model.jobs import ProcessId
+from aicli_core.model.transitions import Phase, phase_of
 from aicli_core.supervisor.clock import AwakeClock
 from aicli_core.supervisor.process import Process
 from aicli_core.supervisor.record import JobRecord
@@ -154,7 +155,8 @@ class Stopper:
                     for member in process_tree.processes_of(self._marker, *known)
                     if group is None or _is_left_of(group, member.pid)
                     if not (spared and member.pid == spared.pid)
-                ]
+                ],
+                at_once=group is None and self._agent_needs_sigkill(),
             )
 
         # The relay ends by itself, once it has written down the exit code.
@@ -163,6 +165,13 @@ class Stopper:
             survivors = stop_all_but(None)
         if survivors:
             self._record.warn(f"These processes could not be ended: {survivors}.")
+
+    def _agent_needs_sigkill(self) -> bool:
+        job = self._record.job
+        if phase_of(job) is not Phase.WORKING:
+            return False
+        agent = self._record.engine.agents.get(job.target.agent)
+        return bool(agent and agent.needs_sigkill)
 
 
 def _is_left_of(group: int, os_pid: int) -> bool:

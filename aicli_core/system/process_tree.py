@@ -69,7 +69,7 @@ def is_alive(process: ProcessId) -> bool:
     return inspection.start_time(process.pid) == process.started
 
 
-def stop(find: Callable[[], Iterable[ProcessId]]) -> list[int]:
+def stop(find: Callable[[], Iterable[ProcessId]], *, at_once: bool = False) -> list[int]:
     """TERM, then KILL after the grace period, until `find` finds none. Returns any survivors."""
     began = time.monotonic()
     signalled: set[ProcessId] = set()
@@ -79,7 +79,7 @@ def stop(find: Callable[[], Iterable[ProcessId]]) -> list[int]:
             return sorted(process.pid for process in alive)
         for process in alive:
             if waited > GRACE_SEC or process not in signalled:
-                inspection.end(process, force=waited > GRACE_SEC)
+                inspection.end(process, force=at_once or waited > GRACE_SEC)
         signalled |= alive
         _wait_until_gone(alive, 0.25)
     return []

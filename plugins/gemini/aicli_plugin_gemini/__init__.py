@@ -30,6 +30,7 @@ def describe_agent() -> Agent:
         forks="on_request",
         resumes_elsewhere=False,
         keeps_unanswered=False,
+        needs_sigkill=True,
         takes_dirs=True,
         takes_args=True,
         max_prompt_chars=4 * 1_048_576,  # its context, at the four to a token that it assumes
