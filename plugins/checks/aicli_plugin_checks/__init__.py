@@ -5,15 +5,19 @@ jsonschema and pathspec are slow to import, so only a job that needs them loads 
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from aicli_core.api import (
     Arg,
     Attempt,
     Check,
+    Command,
     Failure,
     Host,
     Job,
     Option,
     Refused,
+    Stage,
     Update,
     hookimpl,
 )
@@ -64,12 +68,11 @@ def prepare_job(job: Job) -> Update:
     setup = Check("setup", wanted.setup, "setup") if wanted.setup else None
     if wanted.is_verified:
         import aicli_plugin_checks.verifying  # noqa: F401  # now, before any upgrade
-    env: dict[str, str | None] = {ITEM_VARIABLE: job.item} if job.item else {}
     if (schema := wanted.output_schema) is None:
-        return Update(verdict=setup, env=env)
+        return Update(verdict=setup)
     from aicli_plugin_checks.structured import instruction
 
-    return Update(verdict=setup, env=env, quotes=(instruction(schema),), output_schema=schema)
+    return Update(verdict=setup, quotes=(instruction(schema),), output_schema=schema)
 
 
 @hookimpl
@@ -84,6 +87,13 @@ def prepare_attempt(job: Job, host: Host) -> Update | None:
 @hookimpl
 def brief_agent(job: Job) -> str | None:
     return Wanted.by(job).briefing()
+
+
+@hookimpl
+def wrap_command(command: Command, stage: Stage, job: Job) -> Command | None:
+    if stage is Stage.ENVIRONMENT and job.item and command.purpose != "agent":
+        return replace(command, env=command.env | {ITEM_VARIABLE: job.item})
+    return None
 
 
 @hookimpl
