@@ -35,6 +35,7 @@ def clean_up(engine: Engine, pids: Sequence[int] | None, older_than: float | Non
             kept[job.pid] = "Its result has not been read. Read it, or name its pid."
         elif reason := needed.get(job.pid) or _hold_on(engine, job):
             kept[job.pid] = reason
+    kept |= _failures_of_staying_batches(engine, [job for job in jobs if job.pid not in kept])
     doomed = [job.pid for job in jobs if job.pid not in kept]
     try:
         spared = _remove(engine, doomed, files_first=False)
@@ -53,6 +54,18 @@ def clean_up(engine: Engine, pids: Sequence[int] | None, older_than: float | Non
         "message": f"Removed {len(removed)} finished job(s); kept {len(kept)}.",
         "kept": [{"pid": pid, "reason": reason} for pid, reason in sorted(kept.items())],
     }
+
+
+def _failures_of_staying_batches(engine: Engine, leaving: list[Job]) -> dict[int, str]:
+    """Without its failures a batch would pass for completed, and `retry` would miss their items."""
+    store, gone = engine.store, {job.pid for job in leaving}
+    failed = {job.pid for job in leaving if job.error and not job.settled}
+    kept: dict[int, str] = {}
+    for batch in {job.batch.pid for job in leaving if job.batch and job.pid in failed}:
+        if not gone.issuperset(current := store.batch_pids(batch)):
+            reason = f"It is a failure of batch {batch}, and stays as long as the rest of that."
+            kept |= dict.fromkeys(failed.intersection(current), reason)
+    return kept
 
 
 def _remove(engine: Engine, pids: list[int], *, files_first: bool) -> dict[int, str]:

@@ -16,6 +16,7 @@ from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import Job, Target
 from aicli_core.model.replies import Kept, Retried
+from aicli_core.model.text import name_some
 from aicli_core.plugin.declarations import JobRef
 from aicli_core.service import waiting
 from aicli_core.service.waiting import Caller
@@ -67,7 +68,7 @@ class Retrying:
         pids = [names.pid_of(self._engine, ref, folder) for ref in refs]
         _await_abandoned(self._engine, self._caller)
         named = {job.pid: job for job in map(self._named, pids) if job}
-        others = self._lost_in(folder) if lost and folder else self._failures_of(pids)
+        others = list(self._lost_in(folder) if lost and folder else self._failures_of(pids))
         chosen = named | {job.pid: job for job in others if self._is_wanted(job)}
         dependents = {job.pid: job for job in self._dependents() if self._is_wanted(job)}
         # A job waits only for older ones, so in this order it comes after those that it follows.
@@ -76,7 +77,12 @@ class Retrying:
                 self._add(
                     job, changes if job.pid in chosen else Changes(), is_named=job.pid in named
                 )
-        return self._start()
+        reply = self._start()
+        if lost and not reply["count"]:
+            reply["message"] += self._about_other_projects()
+        elif not lost:
+            reply["message"] += _about_killed([it for it in others if it.pid not in chosen])
+        return reply
 
     def _named(self, pid: int) -> Job | None:
         """None for a batch."""
@@ -96,16 +102,23 @@ class Retrying:
 
     def _failures_of(self, batches: Sequence[int]) -> Iterator[Job]:
         for batch in batches:
-            yield from self._store.each_job(self._store.batch_pids(batch))
+            jobs = self._store.each_job(self._store.batch_pids(batch))
+            yield from (job for job in jobs if job.error)
 
     def _lost_in(self, folder: str) -> Iterator[Job]:
         project = cache(project_of)
         caller = caller_of(self._engine, self._inside)
         here = project(submit.existing_folder(folder, None, caller))
-        for job in self._store.failures():
-            is_lost = job.error and job.error.kind in ("lost", "killed")  # the latter at a shutdown
-            if is_lost and project(job.request.folder) == here:
-                yield job
+        return (job for job in self._lost() if project(job.request.folder) == here)
+
+    def _lost(self) -> Iterator[Job]:
+        kinds = ("lost", "killed")  # the latter at a shutdown
+        return (job for job in self._store.failures() if job.error and job.error.kind in kinds)
+
+    def _about_other_projects(self) -> str:
+        folders = {job.request.folder for job in self._lost() if self._is_wanted(job)}
+        projects = sorted({str(project_of(folder)) for folder in folders})
+        return f" Lost jobs are in {name_some(projects)}: retry them there." if projects else ""
 
     def _dependents(self) -> Iterator[Job]:
         return (it for it in self._store.failures() if it.error and it.error.kind == "dependency")
@@ -204,6 +217,12 @@ class Retrying:
             "message": message + (f"; skipped {len(skipped):,}." if skipped else "."),
             "skipped": skipped,
         }
+
+
+def _about_killed(left_out: list[Job]) -> str:
+    if not (pids := [str(job.pid) for job in left_out if not job.settled]):
+        return ""
+    return f" Jobs that you killed are retried only by their pids: {name_some(pids)}."
 
 
 def _line_of(job: Job) -> int:

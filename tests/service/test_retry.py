@@ -1,6 +1,7 @@
 """Failed jobs start again, each once."""
 
 import json
+import math
 import sys
 
 import pytest
@@ -47,13 +48,24 @@ if "{{item}}" == "bad": {UNTIL_FIXED}"""
     client.kill_process(batch + 3)
     client.wait(["all"])
     (folder / "fixed").touch()
-    [retried] = client.retry(["all"])["pids"]
+    reply = client.retry(["all"])
+    assert f"killed are retried only by their pids: {batch + 3}." in reply["message"]
+    [retried] = reply["pids"]
     results = client.wait(["all"])
     assert [result["pid"] for result in results] == [retried, batch + 2, batch + 3]
     assert [result["status"] for result in results] == ["completed", "completed", "failed"]
     assert [(folder / f"{item}.log").read_text() for item in ("bad", "good")] == ["xx", "x"]
     assert client.cleanup_processes([retried])["removed"] == 1
     assert client.retry(["all"])["count"] == 0
+
+
+def test_cleanup_leaves_a_batch_its_failures_until_all_of_it_goes(start, client, folder):
+    batch = start(f'if "{{item}}" == "bad": {UNTIL_FIXED}', each=["bad", "good"])
+    client.wait([batch + 1])
+    client.await_jobs([batch + 2], math.inf)  # its result stays unread
+    assert client.cleanup_processes()["removed"] == 0
+    assert client.get_result(batch)["counts"] == {"failed": 1, "completed": 1}
+    assert client.cleanup_processes()["removed"] == 2
 
 
 def test_after_a_reboot_lost_brings_back_this_projects_queue(
@@ -77,7 +89,8 @@ def test_after_a_reboot_lost_brings_back_this_projects_queue(
     assert again[1]["previous"] == follower
     assert client.get_result("rest")["counts"] == {"completed": 2}
     assert "never started" in client.get_result(other)["error"]["message"]
-    assert client.retry(lost=True, work_folder=folder)["count"] == 0
+    reply = client.retry(lost=True, work_folder=folder)
+    assert reply["count"] == 0 and f"Lost jobs are in {elsewhere.resolve()}:" in reply["message"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
