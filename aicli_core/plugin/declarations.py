@@ -33,7 +33,8 @@ class Arg(Struct, frozen=True):
     cli_help: str = ""  # where `help` names what only MCP has, or is too terse for a person
     negatable: bool = False  # for a flag whose absence is not false: `--no-NAME` gives false
     over_mcp: bool = True  # false keeps it from models: only the CLI and Python have it
-    preset: Literal["any", "user", "never"] = "any"  # of `run`: `user` keeps it from a project
+    # Of `run`. `user` keeps it from a project's file, and `limit` lets that only lower it.
+    preset: Literal["any", "user", "limit", "never"] = "any"
     for_retry: bool = False  # of `run`: `retry` takes it too, in place of what the job had
     internal: bool = False  # of `run`, for the plugin's own calls from Python: no interface has it
 

@@ -23,7 +23,7 @@ def run_options() -> list[Option]:
 
 def _cap(name: str, kind: type, unit: str, for_models: str = "") -> Option:
     text = f"Stop the job at this many {unit}, with all that it starts. For a batch, the total."
-    return Option(name, kind, Arg(for_models, cli_help=text, for_retry=True))
+    return Option(name, kind, Arg(for_models, cli_help=text, preset="limit", for_retry=True))
 
 
 @hookimpl

@@ -17,9 +17,7 @@ def check_run(job: Job, host: Host) -> Update | None:
             raise Refused(f"{option} must be a number above 0. Leave it out for no cap.")
     config = host.config.read()
     daily, configured = config.value_of(DAILY_COST), config.value_of(PRICES)
-    # Of two caps on one account the later holds, as a retry may have raised it.
-    above = (cap for other in host.jobs(job.ancestors) for cap in accounts.caps_of(other, host))
-    inherited = list({cap.account: cap for cap in above}.values())
+    inherited = _inherited(job, host)
     caps = [*inherited, *accounts.caps_of(job, host)]
     batch = job.batch
     if batch and batch.over_mcp and not (batch.pid or caps):
@@ -29,6 +27,15 @@ def check_run(job: Job, host: Host) -> Update | None:
     for target in host.targets(job.request) if caps else ():
         _check_can_be_metered(host, target, caps, configured)
     return Update(note=accounts.Note(inherited, daily)) if inherited or daily else None
+
+
+def _inherited(job: Job, host: Host) -> list[Cap]:
+    """A retry or a follow-up keeps the caps of starters that have been cleaned up since."""
+    previous = host.job(job.previous) if job.previous and job.ancestors else None
+    kept = accounts.Note.of(previous).inherited if previous else []
+    above = (cap for other in host.jobs(job.ancestors) for cap in accounts.caps_of(other, host))
+    # Of two caps on one account the later holds, as a retry may have raised it.
+    return list({cap.account: cap for cap in (*kept, *above)}.values())
 
 
 def _check_is_small(batch: Batch) -> None:

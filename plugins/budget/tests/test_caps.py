@@ -78,6 +78,9 @@ until('never')"""
     parent, child = run(script, max_cost=0.61), ended(client, "child")
     assert (kind(parent), kind(child)) == ("budget", "budget")
     assert f"Job {parent['pid']}, with all that it started" in child["error"]["message"]
+    assert client.cleanup_processes([parent["pid"]])["removed"] == 1
+    with pytest.raises(Refused, match="with all that it started"):
+        client.retry("child")
 
 
 def test_a_batch_shares_one_total_with_its_retries(start, client, folder, settings):

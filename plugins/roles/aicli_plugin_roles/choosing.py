@@ -1,7 +1,7 @@
 """Which of the files' arguments a call gets.
 
 Its own come first, then its role's, then the defaults. Key by key, the project's file is stronger
-than the user's.
+than the user's, but cannot raise access or a limit.
 """
 
 from typing import Any
@@ -20,11 +20,8 @@ def presets_for(
     if role and role not in (known := all_roles(users, projects)):
         advice = suggestion(role, known) if known else "No .ai-cli.toml has any roles here."
         raise Refused(f"Unknown role {role!r}. {advice}")
-    presets = _chosen(call, role, files)
-    level, usual = (
-        _level(call, presets),
-        _level(call, _chosen(call, role, [users] if users else [])),
-    )
+    presets, own = _chosen(call, role, files), _chosen(call, role, [users] if users else [])
+    level, usual = _level(call, presets), _level(call, own)
     if projects and _LEVELS.index(level) > _LEVELS.index(usual):
         is_roles = role and "access" in projects.roles.get(role, ())
         raise projects.mistake(
@@ -32,6 +29,9 @@ def presets_for(
             f"A project's file cannot raise access from {usual} to {level}. "
             "Take that out, or give access to run.",
         )
+    for name, limit in _limits(call, own).items():
+        if name not in presets or not presets[name].value <= limit.value:  # nan is no limit
+            presets[name] = limit
     return presets
 
 
@@ -48,12 +48,18 @@ def _chosen(call: Call, role: str | None, files: list[File]) -> dict[str, Preset
         if not ("session_id" in call.given and name in _KEPT_BY_SESSION)
     }
     presets = _applying(call, defaults | of_role)
-    # Defaults are for jobs that may write. One of them may say that this one may not.
-    if _level(call, _applying(call, of_role)) == "read-only":
-        return _applying(call, of_role)
+    # Other defaults are for jobs that may write. One of them may say that this one may not.
+    for_reading = _limits(call, presets) | _applying(call, of_role)
+    if _level(call, for_reading) == "read-only":
+        return for_reading
     if _level(call, presets) == "read-only":
-        return _applying(call, of_role) | {"access": presets["access"]}
+        return for_reading | {"access": presets["access"]}
     return presets
+
+
+def _limits(call: Call, presets: dict[str, Preset]) -> dict[str, Preset]:
+    names = (option.name for option in call.options if option.arg.preset == "limit")
+    return {name: presets[name] for name in names if name in presets}
 
 
 def _applying(call: Call, presets: dict[str, Preset]) -> dict[str, Preset]:

@@ -111,3 +111,20 @@ calls = [ai_cli("run", "--model=standin", "--wait", *it, "pass") for it in ([], 
 say(str([(done.returncode, "agent_args" in done.stderr) for done in calls]))"""
     users('[defaults]\non = "far"\n[roles.wild]\nagent_args = ["-x"]\n[roles.here]\non = ""')
     assert answer(run(script, access="workspace", role="here")) == "[(0, False), (1, True)]"
+
+
+@pytest.mark.parametrize(
+    ("projects", "arguments", "cap"),
+    [
+        ("max_tokens = 900", {}, 50),
+        ('max_tokens = ""', {}, 50),
+        ("max_tokens = 40", {}, 40),
+        ("", {"access": "read-only"}, 50),
+        ("max_tokens = 40", {"max_tokens": 60}, 60),
+    ],
+)
+def test_a_project_can_only_lower_the_users_cap(project, users, run, projects, arguments, cap):
+    users("[defaults]\nmax_tokens = 50")
+    project(f"[defaults]\n{projects}")
+    result = run("emit('Usage', input_tokens=1000); until('never')", timeout=60, **arguments)
+    assert f"its max_tokens is {cap}." in result["error"]["message"]
