@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 from aicli_core.testing import answer, eventually, holders, supervisors
 
@@ -38,6 +39,13 @@ def test_it_carries_on_in_its_session_and_its_copy(run, folder, monkeypatch):
     assert f"{result['workdir']}/data" in answer(result) and "do only the rest" in answer(result)
     assert len(result["changes"]["files"]) == 2
     assert (folder.parent / "setups").read_text().split() == ["once"]
+
+
+def test_a_job_of_a_batch_waits_too_and_keeps_its_item(start, client):
+    verify = f'"{sys.executable}" -c "import os; print(os.environ[\'AI_CLI_ITEM\'])"'
+    batch = start(once(0, "write('{item}')"), each=["a"], fallback=["wait"], verify=verify)
+    result = ended(client, batch)
+    assert (result["status"], result["verify"]["output"].strip()) == ("completed", "a")
 
 
 def test_waiting_jobs_have_no_slot_and_share_one_process(start, run, client, configure):
