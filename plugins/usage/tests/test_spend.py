@@ -38,6 +38,15 @@ def test_spend_adds_up_by_model_and_survives_cleanup(client, run):
     ]
 
 
+def test_spend_adds_up_by_project(client, run, folder, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    for place in (folder, folder, other):
+        run("pass", work_folder=place)
+    rows = client.tool("query_usage")(agents=["standin"])["spendByProject"]["last7Days"]
+    runs = {row["project"]: (row["runs"], row["inputTokens"]) for row in rows}
+    assert runs == {str(folder.resolve()): (2, 200), str(other.resolve()): (1, 100)}
+
+
 def test_each_attempt_counts_for_its_own_agent(client, job):
     second = replace(job.attempts[0], target=Target("other", "m"), usage=Usage())
     spend.record(client.host, replace(job, attempts=(*job.attempts, second)), job.ended)
