@@ -41,7 +41,7 @@ from aicli_core.model.events import (
     text_line,
     tool_summary,
 )
-from aicli_core.model.jobs import Access, Attempt, Batch, Job, Request, Session, Target
+from aicli_core.model.jobs import Access, Attempt, Batch, Job, Request, Session, Step, Target
 from aicli_core.model.json_lines import json_line_reader
 from aicli_core.model.messages import IMAGE_TYPES, Attachment, InboxMessage, UserMessage
 from aicli_core.model.needs import Guard, Mount, Needs, Sandbox
@@ -171,6 +171,7 @@ __all__ = [
     "SessionStarted",
     "Setting",
     "Stage",
+    "Step",
     "StyledLine",
     "Target",
     "Terminal",

@@ -26,9 +26,8 @@ class Draft(Struct, frozen=True):
     system_prompt: str | None
 
 
-def store_and_start(
-    engine: Engine, config: Config, draft: Draft, inside: JobMarker | None, *, counted: bool = True
-) -> Job:
+def store_and_start(engine: Engine, config: Config, draft: Draft, inside: JobMarker | None) -> Job:
+    counted = not (draft.job.step and draft.job.step.first)  # all the steps are one start
     with ExitStack() as undo, ExitStack() as held_leases:
         with engine.store.transaction():
             ancestors_of(engine, inside)  # again, as the caller may be being stopped by now

@@ -18,7 +18,7 @@ from aicli_core.engine.storing import Draft, ancestors_of, caller_of, store_and_
 from aicli_core.model.agents import Agent
 from aicli_core.model.errors import Refused, debug
 from aicli_core.model.job_marker import JobMarker
-from aicli_core.model.jobs import Access, Job, Request, Session, Target
+from aicli_core.model.jobs import Access, Job, Request, Session, Step, Target
 from aicli_core.model.messages import Attachment
 from aicli_core.model.updates import Quote, apply_update
 from aicli_core.model.words import check_word
@@ -48,7 +48,7 @@ class Arguments(Struct, frozen=True, kw_only=True):
     name: str | None
     timeout: float | None
     item: str | None
-    counted: bool
+    step: Step | None
     after: tuple[JobRef, ...]
     options: dict[str, Any]
     presets: dict[str, Preset] = {}
@@ -64,7 +64,7 @@ def submit(engine: Engine, given: Arguments, inside: JobMarker | None) -> Job:
     if previous := _namesake_in_session(engine, job.request):
         job = following(previous, job)
     draft = Draft(checked_by_plugins(engine, job), prompt, given.system_prompt)
-    return store_and_start(engine, config, draft, inside, counted=given.counted)
+    return store_and_start(engine, config, draft, inside)
 
 
 def requested_job(
@@ -74,7 +74,7 @@ def requested_job(
     prompts.check_size("system_prompt", given.system_prompt or "")
     job = new_job(engine, snapshot.config, request, inside)
     warnings = tuple(_warnings_about_after(engine, given, request.folder))
-    return replace(job, warnings=warnings, item=given.item)
+    return replace(job, warnings=warnings, item=given.item, step=given.step)
 
 
 def prompt_of(given: Arguments, job: Job) -> str:

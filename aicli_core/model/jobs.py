@@ -74,6 +74,16 @@ class Batch(Record, frozen=True):
     over_mcp: bool = False  # a model asked for it, and not a person or a program
 
 
+class Step(Record, frozen=True):
+    """A job's place among several that one call of a plugin's tool started, each after the last.
+
+    `first` is the pid of the first of them, and None in that one.
+    """
+
+    first: int | None
+    is_last: bool
+
+
 class ProcessId(Record, frozen=True):
     """Names one process for good. A pid alone would not, as the system reuses pids."""
 
@@ -184,6 +194,7 @@ class Job(Record, frozen=True):
     ancestors: tuple[int, ...] = ()  # the jobs that it was started from, outermost first
     batch: Batch | None = None
     item: str | None = None  # its item of `each`
+    step: Step | None = None
     previous: int | None = None  # the job that it is a follow-up or a retry of
     first: int | None = None  # the job with which that line began
     is_retry: bool = False

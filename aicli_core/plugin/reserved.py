@@ -36,7 +36,7 @@ RUN_ARGUMENTS = frozenset(
         "wait",
         "context",
         "item",
-        "counted",
+        "step",
         "each_file",
         "text",
         "json",

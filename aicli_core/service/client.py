@@ -18,7 +18,7 @@ from aicli_core.engine import leases, names
 from aicli_core.engine.host import LocalHost, engine_of
 from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import VARIABLE, JobMarker
-from aicli_core.model.jobs import Access, Batch, Job, Status
+from aicli_core.model.jobs import Access, Batch, Job, Status, Step
 from aicli_core.model.replies import Cleaned, Killed, Peek, Result, Retried, Row
 from aicli_core.model.text import iso_time
 from aicli_core.plugin.declarations import (
@@ -136,13 +136,13 @@ class Client:
         wait: Annotated[float, Arg("Seconds to wait for the result.")] = 0,
         context: str | None = None,
         item: str | None = None,
-        counted: bool = True,
+        step: Step | None = None,
         **options: Any,
     ) -> Result:
         """Start an agent as a background job and return its pid. The job outlives this client.
 
         `context` is text to quote before the prompt, such as a diff. A plugin that starts jobs
-        may give one the `item` of another, and have the breaker see only the first as `counted`.
+        may give one the `item` of another, and make each a `step` of one piece of work.
         Other keyword arguments are those that plugins add.
         """
         from aicli_core.engine import presets, prompts
@@ -171,7 +171,7 @@ class Client:
             name=name,
             timeout=timeout,
             item=item,
-            counted=counted,
+            step=step,
             after=(after,) if isinstance(after, int | str) else tuple(after),
             options=convert_arguments(self._engine.hooks.run_options(), options),
         )

@@ -171,7 +171,8 @@ class Retrying:
         options = previous.request.options | changes.options
         request = replace(previous.request, target=target, options=options)
         job = follow_ups.next_job(self._engine, self._config, previous, request, self._inside)
-        return submit.checked_by_plugins(self._engine, replace(job, is_retry=True))
+        job = replace(job, is_retry=True, step=previous.step)
+        return submit.checked_by_plugins(self._engine, job)
 
     def _target(self, job: Job, model: str | None) -> Target:
         """One that ran out of models to fall back on begins with the first again."""

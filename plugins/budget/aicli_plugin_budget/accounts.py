@@ -43,6 +43,8 @@ def account_of(job: Job, host: Host) -> int:
     """A retry goes on with the total of the job that it retries. 0 until that has a pid."""
     if job.batch:
         return job.batch.pid
+    if job.step and job.step.first and job.item:  # or each would get its batch's whole total
+        return job.step.first
     if not job.is_retry:
         return job.pid
     return next((it.pid for it in host.previous_jobs(job) if not it.is_retry), job.first or 0)
@@ -85,12 +87,12 @@ def _explain(host: Host, job: Job, cap: Cap, spent: str, option: str, limit: str
             f"Job {cap.account}, with all that it started, has {spent}, and its {option} is "
             f"{limit}. Only a `run` from outside it can go on with this session."
         )
-    whose = "The batch" if job.batch else "The job"
+    whose = "The batch" if job.batch else "Its queue" if job.step and job.item else "The job"
     flag = option.replace("_", "-")
+    ref = cap.account if job.batch else job.pid or job.previous
     return (
         f"{whose} has {spent}, and its {option} is {limit}. "
-        f"To go on, give it a higher total: `ai-cli retry {cap.account if job.batch else 'JOB'} "
-        f"--{flag} N`."
+        f"To go on, give it a higher total: `ai-cli retry {ref} --{flag} N`."
     )
 
 

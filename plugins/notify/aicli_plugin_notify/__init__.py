@@ -20,10 +20,17 @@ def finish_job(host: Host) -> None:
 
 @hookimpl
 def announce_job(job: Job, ends_batch: bool, host: Host) -> None:
-    if (ends_batch or not job.batch) and (command := _command(host)):
+    if _is_an_ending(job, ends_batch) and (command := _command(host)):
         from aicli_plugin_notify.command import notify
 
         notify(command, job, host)
+
+
+def _is_an_ending(job: Job, ends_batch: bool) -> bool:
+    """Steps end as one, with the last or with the one whose failure stops the rest."""
+    if job.step:
+        return job.error.kind != "dependency" if job.error else job.step.is_last
+    return ends_batch or not job.batch
 
 
 def _command(host: Host) -> str:

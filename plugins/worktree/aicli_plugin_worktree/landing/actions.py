@@ -93,7 +93,9 @@ def resolve(client: Client, refs: Sequence[JobRef], how: How) -> dict[str, Any]:
             queue.foresee_commit(family, work, family.changes(work), how)
     for pid in waiting:
         try:
-            pids.append(queue.enqueue(client, client.find(pid), how, after=pids[-1:]))
+            pids.append(
+                queue.enqueue(client, client.find(pid), how, pids, is_last=pid == waiting[-1])
+            )
         except Refused as error:
             started = f" Job {_listed(pids)} will merge those before it." if pids else ""
             raise Refused(f"Job {pid} cannot be merged: {error}{started}") from None

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aicli_core.api import Host, Job, Quote, Refused, Update, name_some
+from aicli_core.api import Host, Job, Quote, Refused, Step, Update, name_some
 from aicli_plugin_worktree.copies.copy import Copy
 from aicli_plugin_worktree.family import Applying, Changes, Family, Resolving, Work, remove_folder
 from aicli_plugin_worktree.landing import files
@@ -86,7 +86,7 @@ def drop_failed_step(family: Family, work: Work) -> None:
         show_in_result(theirs, job.pid, {"state": "discarded"})
 
 
-def enqueue(client: "Client", job: Job, how: How, after: list[int]) -> int:
+def enqueue(client: "Client", job: Job, how: How, earlier: list[int], *, is_last: bool) -> int:
     request, target = job.request, job.target
     # The answer is not the task's, so the task's schema does not hold for it.
     options = {k: v for k, v in request.options.items() if k != BASE and v != job.output_schema}
@@ -100,9 +100,9 @@ def enqueue(client: "Client", job: Job, how: How, after: list[int]) -> int:
         access=request.access,
         name=f"merge-{job.pid}",
         timeout=request.timeout,
-        after=after,
+        after=earlier[-1:],
         item=job.item,
-        counted=not after,  # the whole queue is one start
+        step=Step(earlier[0] if earlier else None, is_last),
         **options,
     )["pid"]
 

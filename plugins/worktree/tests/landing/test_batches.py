@@ -1,11 +1,13 @@
 """A batch's jobs work in copies, and are seen, retried, applied and discarded together."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
 from aicli_core.api import Refused
-from aicli_core.testing import ai_cli, answer
+from aicli_core.testing import ai_cli, answer, eventually
+from aicli_core.testing.driving import processes_using
 
 
 def test_an_each_batch_is_retried_in_its_copies_and_merged_as_one_start(
@@ -31,6 +33,18 @@ if "{{item}}" != "a" and not os.path.exists({str(tmp_path / "fixed")!r}): fail()
     assert [(repo / item).read_text() for item in "ab"] == ["done", "done"]
     assert not (repo / "given-up").exists()
     assert client.cleanup_processes(["all"])["kept"] == []
+
+
+def test_a_failure_that_changed_nothing_is_retried_after_cleanup(repo, start, client, changes):
+    script = 'fail() if "{item}" == "b" and not launch["session_id"] else write("{item}")'
+    start(script, each=["a", "b"], name="all")
+    client.wait(["all"])
+    assert client.cleanup_processes()["removed"] == 0
+    assert "# Job" in changes("all")["diff"]
+    client.wait(client.retry(["all"])["pids"])
+    assert not (repo / "b").exists()
+    changes("all", "apply")
+    assert (repo / "a").exists() and (repo / "b").exists()
 
 
 def test_best_of_n(repo, start, run, client, changes):
@@ -68,3 +82,31 @@ def test_a_retry_keeps_a_copy_that_began_at_a_base_and_got_no_session(repo, run,
     assert first["error"]["kind"] == "setup"
     [again] = client.wait(client.retry([first["pid"]])["pids"])
     assert (again["status"], again["workdir"]) == ("completed", first["workdir"])
+
+
+def test_a_batchs_merge_queue_shares_one_cap_and_ends_once(
+    repo, commit, start, client, configure, home
+):
+    def merged():
+        steps = ai_cli("apply", "all", "--resolve", cwd=repo).json
+        eventually(lambda: not processes_using(client.host.state_dir))
+        return steps
+
+    (repo / "prose.py").write_text(
+        "write('a.txt', 'merged'); emit('Usage', input_tokens=600)\n"
+        "if not os.path.exists('resolved'): write('resolved'); emit('Outcome'); sys.exit()\n"
+        "until('never')"
+    )
+    commit()
+    start('write("a.txt", "{item}")', each=list("abcd"), name="all", max_tokens=1000, timeout=120)
+    client.wait(["all"], timeout=0)
+    eventually(lambda: not processes_using(client.host.state_dir))
+    record = "import json, sys; print(json.load(sys.stdin)['pid'], file=open('ended', 'a'))"
+    configure(onDone=f'"{sys.executable}" -c "{record}"')
+    steps = merged()
+    assert [it.get("error", {}).get("kind") for it in steps] == [None, None, "budget", "dependency"]
+    assert "has used 1,200 tokens" in steps[2]["error"]["message"]
+    client.tool("changes")(steps[2]["name"].removeprefix("merge-"), "discard")
+    (repo / "resolved").unlink()
+    [last] = merged()
+    assert (home / "config/ended").read_text().split() == [str(steps[2]["pid"]), str(last["pid"])]
