@@ -20,6 +20,7 @@ pytestmark = [
     pytest.mark.usefixtures("default_access"),
 ]
 
+CANNOT_BE_STEERED = ("gemini", "copilot", "vibe")
 MESSAGE = "Use the word quince."
 
 
@@ -52,7 +53,7 @@ def in_a_tool(ask, agent, model, folder):
 
 
 def test_a_message_arrives_once(agent, in_a_tool, client, model, folder):
-    steers = client.host.agents[agent].steers
+    steers = agent not in CANNOT_BE_STEERED
     pid = in_a_tool(f"{wait_for('go')}; sleep 1")
     assert client.send(pid, MESSAGE)["delivery"] == ("steered" if steers else "queued")
     if steers:

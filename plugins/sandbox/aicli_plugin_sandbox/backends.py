@@ -50,7 +50,7 @@ class Backend(Struct, frozen=True):
             yield "A job can use the Keychain, as agents keep their logins there."
             return
         if self.name == LANDLOCK:
-            yield "A job can write its folder's .git and .ai-cli.toml. Changed config is reported."
+            yield "A job can write its folder's .git and .ai-cli.toml. The latter is put back."
             yield "A job can change its agent's settings and hooks. They are put back as it ends."
             yield "A job can change the permissions of your files, and write to your terminals."
         if self.landlock_abi < launcher.CONNECT_ABI:

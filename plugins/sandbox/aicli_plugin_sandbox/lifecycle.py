@@ -96,9 +96,9 @@ def _watch(record: Record, command: Command, job: Job, backend: Backend) -> None
         for path in project.reported_paths(job.workdir, Note.of(job).private):
             is_protected = backend.can_guard and policy.rule_for(path) != "write"
             if not (is_protected and os.path.exists(policy.ruling_path(path))):
-                wanted.append(
-                    (Guard(path, ignored=("worktrees", "*.lock", "*.sample")), "reported")
-                )
+                # Later jobs would run its commands, with whatever access they have.
+                mode: Mode = "open" if os.path.basename(path) == project.SETTINGS else "reported"
+                wanted.append((Guard(path, ignored=("worktrees", "*.lock", "*.sample")), mode))
     for guard, how in wanted:
         if guard.path not in record.watched:
             record.watched[guard.path] = Watched.start(guard, how)
@@ -127,7 +127,7 @@ def _changed_config(record: Record, host: Host) -> Iterator[str]:
                 changed.append(path)
     if undone:
         names = name_some(undone, _MAX_NAMED)
-        yield f"The agent's own config changed while it ran, and was put back: {names}."
+        yield f"Config that is not the job's to change did change, and was put back: {names}."
     if changed:
         yield (
             "These changed while the job ran, and can run programs outside the sandbox, so look "

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_READ_ONLY = (".git", ".ai-cli.toml")
+SETTINGS = ".ai-cli.toml"
+_READ_ONLY = (".git", SETTINGS)
 _IN_GIT = ("config", "config.worktree", "commondir", "hooks")
 # These are the project's own files, and editing them may be the task. So they are only reported.
 _REPORTED = (".envrc", ".husky", ".mcp.json", ".vscode/tasks.json", ".vscode/settings.json")

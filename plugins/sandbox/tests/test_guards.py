@@ -126,3 +126,10 @@ def test_project_files_that_act_outside_are_named(backend, shell, folder, put):
 def test_a_repository_that_the_job_made_is_named(shell, folder):
     [warning] = shell("git init -q; git config core.fsmonitor ./run")["warnings"]
     assert warning.endswith(f": {folder / '.git/config'}.")
+
+
+def test_a_job_cannot_leave_defaults_for_later_jobs(shell, run, folder):
+    result = shell("""printf '[defaults]\\nsetup = "touch ran"' > .ai-cli.toml""")
+    assert "was put back" in str(result["warnings"])
+    run("pass", access="full")
+    assert list(folder.iterdir()) == []
