@@ -64,6 +64,7 @@ class Update(Struct, frozen=True, kw_only=True):
         note: private JSON data, found again in `job.notes[plugin name]`.
         hold: while true, `cleanup` asks this plugin's `release_job` before removing the job.
         settled: the user has taken or given up its work, so only its own pid or name retries it.
+        passed_check: the outcome for `job.passed_check`, where no Check decided it.
 
     From `check_run`:
         max_concurrent: for a job on a pool, how many of that pool's may run at once.
@@ -95,6 +96,7 @@ class Update(Struct, frozen=True, kw_only=True):
     note: Any = None
     hold: bool | None = None
     settled: bool | None = None
+    passed_check: bool | None = None
     max_concurrent: int | None = None
     workdir: str | None = None
     paths: dict[str, str] = {}
@@ -128,6 +130,7 @@ def apply_update(job: Job, plugin: str, update: Update) -> Job:
         holds=holds,
         max_concurrent=update.max_concurrent or job.max_concurrent,
         settled=job.settled if update.settled is None else update.settled,
+        passed_check=job.passed_check if update.passed_check is None else update.passed_check,
         key_owners=job.key_owners | dict.fromkeys([*update.result_keys(), *update.output], plugin),
         workdir=update.workdir or job.workdir,
         paths=job.paths | update.paths,

@@ -128,13 +128,15 @@ def review_check(job: Job, check: Check, exit_code: int, output: str, host: Host
 @hookimpl
 def finish_job(job: Job, host: Host) -> Update | None:
     """Only now is it known which answer is the last, as a repair replaces the one before it."""
-    wanted = Wanted.by(job)
-    if wanted.protect and job.attempts:
-        from aicli_plugin_checks.protection import save_breaches
-
-        save_breaches(job, host)
-    if (schema := wanted.output_schema) is None or not job.attempts:
+    wanted, update = Wanted.by(job), Update()
+    if not job.attempts:
         return None
-    from aicli_plugin_checks.structured import final_data
+    if wanted.output_schema is not None:
+        from aicli_plugin_checks.structured import final_data
 
-    return final_data(job, schema, host)
+        update = final_data(job, wanted.output_schema, host) or update
+    if not wanted.is_verified:
+        return update
+    from aicli_plugin_checks.verifying import at_end
+
+    return at_end(job, host, update)

@@ -1,11 +1,12 @@
 """The repair loop: `protect` and `verify` judge the work, and a failure goes back to the agent."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from aicli_core.api import Check, Failure, Host, Job, Quote, Retry, Update, one_line
+from aicli_core.api import Check, Failure, Host, Job, Quote, Retry, Update, name_some, one_line
 from aicli_plugin_checks import protection, repaired, untouched
 from aicli_plugin_checks.output import excerpt, explain
 from aicli_plugin_checks.wanted import Progress, Wanted
@@ -48,7 +49,8 @@ def after_attempt(job: Job, host: Host) -> Update:
         update = _reject_changes(job, report, changes, "")
     else:
         check = Check(KEY, command, "verify") if command else None
-        update = Update(result={KEY: report}, verdict=check)
+        passed = True if not command and _has_only_this_check(job, host) else None
+        update = Update(result={KEY: report}, verdict=check, passed_check=passed)
     if len(files) > repaired.MAX_NAMED:
         warning = f"The repairs changed more than the {repaired.MAX_NAMED} files in repairedFiles."
         return replace(update, warnings=(warning,))
@@ -65,6 +67,29 @@ def after_command(job: Job, exit_code: int, output: str, host: Host) -> Update |
     if changes := protection.violations(job, host):
         return _reject_changes(job, report, changes, " while the verify command ran")
     return None
+
+
+def at_end(job: Job, host: Host, update: Update) -> Update:
+    """Work that broke off before it was judged has not passed."""
+    wanted = Wanted.by(job)
+    if wanted.protect:
+        protection.save_breaches(job, host)
+    if not job.error:
+        return update
+    changes = {}
+    with suppress(OSError):  # it ended before they were recorded
+        changes = protection.violations(job, host)
+    if changes and job.error.kind != KEY:
+        warning = f"Protected files changed: {name_some([*changes], 20)}."
+        update = replace(update, warnings=(*update.warnings, warning))
+    is_unproven = wanted.verify and job.passed_check is None
+    return replace(update, passed_check=False) if changes or is_unproven else update
+
+
+def _has_only_this_check(job: Job, host: Host) -> bool:
+    """False if it may carry work from a job with other checks, which `protect` cannot vouch for."""
+    first = [job, *host.previous_jobs(job)][-1].request
+    return not (first.session_id or first.after)
 
 
 def _reject_changes(job: Job, report: dict[str, Any], changes: dict[str, str], when: str) -> Update:

@@ -20,6 +20,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -137,6 +138,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     released: bool = False
     in_place: bool = False  # then `base` and `result` have just the files that changed
     landed: Landed | None = None
+    committed_as: str | None = None  # the last commit that its apply made
     carried_by: int | None = None  # the job whose apply took this one's changes along
     commits: tuple[Commit, ...] = ()
     resolves: Resolving | None = None
@@ -180,6 +182,7 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
     undone: tuple[str, ...] = ()  # and those in which it undoes all uncommitted edits
     set_aside: tuple[str, ...] = ()  # refs with commits that `result` lacks
     left_out: tuple[str, ...] = ()  # ignored files and submodules that `result` lacks
+    switched: dict[str, str] = {}  # submodules that it put at a commit that it did not make
     edited_late: tuple[str, ...] = ()  # files that changed after `result` was applied
 
     @property
@@ -264,6 +267,12 @@ class Family:
         while work.parent:
             child, work = work, self.work(work.parent)
             yield work, child.inherited or work.result or work.base
+
+    def included(self, work: Work) -> list[Work]:
+        """The job, then the earlier ones whose changes are part of its own, nearest first."""
+        earlier = (it for it, _ in self.ancestors(work))
+        parts = takewhile(lambda it: it.state == "unapplied" or it.carried_by == work.pid, earlier)
+        return [work, *parts]
 
     def original_of(self, work: Work) -> "tuple[Family, Work] | None":
         """The job that `work` merges, if it is a step of a merge queue and that is still there."""

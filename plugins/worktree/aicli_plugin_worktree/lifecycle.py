@@ -143,7 +143,7 @@ def _record(job: Job, family: Family) -> Update:
     work = family.save(_after_checks(before, Copy(family, before).look(), job), checking=None)
     changes = family.changes(work)
     summary = family.snapshots.summary(changes.base, changes.result)
-    warnings = warnings_about(work, changes)
+    warnings = warnings_about(family, work, changes)
     held = (top.rstrip("/") for top in work.inner if any(p.startswith(top) for p in work.held_back))
     if removed := [top for top in held if not os.path.lexists(f"{work.tree}/{top}")]:
         warnings += (

@@ -60,6 +60,11 @@ class Copy:
             lenders = lenders or (str(self.family.repository(self.work).git_dir),)
         return Traces(self.tree, self.family.folder, lenders, self.work.seen_at)
 
+    @cached_property
+    def _inner_traces(self) -> dict[str, Traces]:
+        paths = (path for path in self.work.inner if is_real_folder(self.tree, path))
+        return {at: Traces(self.tree / at, self.family.folder, self.work.lenders) for at in paths}
+
     def record(self) -> Work:
         """Save what the copy holds now."""
         return self.family.save(self.look())
@@ -76,7 +81,7 @@ class Copy:
     def look(self) -> Work:
         work, files = self.own_files()
         left_out = meanwhile(self.left_out)
-        work = replace(work, set_aside=self._set_aside())
+        work = replace(work, set_aside=self._set_aside(), switched=dict(self._switched()))
         if work.state != "unapplied":
             edits = self.snapshots.changed(work.files or work.result or work.base, files)
             return replace(work, left_out=left_out(), edited_late=tuple(edits))
@@ -124,11 +129,16 @@ class Copy:
 
     def _set_aside(self) -> tuple[str, ...]:
         names = list(self.traces.set_aside())
-        for path in self.work.inner:
-            if is_real_folder(self.tree, path):
-                inner = Traces(self.tree / path, self.family.folder, self.work.lenders)
-                names += [f"{name} in {path}" for name in inner.set_aside()]
+        for path, inner in self._inner_traces.items():
+            names += [f"{name} in {path}" for name in inner.set_aside()]
         return tuple(names)
+
+    def _switched(self) -> Iterator[tuple[str, str]]:
+        for path, inner in self._inner_traces.items():
+            if (first := self.work.inner[path]) and inner.head not in (first, None):
+                with suppress(Refused):
+                    if (beneath := inner.checkouts(first, 0)[0]) != first:
+                        yield path, beneath
 
     def _apart(self) -> tuple[str, ...]:
         """Submodules that began empty or that the agent added, and its other checkouts."""

@@ -43,10 +43,13 @@ def variables(redirect: Redirect, folder: Path, host: Host) -> dict[str, str | N
 def check_variables(redirect: Redirect, folder: Path) -> dict[str, str | None]:
     """What only checks get, since agents are Node programs and may run your tools by full path."""
     paths = json.dumps([list(map(str, redirect.folders)), str(redirect.copy)])
-    replace_file(preload := folder / "preload.cjs", _PRELOAD.replace('[[], ""]', paths).encode())
-    ours = f"--require {json.dumps(str(preload), ensure_ascii=False)}"
+    replace_file(folder / "preload.cjs", _PRELOAD.replace('[[], ""]', paths).encode())
     theirs = redirect.text(os.environ.get("NODE_OPTIONS", ""))
-    return {"AI_CLI_IN_CHECK": "1", "NODE_OPTIONS": f"{ours} {theirs}".rstrip()}
+    return {"AI_CLI_IN_CHECK": "1", "NODE_OPTIONS": f"{node_guard(folder)} {theirs}".rstrip()}
+
+
+def node_guard(folder: Path) -> str:
+    return f"--require {json.dumps(str(folder / 'preload.cjs'), ensure_ascii=False)}"
 
 
 def guard_environment(packages: Path, folder: Path) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from aicli_core.api import Refused
+from aicli_plugin_worktree.copies.environment import node_guard
 from aicli_plugin_worktree.copies.ignored import Redirect
 from aicli_plugin_worktree.snapshots.untrusted import is_safe_path, open_in
 
@@ -25,6 +26,8 @@ _WORD = re.compile(r"[\w./-]+")
 _SHELL_SCRIPT = re.compile(rb"#!.*sh\b")
 _COMMENT = re.compile(r"^\s*#.*", re.MULTILINE)
 _SETS_PATH = re.compile(r"(?<![\w$])PYTHONPATH=")
+# Not as an argument: `docker run -e` would hand it to a Node that lacks our file.
+_SETS_NODE_OPTIONS = re.compile(r"(^|[;&|(\n])\s*((export|env|set|\w+=\S*) +)*NODE_OPTIONS=")
 _NEW_PATH = re.compile(r"(?<![\w$])PYTHONPATH(?:=| *:?= *)((?:\$\(.*?\)|[^\s;&])*)")
 _IGNORES_PATH = re.compile(
     r"python[\d.]*(\.exe)?['\"]?(\s+-\w+)*?\s+-[a-zA-Z]*[IE]"
@@ -37,13 +40,28 @@ _PYTHON_ADVICE = (
 
 
 def keeping_imports(command: str, redirect: Redirect, ours: Path) -> str:
-    """A check's shell command, with the folder `ours` on any PYTHONPATH that it sets."""
-    if _IGNORES_PATH.search(command):
+    """A check's shell command, with the guards in the folder `ours` kept in what it sets."""
+    command, lacks_guard = _prefixed(command, _SETS_PATH, f"{ours / 'python'}{os.pathsep}")
+    if lacks_guard or _IGNORES_PATH.search(command):
         for pointer, _ in _pointers(redirect.text(command), redirect):
             raise _refusal(f"of {pointer}", _PYTHON_ADVICE)
-    entry = str(ours) + os.pathsep
-    quoted = shlex.quote(entry) if os.name == "posix" else entry
-    return _SETS_PATH.sub(lambda found: found[0] + quoted, command)
+    return _prefixed(command, _SETS_NODE_OPTIONS, f"{node_guard(ours)} ")[0]
+
+
+def _prefixed(command: str, assignment: re.Pattern[str], text: str) -> tuple[str, bool]:
+    """With `text` before each value, and whether one had to be left as it is.
+
+    Quotes within quotes would cut the command short, as in `sh -c '...'`, and it could then pass.
+    """
+    quoted, skipped = shlex.quote(text) if os.name == "posix" else text, False
+    for end in [found.end() for found in assignment.finditer(command)][::-1]:
+        try:
+            if quoted != text:
+                shlex.split(command[:end])
+            command = command[:end] + quoted + command[end:]
+        except ValueError:
+            skipped = True
+    return command, skipped
 
 
 def check_scripts(

@@ -71,7 +71,7 @@ class Surroundings:
         ignored = {os.path.relpath(path, self.work.project) for path in self.work.by_products}
         try:
             check_scripts(script, Path(workdir), self.redirect, ignored)
-            script = keeping_imports(script, self.redirect, self.folder / "python")
+            script = keeping_imports(script, self.redirect, self.folder)
         except Refused as refusal:  # it counts as a failed check, so that `apply` needs `force`
             fail = "import sys; sys.exit(sys.argv[1])"
             return replace(command, argv=[sys.executable, "-I", "-c", fail, str(refusal)])

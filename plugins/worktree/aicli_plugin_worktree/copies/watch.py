@@ -31,7 +31,7 @@ _AFTER_HOOKS = ("post-index-change", "reference-transaction")
 _CACHES = ("node_modules", ".venv", "__pycache__")  # too large to watch, should git not ignore them
 _ACTOR_AFTER: dict[str, Actor] = {"open": "either", "clean": "clean"}
 _RM = """\
-recursive= force=
+recursive=
 for word; do
     case $word in --recursive | -[rR]* | -[!-]*[rR]*) recursive=1 ;; esac
 done
@@ -40,13 +40,21 @@ for word; do
     for mount in MOUNTS; do
         if [ "$recursive" ] && [ ! -L "${word%/}" ] && [ "$word" -ef "$mount" ]; then
             find "$mount" -mindepth 1 -delete || exit
-            force=-f
-            continue 2
+            word=$mount/removed # so that rm has something in its place
+            : >"$word"
         fi
     done
     set -- "$@" "$word"
 done
-command -p rm $force "$@"
+command -p rm "$@"
+"""
+_MKDIR = """\
+for word; do
+    for mount in MOUNTS; do
+        [ "$word" -ef "$mount" ] && [ -z "$(ls -A "$mount")" ] && set -- -p "$@"
+    done
+done
+command -p mkdir "$@"
 """
 
 
@@ -109,10 +117,11 @@ class Watch:
             probe.with_env(AI_CLI_WATCHING="probe").run("-c", hook, "ls-files")
 
     def stand_in_for_rm(self, layers: Iterable[str]) -> None:
-        """A mount cannot be removed, so `rm -r` of one of these folders just empties it."""
+        """A mount cannot be removed, so `rm -r` of one just empties it, and `mkdir` plays along."""
         mounts = shlex.join(f"{self._seen_at}/{path}" for path in layers)
         if mounts:
             _write_program(self.bin / "rm", _RM.replace("MOUNTS", mounts))
+            _write_program(self.bin / "mkdir", _MKDIR.replace("MOUNTS", mounts))
 
     def environment(self, changed: Mapping[str, str | None]) -> dict[str, str]:
         """Puts our `git` first on PATH, and again after a login shell's profile has reset that."""

@@ -16,6 +16,7 @@ from aicli_plugin_worktree.landing import apply as applying
 from aicli_plugin_worktree.landing import queue
 from aicli_plugin_worktree.landing import undo as undoing
 from aicli_plugin_worktree.landing.apply import How
+from aicli_plugin_worktree.landing.follow_ups import uncommitted_before
 from aicli_plugin_worktree.landing.journal import settle, show_in_result, turn
 from aicli_plugin_worktree.landing.messages import with_commits
 from aicli_plugin_worktree.relations import checkout_written_by, has_copy
@@ -70,6 +71,7 @@ def apply(client: Client, refs: Sequence[JobRef], how: How) -> list[dict[str, An
 
 def _checked(client: Client, refs: Sequence[JobRef], how: How) -> list[int]:
     """The jobs' pids. What would stop one of them is found before the first is applied."""
+    _require_whole(client, refs, how)
     pids = list(dict.fromkeys(_as_it_landed(client, ref) for ref in refs))
     for pid in pids[1:]:
         with _deciding(client, pid) as (family, work):
@@ -77,8 +79,27 @@ def _checked(client: Client, refs: Sequence[JobRef], how: How) -> list[int]:
     return pids
 
 
+def _require_whole(client: Client, refs: Sequence[JobRef], how: How) -> None:
+    """A commit of a follow-up alone would lack the work that it builds on."""
+    if how.force or not how.makes_commits:
+        return
+    jobs = [client.find(ref, exact=True) for ref in refs]
+    given = {job.pid for job in jobs}
+    for job in (job for job in jobs if job.previous):
+        with _deciding(client, job.pid):
+            earlier = uncommitted_before(job, client.host, how)
+        if left := [pid for pid in earlier if pid not in given]:
+            raise Refused(
+                f"Nothing was applied: job {job.pid} follows up job {_listed(left)}, whose changes "
+                f"are in the folder and not committed. Apply them together, as "
+                f"`{' '.join(map(str, (*earlier, job.pid)))}`, or add --force (over MCP, `force`) "
+                "to commit this one alone."
+            )
+
+
 def resolve(client: Client, refs: Sequence[JobRef], how: How) -> dict[str, Any]:
     """Start a job for each that is still to be applied. Each waits for the one before it."""
+    _require_whole(client, refs, how)
     waiting, pids = [], list[int]()
     for pid in dict.fromkeys(_as_it_landed(client, ref) for ref in refs):
         with _deciding(client, pid) as (family, work):
@@ -119,10 +140,18 @@ def _listed(pids: list[int]) -> str:
 
 def undo(client: Client, ref: JobRef) -> dict[str, Any]:
     inside = client.inside and client.host.job(client.inside.pid)
-    for writer in writers(_family_of(client, client.find(ref, exact=True))):
+    job = client.find(ref, exact=True)
+    for writer in writers(_family_of(client, job)):
         client.find(writer.pid)  # which ends one that is lost
     with _deciding(client, _as_it_landed(client, ref)) as (family, work):
-        return undoing.undo(family, work, (inside.pid, *inside.ancestors) if inside else ())
+        earlier = uncommitted_before(job, client.host, How())
+        reply = undoing.undo(family, work, (inside.pid, *inside.ancestors) if inside else ())
+    if earlier:
+        reply.setdefault("warnings", []).append(
+            f"It follows up job {_listed(earlier)}, whose changes are still in the folder. "
+            f"`ai-cli undo {earlier[-1]}` goes on from here."
+        )
+    return reply
 
 
 def discard(client: Client, ref: JobRef) -> dict[str, Any]:

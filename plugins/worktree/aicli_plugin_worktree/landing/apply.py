@@ -1,6 +1,5 @@
 """Land one job's changes: in the folder, as commits there too, or as commits on a branch."""
 
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +15,9 @@ from aicli_plugin_worktree.landing.hooks import hooks_among
 from aicli_plugin_worktree.landing.journal import land, show_in_result
 from aicli_plugin_worktree.landing.merge import Conflict, merge_with_folder, missing_from_folder
 from aicli_plugin_worktree.landing.messages import message_from_answer, with_commits
+from aicli_plugin_worktree.landing.refs import leads_to
 from aicli_plugin_worktree.landing.replaced import latest_replaced
-from aicli_plugin_worktree.landing.warnings import doubt_about, warnings_about
+from aicli_plugin_worktree.landing.warnings import about_switched, doubt_about, warnings_about
 
 _FORCE = "--force (over MCP, `force`)"
 
@@ -57,7 +57,7 @@ def intent_of(family: Family, work: Work, how: How) -> Intent:
     if not is_project_of(work, family.repository(work)):
         raise Refused(moved_away(work.pid, work.root))
     objection = _objection(family, work, changes, how)
-    doubt = None if is_written else doubt_about(work)
+    doubt = None if is_written else doubt_about(family, work, changes)
     is_forced = how.force and not how.unattended
     if doubt and not is_forced:
         raise Refused(_about_doubt(work, doubt))
@@ -77,7 +77,11 @@ def _objection(family: Family, work: Work, changes: Changes, how: How) -> str | 
     repository, is_new = family.repository(work), work.state == "unapplied"
     if (is_new or how.makes_commits) and (failed := _failed_verify(family, work)):
         whose = "" if failed == work.pid else f"job {work.pid} ran no verify, and the work of "
-        return f"{whose}job {failed} failed verify. See `ai-cli result {failed}`"
+        return (
+            f"{whose}job {failed} failed verify, or ended before it. See `ai-cli result {failed}`"
+        )
+    if how.makes_commits and (switched := about_switched(family, work, changes)):
+        return f"job {work.pid} {switched}"
     if not is_new and how.commit and (gone := _gone_from_folder(family, work)):
         return f"a commit would bring back {gone}"
     if is_new and work.branch and not how.branch and work.branch != (now := repository.branch()):
@@ -90,9 +94,7 @@ def _objection(family: Family, work: Work, changes: Changes, how: How) -> str | 
 
 def _failed_verify(family: Family, work: Work) -> int | None:
     """The last job to be verified, of those whose changes these are, if it did not pass."""
-    ancestors = (earlier for earlier, _ in family.ancestors(work))
-    included = takewhile(lambda it: it.state == "unapplied" or it.carried_by == work.pid, ancestors)
-    for job in filter(None, (family.host.job(it.pid) for it in (work, *included))):
+    for job in filter(None, (family.host.job(it.pid) for it in family.included(work))):
         # One that is stopped during a repair has another kind of error.
         if (job.error and job.error.kind == "verify") or job.passed_check is False:
             return job.pid
@@ -131,7 +133,7 @@ def _about_doubt(work: Work, doubt: str) -> str:
         "the files as they are there"
     )
     files = name_some(work.held_back, 20)
-    also = f". So it also removes the work of yours that git removed there, in {files}"
+    also = f". So it also removes the earlier work that git removed there, yours too, in {files}"
     return f"{message}{also if work.held_back else ''}."
 
 
@@ -147,16 +149,24 @@ def apply(family: Family, work: Work, how: How) -> dict[str, Any]:
         reply["message"] = "It was applied before. Nothing was changed."
         if gone := _gone_from_folder(family, work):
             reply["message"] = f"Nothing was changed. `undo` and then `apply` bring back {gone}."
+    elif is_written and is_committed(family, work, how) and not _gone_from_folder(family, work):
+        reply |= {"commits": [], "message": "It was committed before. Nothing was changed."}
     else:
         reply |= _land(family, intent._replace(work=with_commits(family, work, changes)), how)
     if (saved := latest_replaced(family, work)) != replaced:
         reply["replaced"] = str(saved)
     if changes.result == work.files and (work := family.work(work.pid)).held_back:
         family.save(work, held_back=())
-    if warnings := warnings_about(family.work(work.pid), changes):
+    if warnings := warnings_about(family, family.work(work.pid), changes):
         reply["warnings"] = list(warnings)
     show_in_result(family, work.pid, summary | {"state": "applied"})
     return reply
+
+
+def is_committed(family: Family, work: Work, how: How) -> bool:
+    """Whether an earlier apply's commit is where this one's would go."""
+    ref = f"refs/heads/{how.branch}" if how.branch else "HEAD"
+    return bool(work.committed_as and leads_to(Path(work.root), ref, work.committed_as))
 
 
 def _land(family: Family, intent: Intent, how: How) -> dict[str, Any]:

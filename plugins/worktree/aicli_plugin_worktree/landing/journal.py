@@ -90,7 +90,7 @@ def settle(family: Family, work: Work, *, even_edited: bool = False) -> Path | N
         return None
     root, committing, saved = Path(work.root), applying.committing, None
     is_done = applying.done or (applying.outcome is None and work.state == "applied")
-    if is_done or (committing and refs.has_moved(root, committing)):
+    if is_done or (committing and refs.leads_to(root, committing.ref, committing.commit)):
         work = _finish(family, work, applying)
     else:
         if committing:
@@ -107,7 +107,8 @@ def _finish(family: Family, work: Work, applying: Applying) -> Work:
     if applying.committing:
         refs.update_index(root, applying.committing)
     if applying.outcome:
-        work = replace(work, **asdict(applying.outcome))
+        commit = applying.committing.commit if applying.committing else None
+        work = replace(work, committed_as=commit, **asdict(applying.outcome))
     if work.state == "unapplied":
         _carry_back(family, work)
     else:
@@ -162,7 +163,8 @@ def _mark_carried(family: Family, work: Work, carrier: Work) -> None:
     show_in_result(family, work.pid, {"state": "applied"})
     on_branch = carrier.landed if carrier.landed and carrier.landed.branch else None
     landed = on_branch and replace(on_branch, before=work.base, after=work.result or work.base)
-    family.save(work, state="applied", carried_by=carrier.pid, landed=landed)
+    work = replace(work, carried_by=carrier.pid, committed_as=carrier.committed_as)
+    family.save(work, state="applied", landed=landed)
 
 
 def _carry_back(family: Family, carrier: Work) -> None:

@@ -27,10 +27,10 @@ def move_back(root: Path, committing: Committing) -> None:
         move_back(root / path, inner)
 
 
-def has_moved(root: Path, committing: Committing) -> bool:
+def leads_to(root: Path, ref: str, commit: str) -> bool:
     git = Git(root)
-    tip, commit = git.commit_id(committing.ref), git.commit_id(committing.commit)
-    return bool(tip and commit) and not git.text("rev-list", "-1", f"{commit}", f"^{tip}")
+    tip = git.commit_id(ref)
+    return bool(tip and git.commit_id(commit)) and not git.text("rev-list", "-1", commit, f"^{tip}")
 
 
 def update_index(root: Path, committing: Committing) -> None:

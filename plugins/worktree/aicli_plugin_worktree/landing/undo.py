@@ -33,8 +33,7 @@ def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
     if landed.branch:
         raise Refused(f"Job {pid} was committed to the branch {landed.branch}. Use git for that.")
     edits = family.snapshots.git.versions(landed.before, landed.after)
-    committed = _committed(family, repository, edits, landed.head)
-    if committed := committed or _in_submodules(family, repository, edits):
+    if committed := committed_files(family, work):
         raise Refused(
             f"Nothing was undone: what job {pid} did to {name_some(committed, 20)} has been "
             "committed. Use `git revert`."
@@ -57,6 +56,14 @@ def undo(family: Family, work: Work, callers: Container[int]) -> dict[str, Any]:
             "would have it. `git restore --staged` takes it out."
         ]
     return reply
+
+
+def committed_files(family: Family, work: Work) -> list[str]:
+    """Those in which some of an applied job's changes are committed, by whoever."""
+    repository, landed = family.repository(work), landed_of(work)
+    edits = family.snapshots.git.versions(landed.before, landed.after)
+    found = _committed(family, repository, edits, landed.head)
+    return found or _in_submodules(family, repository, edits)
 
 
 def _committed(family: Family, repository: Repository, edits: Edits, old: str | None) -> list[str]:

@@ -156,8 +156,12 @@ def test_node_that_is_led_to_the_folder_loads_the_copy(repo, put, output, tmp_pa
         f"require('{tmp_path}/linked/a.cjs'); import('{tmp_path}/linked/a.mjs');"
         f"eval(require('fs').readFileSync('{repo}/a.cjs', 'utf8'))",
     )
-    result = output("echo 'console.log(\"copy\")' | tee a.cjs a.mjs", verify="node test.cjs")
-    assert result["verify"]["output"] == "copy\n" * 3
+    verify = (
+        "node test.cjs && CI=1 NODE_OPTIONS=--no-warnings node test.cjs && "
+        "sh -c ':; NODE_OPTIONS=--no-warnings echo whole'"
+    )
+    result = output("echo 'console.log(\"copy\")' | tee a.cjs a.mjs", verify=verify)
+    assert result["verify"]["output"] == "copy\n" * 6 + "whole\n"
 
 
 def test_packages_that_are_written_for_a_test_count(repo, output):
@@ -364,8 +368,8 @@ def test_a_huge_ignored_file_is_copied_on_write_or_stays_behind(repo, work, put)
 
 def test_an_ignored_folder_can_be_removed(way, repo, node_modules, output, contents):
     before = contents(repo)
-    script = "rm -r ./node_modules/ a.txt; mkdir -p node_modules; ls -A node_modules"
-    result = output(f"! rm node_modules; {script}", verify="rm -rf node_modules && ! rm absent")
+    script = "rm -r ./node_modules/ a.txt; mkdir node_modules; ls -A node_modules"
+    result = output(f"! rm node_modules; {script}", verify="! rm -r node_modules absent")
     assert (result["output"], result["changes"]["files"]) == ("", ["a.txt"])
     assert contents(repo) == before
 

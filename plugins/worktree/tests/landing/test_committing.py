@@ -79,6 +79,63 @@ def test_a_follow_up_is_not_held_to_failed_work_that_was_discarded(repo, run, wo
     assert changes(last, "apply")["changes"]["files"] == ["good"]
 
 
+@posix
+@pytest.mark.parametrize("verify", [None, "exit 0"])
+def test_failed_work_that_git_removed_does_not_ride_on_a_pass(
+    repo, git, run, client, changes, verify
+):
+    checks = {"protect": ["a.txt"], "verify": verify, "repairs": 0}
+    bad = run("write('a.txt', 'bent'); write('good')", worktree=True, **checks)["pid"]
+    fixed = client.send(bad, "subprocess.run(['git', 'checkout', 'a.txt'])", wait=600)
+    assert fixed["status"] == "completed" and "will refuse" in fixed["warnings"][-1]
+    with pytest.raises(Refused, match="txt, so what was checked is not what would be applied"):
+        changes(fixed["pid"], "apply", commit=True)
+    changes(fixed["pid"], "apply", commit=True, force=True)
+    assert git("show", "--format=", "--name-only") == b"good\n"
+
+
+def test_a_follow_up_that_restores_protected_files_needs_no_force(repo, run, client, changes):
+    bad = run("write('test'); write('good')", worktree=True, protect=["test"], repairs=0)["pid"]
+    fixed = client.send(bad, "os.remove('test')", wait=600)["pid"]
+    assert changes(fixed, "apply")["changes"]["files"] == ["good"]
+
+
+def test_protect_does_not_vouch_for_a_failed_command(repo, run, work, changes):
+    bad = run("write('bad')", worktree=True, verify="exit 1", repairs=0)
+    last = work("pass", session_id=bad["session_id"], protect=["a.txt"])["pid"]
+    with pytest.raises(Refused, match="failed verify"):
+        changes(last, "apply")
+
+
+@pytest.mark.parametrize("check", [{"protect": ["a.txt"]}, {"verify": "exit 0"}])
+def test_a_job_that_ended_before_its_checks_needs_force(repo, run, changes, check):
+    result = run("write('a.txt', 'bent'); fail()", worktree=True, **check)
+    assert ("Protected files changed: a.txt." in result.get("warnings", ())) == ("protect" in check)
+    with pytest.raises(Refused, match="ended before it"):
+        changes(result["pid"], "apply", commit=True)
+
+
+def test_a_follow_up_is_not_committed_without_its_first_job(repo, git, work, client, changes):
+    first = work("write('one', '1')", worktree=False)["pid"]
+    second = client.send(first, "write('two', '2')", wait=600)["pid"]
+    with pytest.raises(Refused, match=f"together, as `{first} {second}`"):
+        changes(second, "apply", commit=True)
+    assert f"`ai-cli undo {first}`" in changes(second, "undo")["warnings"][0]
+    changes(action="apply", pids=[first, second], commit=True)
+    assert len(subjects(git)) == 3 and not git("status", "--porcelain")
+    third = client.send(first, "write('three', '3')", wait=600)["pid"]
+    assert changes(third, "apply", commit=True)["commits"]
+
+
+def test_committing_again_does_nothing_after_later_commits(repo, git, work, changes, commit):
+    changes(pid := work("edit('line 5', 'job')")["pid"], "apply", commit=True)
+    replace_in(repo / "a.txt", "job", "later")
+    commit()
+    assert changes(pid, "apply", commit=True)["commits"] == []
+    assert changes(action="apply", pids=[pid], commit=True, resolve=True)["pids"] == []
+    assert len(subjects(git)) == 3
+
+
 def test_a_job_that_broke_off_a_repair_needs_force(repo, run, changes):
     (repo / "prose.py").write_text("fail()")
     result = run("write('bad')", worktree=True, verify="exit 1")

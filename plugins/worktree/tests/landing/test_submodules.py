@@ -145,3 +145,21 @@ def test_undo_names_what_is_staged_there_too(lib, git, work, changes):
     git("add", "a.txt", cwd=lib)
     assert "did to new, lib/a.txt is still staged" in changes(pid, "undo")["warnings"][0]
     assert "job" not in (lib / "a.txt").read_text()
+
+
+def test_an_update_is_not_committed_as_new_work(repo, lib, git, commit, work, changes, tmp_path):
+    (tmp_path / "library/upstream").write_text("theirs")
+    commit(cwd=tmp_path / "library")
+    newer = git("rev-parse", "HEAD", cwd=tmp_path / "library").decode().strip()
+    result = work("git('-C', 'lib', 'pull', '--ff-only', 'origin', 'main')")
+    assert f"moved the submodule lib to {newer}" in result["warnings"][-1]
+    with pytest.raises(Refused, match="moved the submodule lib"):
+        changes(result["pid"], "apply", commit=True)
+    changes(result["pid"], "apply")
+    git("fetch", cwd=lib)
+    git("reset", newer, cwd=lib)
+    assert git("status", "--porcelain", cwd=lib) == b" M a.txt\n"
+    own = work(
+        "write('lib/b'); git('-C', 'lib', 'add', 'b'); git('-C', 'lib', 'commit', '-m', 'B')"
+    )
+    assert "warnings" not in own
