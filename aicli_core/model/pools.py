@@ -29,6 +29,7 @@ class Pool(ABC):
 
     is_sandbox = False  # a worker is one job's alone and confines it, so it needs no other sandbox
     is_permanent = False  # its worker can be reached with any key, without `acquire`
+    unreachable_sec: float = 600  # how long it is waited for, unless its config says otherwise
 
     @abstractmethod
     def acquire(self, key: str, timeout: float) -> None:

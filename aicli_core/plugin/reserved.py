@@ -37,6 +37,7 @@ RUN_ARGUMENTS = frozenset(
         "context",
         "item",
         "step",
+        "were_preset",
         "each_file",
         "text",
         "json",

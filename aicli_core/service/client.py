@@ -26,6 +26,7 @@ from aicli_core.plugin.declarations import (
     JobRef,
     Operation,
     Option,
+    Preset,
     as_list,
     convert_arguments,
     operation,
@@ -137,12 +138,14 @@ class Client:
         context: str | None = None,
         item: str | None = None,
         step: Step | None = None,
+        were_preset: dict[str, Preset] | None = None,
         **options: Any,
     ) -> Result:
         """Start an agent as a background job and return its pid. The job outlives this client.
 
         `context` is text to quote before the prompt, such as a diff. A plugin that starts jobs
         may give one the `item` of another, and make each a `step` of one piece of work.
+        One that passes on another job's arguments names those that `were_preset`.
         Other keyword arguments are those that plugins add.
         """
         from aicli_core.engine import presets, prompts
@@ -172,6 +175,7 @@ class Client:
             timeout=timeout,
             item=item,
             step=step,
+            presets=were_preset or {},
             after=(after,) if isinstance(after, int | str) else tuple(after),
             options=convert_arguments(self._engine.hooks.run_options(), options),
         )

@@ -28,7 +28,7 @@ def configure(home: Path, model: ScriptedModel) -> dict[str, str]:
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",
         **acp_clis.configure(home, model.url, API_KEY),
-        **_claude(model.url),
+        **claude_variables(model.url),
         **_codex(home, model.url),
         **_gemini(home, model.url),
         **_opencode(home, model.url),
@@ -43,7 +43,7 @@ def _require_sandbox() -> None:
         raise RuntimeError(f"Not on PATH: {', '.join(missing)}. scripts/sandbox installs them")
 
 
-def _claude(url: str) -> dict[str, str]:
+def claude_variables(url: str) -> dict[str, str]:
     return {
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": API_KEY,

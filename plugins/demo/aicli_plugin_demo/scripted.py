@@ -265,14 +265,15 @@ class ScriptedModel:
         self,
         script: Script = lambda request: say("hello world"),
         dialects: Sequence[Dialect] = (ChatCompletions(),),
+        address: str = "127.0.0.1",
     ) -> None:
         self.script = script
         self.requests: list[Request] = []
         self._dialects = dialects
         self._rules: list[tuple[str, Sequence[Reply | Script]]] = []
         self._routes: dict[str, Reply | Script] = {}
-        self._server = _Server(self._respond)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._server = _Server(address, self._respond)
+        self.url = f"http://{address}:{self._server.server_port}"
 
     def on(self, marker: str, first: Reply | Script, *rest: Reply | Script) -> None:
         """Play these steps when the latest prompt contains `marker`; the newest rule wins.
@@ -320,8 +321,8 @@ def _play(step: Reply | Script, request: Request) -> Reply:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128  # many jobs may connect at once
 
-    def __init__(self, respond: Script) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, address: str, respond: Script) -> None:
+        super().__init__((address, 0), _Handler)
         self.respond = respond
         self.closing = threading.Event()
 

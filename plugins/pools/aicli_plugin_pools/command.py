@@ -41,5 +41,6 @@ def _stay(seconds: float) -> None:
                     pass
         with suppress(FileNotFoundError):
             used_at = max(used_at, top(client.host).stat().st_mtime)
-            if client.list_processes(status="running"):
+            # A job that waits out a rate limit is queued.
+            if any(client.list_processes(status=it) for it in ("running", "queued")):
                 used_at = time.time()

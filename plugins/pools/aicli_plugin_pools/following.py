@@ -18,6 +18,7 @@ from aicli_core.api import (
     Host,
     InboxMessage,
     Job,
+    Preset,
     Progress,
     Refused,
     RemoteJob,
@@ -58,7 +59,8 @@ class Following(RemoteJob):
         self._receiver = Receiver(job)
         self._link: Link | None = None
         self._name = job.result.get("worker", "")
-        self._is_acquired = self._may_have_started = bool(job.takeovers)
+        self._is_asked_for = self._is_acquired = self._may_have_started = bool(job.takeovers)
+        self._is_pending = False
         self._passed_on: set[str] = set()
         self._version, self._their_takeovers = 0, -1
         self._theirs: Job | None = None
@@ -86,20 +88,23 @@ class Following(RemoteJob):
                 self._link.ask(protocol.Release(self._key), type(None))
         self._disconnect()
         with suppress(ConnectionError, Refused):
-            if self._is_acquired:
+            if self._is_asked_for:
                 self._pool.release(self._key)
 
     def _connect(self) -> Progress:
         if not self._is_acquired:
             if self._job.workdir == self._job.request.folder:
                 raise Refused("A job on a pool needs a copy, which the worktree plugin makes.")
+            self._is_asked_for = True  # even if the reply never comes
             self._pool.acquire(self._key, self._job.request.timeout)
             self._is_acquired = True
         state = self._pool.state(self._key)
         if state.status == "dead":
             return self._lose(f"Its worker is gone: {state.detail}")
-        if state.status == "pending":
+        was_pending, self._is_pending = self._is_pending, state.status == "pending"
+        if was_pending or self._is_pending:
             self._trouble_since = math.inf
+        if self._is_pending:
             if self._job.takeovers and not self._note.started:
                 return self._lose("Its supervisor died while it waited for a worker")
             return self._later(f"waiting for a worker: {state.detail}")
@@ -131,6 +136,10 @@ class Following(RemoteJob):
             Path(job.workdir).relative_to(shipment.copy).as_posix(),
             [str(shipment.copy), str(shipment.original)],
             self._arguments(),
+            {
+                name: Preset(None, "a role or a default", name in job.request.defaults)
+                for name in job.request.presets
+            },
             {name: os.environ[name] for name in names if name in os.environ},
             "The conversation so far, which you now continue:\n\n" + "\n\n".join(session.history)
             if session
@@ -208,8 +217,9 @@ class Following(RemoteJob):
 
     def _out_of_reach(self, why: str, since: float) -> Progress:
         self._trouble_since, now = min(self._trouble_since, since), time.monotonic()
-        patience = self._settings.unreachable_sec
-        if not self._may_have_started:
+        if (patience := self._settings.unreachable_sec) is None:
+            patience = self._pool.unreachable_sec
+        if not (self._may_have_started or self._is_pending):
             patience = min(patience, FIRST_CONTACT_SEC)
         if now - self._trouble_since < patience and now - self._stopping_since < STOPPING_SEC:
             return self._later(f"out of reach of its worker: {why}")

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from aicli_core.api import InboxMessage
+from aicli_core.api import InboxMessage, Preset
 
 VERSION = 1
 GREETING = b"ai-cli worker protocol"  # then the version, and ai-cli's own
@@ -48,6 +48,7 @@ class Start(Request):
     subfolder: str
     origins: list[str]  # the paths by which prompts and commands name the project
     arguments: dict[str, Any]  # of `run`
+    presets: dict[str, Preset]  # those of them that a role or a default gave
     variables: dict[str, str]
     history: str  # for a session that the worker does not have
 

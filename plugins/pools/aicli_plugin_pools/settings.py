@@ -11,7 +11,7 @@ class Settings(msgspec.Struct, frozen=True, rename="camel"):
 
     variables: tuple[str, ...] = ()
     max_concurrent: int = 16
-    unreachable_sec: float = 600
+    unreachable_sec: float | None = None
 
 
 def open_pool(name: str, host: Host) -> tuple[Settings, Pool]:

@@ -135,7 +135,7 @@ class Worker:
             arguments["context"] = start.history
         os.environ.update(start.variables)  # the job inherits them, and no file has them
         arguments |= {"work_folder": folder, "name": start.key, SHIPPED: start.key}
-        self._client.run(**arguments)
+        self._client.run(**arguments, were_preset=start.presets)
 
     def _poll(self, poll: protocol.Poll, checkout: Checkout) -> protocol.Polled:
         if (job := self._job(poll.key)) is None:

@@ -27,6 +27,8 @@ class Nearby(api.Pool):
         (self.site / key).touch()
 
     def state(self, key):
+        if (self.site / "offline").exists():
+            raise ConnectionError("no network")
         for status in ("dead", "pending"):
             if (self.site / status).exists():
                 return api.WorkerState(status, "as the test says")

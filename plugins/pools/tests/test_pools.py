@@ -6,8 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
-from aicli_core.api import Refused
+from aicli_core.api import Progress, Refused
 from aicli_core.testing import (
     AI_CLI,
     ai_cli,
@@ -17,6 +18,7 @@ from aicli_core.testing import (
     kill_supervisor,
     supervisors,
 )
+from aicli_plugin_pools import following
 from aicli_plugin_pools.protocol import Change
 from aicli_plugin_pools.shipping import Receiver
 
@@ -121,6 +123,13 @@ def test_a_session_from_here_is_handed_over(run):
     assert "quince" in answer(run("Go on.", session_id=first["session_id"], on="near"))
 
 
+def test_roles_and_defaults_mean_the_same_there(run, repo):
+    settings = '[defaults]\nverify = "exit 1"\n[roles.terse]\nsystem_prompt = "Be brief."'
+    (repo / ".ai-cli.toml").write_text(settings)
+    result = run("say(quoted)", on="near", role="terse", model="understudy")
+    assert result["status"] == "completed" and "Be brief." in answer(result), result.get("error")
+
+
 def test_kill_ends_it_there_and_keeps_its_changes(working, client, site):
     pid = working()
     [job] = site.client.host.unfinished_jobs()
@@ -189,6 +198,20 @@ def test_pending_is_explained_and_not_charged(start, client, site):
     (site.path / "pending").unlink()
     assert answer(client.wait([pid])[0]) == "ran"
     assert not list(site.path.glob("aicli-*"))
+
+
+def test_a_pending_job_outlasts_an_outage(site, run, client, monkeypatch):
+    monkeypatch.setattr(following, "FIRST_CONTACT_SEC", 0)
+    job = client.find(run("pass", worktree=True)["pid"])
+    job = replace(job, request=replace(job.request, pool="near"))
+    (site.path / "offline").touch()
+    assert following.Following(job, "", {}, client.host).poll(job, [], False).ended
+    remote = following.Following(job, "", {}, client.host)
+    (site.path / "offline").rename(site.path / "pending")
+    assert "waiting" in remote.poll(job, [], False).activity
+    (site.path / "pending").rename(site.path / "offline")
+    progress = eventually(lambda: (it := remote.poll(job, [], False)) != Progress() and it)
+    assert "no network" in progress.activity and not progress.ended
 
 
 def test_a_pool_has_slots_of_its_own(working, start, run, client, site, configure):
