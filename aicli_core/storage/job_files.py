@@ -31,6 +31,7 @@ class JobFiles:
     tools = _file("tools.json")
     history = _file("history.json")
     next_turn = _file("next-turn.json")  # of a job that went back to the queue
+    fetched = _file("fetched")  # on a pool: the paths that it has changed, each ended by a NUL
     supervisor_log = _file("supervisor.log")
     stop_request = _file("stop")  # empty, so that it can be made on a full disk
     taken_over = _file("taken-over")  # empty too: its first supervisor died

@@ -44,7 +44,7 @@ def run_options() -> list[Option]:
 
 
 @hookimpl
-def check_run(job: Job) -> None:
+def check_run(job: Job, host: Host) -> None:
     wanted = Wanted.by(job)
     wanted.check(job.request)
     if job.item and "{item}" in f"{wanted.setup} {wanted.verify}":
@@ -53,9 +53,10 @@ def check_run(job: Job) -> None:
             f'In setup and verify, write "${ITEM_VARIABLE}".'
         )
     if wanted.protect:
-        from aicli_plugin_checks.protection import check_globs
+        from aicli_plugin_checks.protection import check_globs, check_work_from_pool
 
         check_globs(job)
+        check_work_from_pool(job, host)
     if wanted.output_schema is not None:
         from aicli_plugin_checks.schema import check_schema
 

@@ -26,7 +26,7 @@ _JUNCTION = 0xA0000003  # Windows's other kind of link to a folder
 _SAFELY = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 # What tools keep for themselves, and change as a matter of course.
-_CACHES = frozenset(
+CACHES = frozenset(
     """
     .git .hg .jj .svn .DS_Store node_modules .venv site-packages .tox .nox __pycache__ .coverage
     .pytest_cache .mypy_cache .ruff_cache .hypothesis .cache .gradle .next .turbo
@@ -147,7 +147,7 @@ class Listing:
         if child.name == "target":
             with suppress(OSError):
                 return bool(os.lstat(os.path.join(child.path, "CACHEDIR.TAG"), dir_fd=parent))
-        return child.name in _CACHES
+        return child.name in CACHES
 
     def _state(self, child: os.DirEntry[str], parent: int | None) -> str:
         try:

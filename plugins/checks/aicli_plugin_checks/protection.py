@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from aicli_core.api import Host, Job, Refused
-from aicli_plugin_checks.listing import Listing, Scope
+from aicli_core.api import Host, Job, Refused, name_some, project_of
+from aicli_plugin_checks.listing import CACHES, Listing, Scope
 from aicli_plugin_checks.wanted import Progress, Wanted
 
 MAX_NAMED = 100
@@ -31,6 +31,25 @@ def check_globs(job: Job) -> None:
             )
     if all(glob.startswith("!") for glob in Wanted.by(job).protect):
         raise Refused("protect has only exceptions. Give a pattern without ! before them.")
+
+
+def check_work_from_pool(job: Job, host: Host) -> None:
+    """The record of the originals went with the worker, so the next job would trust a breach."""
+    session = host.session(job.request.session_id)
+    earlier = (*host.previous_jobs(job), *host.jobs([session.pid] if session else []))
+    last = next((it for it in earlier if it.attempts), None)
+    if not (last and last.error and (fetched := host.files(last.pid).fetched).exists()):
+        return
+    scope, folder = _Protected(job, unmatched={}), job.request.folder
+    top = project_of(folder)
+    paths = (top / it for it in os.fsdecode(fetched.read_bytes()).split("\0")[:-1])
+    inside = (it.relative_to(folder) for it in paths if it.is_relative_to(folder))
+    counted = (it.as_posix() for it in inside if (CACHES - scope.names).isdisjoint(it.parts))
+    if breaches := list(filter(scope.includes, counted)):
+        raise Refused(
+            f"Job {last.pid} changed protected files on its worker: {name_some(breaches)}. "
+            "Start anew, or accept that by a run on its session with !PATH in protect."
+        )
 
 
 def record(job: Job, host: Host, folder: str) -> tuple[str, ...]:

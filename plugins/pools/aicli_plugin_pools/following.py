@@ -32,6 +32,7 @@ from aicli_plugin_pools.settings import open_pool
 from aicli_plugin_pools.shipping import Receiver, Shipment, digest
 
 FIRST_CONTACT_SEC = 20  # a worker that has never answered is not waited for long
+NEW_WORKER_SEC = 180  # unless it has only just started, perhaps among many
 STOPPING_SEC = 5
 _COLLECT_SEC = 5
 _LONGEST_PAUSE_SEC = 5
@@ -57,10 +58,11 @@ class Following(RemoteJob):
         self._key = f"aicli-{job.pid}-{digest(str(host.state_dir), job.created)}"
         self._project = digest(socket.gethostname(), str(project_of(job.request.folder)))
         self._receiver = Receiver(job)
+        self._changed_paths = b""
         self._link: Link | None = None
         self._name = job.result.get("worker", "")
         self._is_asked_for = self._is_acquired = self._may_have_started = bool(job.takeovers)
-        self._is_pending = False
+        self._is_pending = self._is_ready = False
         self._passed_on: set[str] = set()
         self._version, self._their_takeovers = 0, -1
         self._theirs: Job | None = None
@@ -108,7 +110,7 @@ class Following(RemoteJob):
             if self._job.takeovers and not self._note.started:
                 return self._lose("Its supervisor died while it waited for a worker")
             return self._later(f"waiting for a worker: {state.detail}")
-        self._name = state.name or self._name
+        self._name, self._is_ready = state.name or self._name, True
         self._link = link = Link(self._pool.command(self._key))
         opened = link.ask(protocol.Open(self._key, self._project), protocol.Opened)
         if not opened.has_job:
@@ -126,6 +128,8 @@ class Following(RemoteJob):
         job, session = self._job, self._host.session(self._job.request.session_id)
         shipment = Shipment(job, self._host, self._project)
         names = self._settings.variables
+        # The worker cannot tell that a retry begins with changes that were never checked.
+        defaults = () if job.is_retry else job.request.defaults
         start = protocol.Start(
             self._key,
             self._project,
@@ -137,7 +141,7 @@ class Following(RemoteJob):
             [str(shipment.copy), str(shipment.original)],
             self._arguments(),
             {
-                name: Preset(None, "a role or a default", name in job.request.defaults)
+                name: Preset(None, "a role or a default", name in defaults)
                 for name in job.request.presets
             },
             {name: os.environ[name] for name in names if name in os.environ},
@@ -158,6 +162,7 @@ class Following(RemoteJob):
             "reasoning_effort": target.effort,
             "access": "full" if is_confined else request.access,
             "timeout": request.timeout,
+            "item": self._job.item,
             "agent_args": request.agent_args,
             "attach": [
                 f"data:;name={quote(file.name)};base64,{file.base64()}"
@@ -208,6 +213,9 @@ class Following(RemoteJob):
         began = time.monotonic()
         if self._job.request.access != "read-only" and self._theirs and self._theirs.attempts:
             changes = link.ask(protocol.ListChanges(self._key), list[protocol.Change])
+            if (paths := b"".join(it.path + b"\0" for it in changes)) != self._changed_paths:
+                replace_file(self._host.files(self._job.pid).fetched, paths)
+                self._changed_paths = paths
             if wanted := self._receiver.remove_and_choose(changes):
                 link.ask(protocol.Fetch(self._key, [it.blob for it in wanted]), type(None))
                 for change in wanted:
@@ -220,7 +228,8 @@ class Following(RemoteJob):
         if (patience := self._settings.unreachable_sec) is None:
             patience = self._pool.unreachable_sec
         if not (self._may_have_started or self._is_pending):
-            patience = min(patience, FIRST_CONTACT_SEC)
+            is_new = self._is_ready and not self._pool.is_permanent
+            patience = min(patience, NEW_WORKER_SEC if is_new else FIRST_CONTACT_SEC)
         if now - self._trouble_since < patience and now - self._stopping_since < STOPPING_SEC:
             return self._later(f"out of reach of its worker: {why}")
         why = f"Its worker could not be reached: {why}"

@@ -130,6 +130,15 @@ def test_roles_and_defaults_mean_the_same_there(run, repo):
     assert result["status"] == "completed" and "Be brief." in answer(result), result.get("error")
 
 
+def test_a_batch_has_its_items_and_a_retry_does_not_launder_a_breach(start, client):
+    checks = {"verify": 'test -s "$AI_CLI_ITEM"', "protect": ["a.txt"], "repairs": 0}
+    batch = start('write("{item}", "bent")', on="near", each=["b.txt", "a.txt"], **checks)
+    good, bad = client.wait([batch], timeout=0)
+    assert (good["status"], bad["error"]["kind"]) == ("completed", "verify")
+    with pytest.raises(Refused, match=r"protected files on its worker: a\.txt"):
+        client.retry([bad["pid"]])
+
+
 def test_kill_ends_it_there_and_keeps_its_changes(working, client, site):
     pid = working()
     [job] = site.client.host.unfinished_jobs()
