@@ -23,7 +23,7 @@ from aicli_plugin_kubernetes.manifest import job_manifest
 from aicli_plugin_kubernetes.settings import Settings
 from benchmarks.subject import medians_in_turns, milliseconds
 
-ROUNDS, CROWD, WATCH_SEC = 9, 20, 30
+ROUNDS, CROWD, WATCH_SEC = 5, 20, 20
 CLUSTER = Path("/run/cluster")
 PLACE: dict[str, Any] = {"context": "admin", "namespace": "agents", "image": "worker.test/worker:1"}
 
