@@ -20,6 +20,7 @@ from msgspec import Struct
 from aicli_core.engine.context import Engine
 from aicli_core.model.errors import Refused
 from aicli_core.model.messages import Attachment
+from aicli_core.model.text import clip
 from aicli_core.model.updates import Quote
 from aicli_core.system.files import replace_file
 
@@ -33,7 +34,7 @@ _SIGNATURES = {
     "image/webp": rb"(?s)RIFF....WEBP",
     "application/pdf": rb"%PDF-",
 }
-_DATA_URL = r"data:(?:[^;,]*)(?:;name=([^;,]*))?;base64,"
+_DATA_URL = r"data:[^;,]*(?:;name=([^;,]*)|;[^;,]*)*;base64,"
 
 
 class File(Struct, frozen=True):
@@ -69,9 +70,15 @@ def read(sources: Sequence[str], folder: str | None) -> list[File]:
 def _read_one(source: str, folder: str | None, limit: int) -> File:
     if url := re.match(_DATA_URL, source):
         try:
-            return File(unquote(url[1] or "attachment"), a2b_base64(source[url.end() :]))
+            data = a2b_base64("".join(source[url.end() :].split()), strict_mode=True)
+            return File(unquote(url[1] or "attachment"), data)
         except (NotBase64, ValueError) as error:
             raise Refused(f"An attached data: URL is not valid base64: {error}.") from None
+    if re.match(r"data:|https?://", source):
+        raise Refused(
+            f"Cannot attach {clip(source, 80)}: the only URL that attach takes is "
+            "data:TYPE;base64,DATA. Save it as a file, and attach that."
+        )
     if folder is None:
         raise Refused("A sandboxed job has to read the files that it attaches itself.")
     path = Path(folder, os.path.expanduser(source))

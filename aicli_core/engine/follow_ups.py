@@ -12,6 +12,15 @@ from aicli_core.plugin.declarations import convert_arguments
 from aicli_core.storage.config import Config
 
 
+class Overtaken(Exception):
+    """Another caller followed the job up first."""
+
+
+def newest_of(engine: Engine, job: Job) -> int:
+    """The pid of its last follow-up or retry, or else its own."""
+    return max(engine.store.line(job.first or job.pid), default=job.pid)
+
+
 def follow_up(engine: Engine, previous: Job, prompt: str, inside: JobMarker | None) -> Job:
     """Start a job with a new prompt, and all else as `previous` had it, but for `after`."""
     config = engine.config.read().usable()
@@ -22,7 +31,13 @@ def follow_up(engine: Engine, previous: Job, prompt: str, inside: JobMarker | No
     draft = Draft(
         submit.checked_by_plugins(engine, job), prompt, system_prompt_of(engine, previous)
     )
-    return store_and_start(engine, config, draft, inside)
+
+    def require_newest() -> None:
+        """Two follow-ups of one job would split its conversation, and share its copy."""
+        if newest_of(engine, previous) != previous.pid:
+            raise Overtaken
+
+    return store_and_start(engine, config, draft, inside, check=require_newest)
 
 
 def next_job(

@@ -26,10 +26,18 @@ class Draft(Struct, frozen=True):
     system_prompt: str | None
 
 
-def store_and_start(engine: Engine, config: Config, draft: Draft, inside: JobMarker | None) -> Job:
+def store_and_start(
+    engine: Engine,
+    config: Config,
+    draft: Draft,
+    inside: JobMarker | None,
+    check: Callable[[], None] = lambda: None,
+) -> Job:
+    """`check` runs in the transaction that stores the job, and may raise to keep it out."""
     counted = not (draft.job.step and draft.job.step.first)  # all the steps are one start
     with ExitStack() as undo, ExitStack() as held_leases:
         with engine.store.transaction():
+            check()
             ancestors_of(engine, inside)  # again, as the caller may be being stopped by now
             job = queue.place(engine, draft.job, config.max_queued)
             if (veto := breaker_veto(engine, job, draft.prompt) if counted else None) is None:

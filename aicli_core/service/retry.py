@@ -21,6 +21,7 @@ from aicli_core.plugin.declarations import JobRef
 from aicli_core.service import waiting
 from aicli_core.service.waiting import Caller
 from aicli_core.storage import joblog
+from aicli_core.storage.inbox import Inbox
 from aicli_core.system import process_tree
 from aicli_core.system.folders import project_of
 
@@ -151,6 +152,8 @@ class Retrying:
     def _draft(self, previous: Job, changes: Changes) -> Draft:
         if not (prompt := joblog.read_prompt(self._engine.files(previous.pid))):
             raise Refused("Its prompt is gone. Use `run`.")
+        taken = Inbox(self._engine.files(previous.pid)).taken(previous)
+        prompt = "\n\n".join([prompt, *(message.text for message in taken)])
         if previous.may_still_run and not self._force:
             raise Refused("Its worker may still be running it. Make sure it is not, and add force.")
         previous = self._with_current_after(previous)

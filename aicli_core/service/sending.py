@@ -1,11 +1,12 @@
 """`send`: put a message in a job's inbox or, if the job has ended, start a follow-up."""
 
 import time
+from contextlib import suppress
 from typing import Literal
 
 from aicli_core.engine import leases, prompts, submit
 from aicli_core.engine.context import Engine
-from aicli_core.engine.follow_ups import follow_up
+from aicli_core.engine.follow_ups import Overtaken, follow_up, newest_of
 from aicli_core.model.errors import Refused
 from aicli_core.model.job_marker import JobMarker
 from aicli_core.model.jobs import DamagedJob, Job
@@ -29,19 +30,21 @@ def send(
     deadline = time.monotonic() + ENDING_SEC
     while time.monotonic() < deadline:
         with engine.store.transaction():
-            if (current := engine.store.job(job.pid)) is None or isinstance(current, DamagedJob):
-                raise Refused(f"The record of job {job.pid} is damaged or gone. Use `run`.")
-            is_stopping = engine.store.is_stopping(job.pid)
+            pid = newest_of(engine, job)
+            if (current := engine.store.job(pid)) is None or isinstance(current, DamagedJob):
+                raise Refused(f"The record of job {pid} is damaged or gone. Use `run`.")
+            is_stopping = engine.store.is_stopping(pid)
             if is_open := not (current.ended or current.inbox_closed or is_stopping):
                 delivery = _delivery(engine, current, interrupt)
-                Inbox(engine.files(job.pid)).add(InboxMessage(new_message_id(), text, delivery))
+                Inbox(engine.files(pid)).add(InboxMessage(new_message_id(), text, delivery))
         if is_open:
             leases.wake([current])
             return current, delivery
         if current.ended:
-            return follow_up(engine, current, text, inside), "follow_up"
+            with suppress(Overtaken):
+                return follow_up(engine, current, text, inside), "follow_up"
         time.sleep(0.02)
-        leases.recover(engine, [job.pid])
+        leases.recover(engine, [pid])
     raise Refused(f"Job {job.pid} is ending, and takes no message. Wait for it, and send it again.")
 
 

@@ -37,5 +37,9 @@ class Inbox:
         gone = {id for attempt in job.attempts for id in attempt.messages_taken}
         return [message for message in messages if message.id not in gone]
 
+    def taken(self, job: Job) -> list[InboxMessage]:
+        waiting = self.waiting(job)
+        return [message for message in self.messages() if message not in waiting]
+
     def interrupts(self, job: Job) -> bool:
         return any(message.delivery == "interrupted" for message in self.waiting(job))

@@ -22,7 +22,7 @@ from aicli_core.supervisor.record import JobRecord
 from aicli_core.supervisor.recorder import Recorder
 from aicli_core.supervisor.runner import Runner
 from aicli_core.supervisor.stopping import Stopped, Stopper
-from aicli_core.supervisor.verdict import INTERRUPTED, LOG_DAMAGED, STDERR_BYTES, judge
+from aicli_core.supervisor.verdict import INTERRUPTED, LOG_DAMAGED, STDERR_BYTES, judge, never_ready
 from aicli_core.system.binaries import environment_with, program_of
 from aicli_core.system.files import size_of, write_private
 from aicli_core.system.paths import copies_elsewhere, dirs_for, text_for
@@ -30,6 +30,7 @@ from aicli_core.system.paths import copies_elsewhere, dirs_for, text_for
 LINGER_SEC = 5
 SAVE_INTERVAL_SEC = 0.1
 HANDSHAKE_PAUSE_SEC = 0.01
+HANDSHAKE_SILENCE_SEC = 180  # it may have to download itself, or start MCP servers
 
 
 def start_attempt(runner: Runner, turn: Turn) -> Child:
@@ -200,6 +201,8 @@ def _follow(
         if (failure := meter.read_if_due(now)) and not recorder.outcome:
             with _parsing(record, stopper):
                 conversation.stop(failure, now)
+        if conversation.is_starting and now - heard_at > HANDSHAKE_SILENCE_SEC:
+            return never_ready(recorder.attempt, HANDSHAKE_SILENCE_SEC)
         if now >= conversation.stop_at:
             return None
         if recorder.position != saved_position and now - saved_at >= SAVE_INTERVAL_SEC:

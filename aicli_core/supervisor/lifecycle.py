@@ -118,8 +118,7 @@ class Supervisor:
                     return self._wait(plan, verdict.at)
             elif attempt.error in (None, INTERRUPTED) and (messages := record.close_inbox()):
                 record.job = replace(record.job, inbox_closed=False)
-                retry = Retry(prompt="\n\n".join(message.text for message in messages))
-                plan = replace(plan, retry=retry, messages=tuple(it.id for it in messages))
+                plan = plan.answering(messages)
             else:
                 return verdict
             turn = self._plan(plan)
@@ -254,7 +253,8 @@ class Supervisor:
         turn = sessions.plan_turn(engine, record.job, retry, plan.quotes, briefing)
         if turn.warning:
             record.warn(turn.warning)
-        return replace(turn, messages=plan.messages)
+        amendments = (it for it in record.inbox.messages() if it.id in plan.amendments)
+        return sessions.with_messages(replace(turn, messages=plan.messages), record.job, amendments)
 
     def _review(self) -> Failure | Retry | Checks:
         """Whatever the plugins' order, a failure wins over a retry, and a retry over checks."""

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from itertools import takewhile
 from typing import NoReturn
 
 import msgspec
@@ -14,6 +16,7 @@ from aicli_core.model import transitions
 from aicli_core.model.errors import Interruption
 from aicli_core.model.jobs import Attempt
 from aicli_core.model.json_lines import to_json
+from aicli_core.model.messages import InboxMessage
 from aicli_core.model.text import iso_time
 from aicli_core.model.updates import Quote, Retry
 from aicli_core.supervisor.record import JobRecord
@@ -34,15 +37,24 @@ class NextTurn(Struct, frozen=True):
     quotes: tuple[Quote, ...] = ()  # the job's own, from when it was prepared
     messages: tuple[str, ...] = ()  # the ids of those that `retry.prompt` is made of
     retries: int = 0
+    amendments: tuple[str, ...] = ()  # the ids of later ones, which go with a prompt asked again
 
     def after(self, verdict: Retry, attempt: Attempt) -> "NextTurn":
         """A long job may meet many limits, so a wait counts only if nothing got done before it."""
         retries = self.retries + (not (verdict.at and attempt.has_begun))
-        if verdict.prompt is None and self.retry.prompt is not None:  # a follow-up was cut short
+        if verdict.prompt is not None:
+            return NextTurn(verdict, self.quotes, (), retries)
+        if self.retry.prompt is not None:  # a follow-up was cut short
             quotes = tuple(dict.fromkeys(self.retry.quotes + verdict.quotes))
-            retry = replace(verdict, prompt=self.retry.prompt, quotes=quotes)
-            return replace(self, retry=retry, retries=retries)
-        return NextTurn(verdict, self.quotes, (), retries)
+            verdict = replace(verdict, prompt=self.retry.prompt, quotes=quotes)
+        amendments = tuple(dict.fromkeys(self.amendments + attempt.messages_taken))
+        return replace(self, retry=verdict, retries=retries, amendments=amendments)
+
+    def answering(self, waiting: Sequence[InboxMessage]) -> "NextTurn":
+        """Messages share a turn, but for a /command, which would take the others as arguments."""
+        messages = [*takewhile(lambda it: not it.text.startswith("/"), waiting)] or waiting[:1]
+        retry = Retry(prompt="\n\n".join(message.text for message in messages))
+        return NextTurn(retry, self.quotes, tuple(it.id for it in messages), self.retries)
 
     @staticmethod
     def load(record: JobRecord) -> "NextTurn":

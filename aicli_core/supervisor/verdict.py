@@ -28,6 +28,14 @@ LOG_DAMAGED = Failure(
 )
 
 
+def never_ready(attempt: Attempt, seconds: float) -> Failure:
+    return Failure(
+        "agent",
+        f"{attempt.target.agent} was silent for {seconds:g} s before it took its prompt. It may be "
+        "waiting for a login, or its command may lack a flag. See `ai-cli doctor`.",
+    )
+
+
 def judge(
     attempt: Attempt, exit_code: int | None, stderr: str, *, lingered: bool = False
 ) -> Failure | None:

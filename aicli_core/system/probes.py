@@ -149,7 +149,7 @@ class Probe:
                 kill_tree(process)
                 if expired.is_set():
                     raise Refused(
-                        f"`{self._agent} {' '.join(arguments)}` gave no answer in "
+                        f"`{' '.join([self._command, *arguments])}` gave no answer in "
                         f"{timeout:.3g} s. Run it in a terminal to see what it waits for."
                     )
 

@@ -30,6 +30,11 @@ def test_an_image_is_given_as_it_was_at_the_call(start, client, image, folder):
     assert answer(client.send(pid, DESCRIBE, wait=True)) == "[]"  # its session has it
 
 
+def test_a_data_url_may_have_parameters_and_line_breaks(run):
+    url = "data:image/png;charset=binary;name=a%20b;base64,iVBORw0K\nGgoAcGl4ZWxz"
+    assert answer(run(DESCRIBE, attach=[url])) == repr([("a b", "image/png", PNG)])
+
+
 def test_text_is_quoted_for_any_agent(folder, tmp_path):
     (tmp_path / "build.log").write_bytes(b"\xef\xbb\xbferror: caf\xc3\xa9 \xff")
     flags = ("--model", "understudy", "--cwd", folder, "--attach", "build.log", "--wait")
@@ -59,6 +64,8 @@ def test_other_refusals(start, tmp_path):
     for cause, arguments in {
         "does not exist, or is not a file": {"attach": [tmp_path]},
         "not valid base64": {"attach": ["data:image/png;base64,A"]},
+        "is not valid base64": {"attach": ["data:image/png;base64,a-b_cd"]},
+        "https://example.com/a.png: the only URL": {"attach": ["https://example.com/a.png"]},
         "does not exist or is no folder": {"dirs": [tmp_path / "missing"]},
         "folders to write in": {"dirs": [tmp_path], "access": "read-only"},
         "takes no dirs": {"dirs": [tmp_path], "model": "understudy"},

@@ -10,11 +10,30 @@ import psutil
 import pytest
 
 from aicli_core.api import Refused
+from aicli_core.engine import submit
 from aicli_core.testing import ai_cli, answer, eventually, is_alive, kill_supervisor
 from aicli_core.testing.mcp_client import call, mcp_server
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text("utf-8")
 WORKING = 'say("working"); until("go")'
+RETRY_ON_STANDIN = """
+from aicli_core.api import Retry, Update, hookimpl
+AICLI_API = 2
+
+@hookimpl
+def review_attempt(job, host):
+    if job.target.agent == "magpie":
+        return Update(verdict=Retry(host.route("standin", job.request)))
+"""
+IMPATIENT = """
+from aicli_core.api import hookimpl
+AICLI_API = 2
+
+@hookimpl
+def prepare_job():
+    from aicli_core.supervisor import attempt
+    attempt.HANDSHAKE_SILENCE_SEC = 0.1
+"""
 
 
 @pytest.fixture
@@ -145,6 +164,40 @@ def test_a_fallback_gets_a_message_that_met_a_limit(working, client, finish):
     assert len(result["attempts"]) == 3 and "undelivered" not in result
 
 
+def test_a_retry_is_given_the_messages_after_the_prompt(working, client):
+    script = 'os.path.exists("began") or (write("began"), say("working"), until("never"))'
+    pid = working(script)
+    message = 'say("corrected"); os.path.exists("failed") or (write("failed"), fail())'
+    client.send(pid, message, interrupt=True, wait=True)
+    [retried] = client.retry([pid])["pids"]
+    assert answer(client.wait([retried])[0]) == "corrected"
+
+
+def test_a_fallback_is_given_the_steers_after_the_prompt(magpie, install, client, folder, working):
+    install(RETRY_ON_STANDIN, "second")
+    pid = working(**magpie)
+    client.send(pid, 'say("corrected")')
+    eventually((folder / "read-1").exists)
+    (folder / "go").touch()
+    [result] = client.wait([pid])
+    assert (result["agent"], answer(result)) == ("standin", "corrected")
+
+
+def test_a_command_does_not_share_its_turn(working, client, finish):
+    pid = working()
+    for message in ("one = 1", "say(str(one + 1))", "/clear", 'say("after")'):
+        client.send(pid, message)
+    result = finish(pid)  # a command is no Python, so its turn fails
+    assert [len(it.prompted_by) for it in client.find(pid).attempts] == [0, 2, 1]
+    assert result["undelivered"][-1] == 'say("after")'
+
+
+def test_an_agent_that_never_takes_its_prompt_is_stopped(magpie, install, run, tmp_path):
+    install(IMPATIENT, "impatient")
+    (tmp_path / "magpie").write_text("#!/bin/sh\nexec sleep 600")
+    assert "before it took its prompt" in run("pass", **magpie)["error"]["message"]
+
+
 @pytest.mark.parametrize("end", ["fails", "is killed"])
 def test_a_message_that_did_not_arrive_is_reported(working, client, finish, folder, end):
     pid = working(f"{WORKING}; fail()")
@@ -164,6 +217,20 @@ def test_an_ended_job_is_followed_up(run, client):
     assert answer(second) == f"{first['session_id']} standin-large read-only"
     third = client.send(first["pid"], "pass")
     assert client.host.job(third["pid"]).previous == second["pid"]
+
+
+def test_two_follow_ups_at_once_make_one_job(run, client, finish, monkeypatch):
+    pid, check, rivals = run("pass")["pid"], submit.checked_by_plugins, []
+
+    def check_while_another_is_sent(*arguments):
+        monkeypatch.setattr(submit, "checked_by_plugins", check)
+        rivals.append(client.send(pid, WORKING))
+        return check(*arguments)
+
+    monkeypatch.setattr(submit, "checked_by_plugins", check_while_another_is_sent)
+    reply = client.send(pid, 'say("second")')
+    assert (reply["pid"], reply["delivery"]) == (rivals[0]["pid"], "queued")
+    assert answer(finish(reply["pid"])) == "second"
 
 
 @pytest.mark.parametrize("agent", ["magpie", "standin"])

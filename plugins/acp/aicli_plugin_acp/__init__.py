@@ -27,6 +27,7 @@ def check_run(job: Job, host: Host) -> None:
 describe_variables = lazy_hook("aicli_plugin_acp.needs.describe_variables")
 build_command = lazy_hook("aicli_plugin_acp.command.build_command")
 parse_output = lazy_hook("aicli_plugin_acp.dialect.parse_output")
+parse_exit = lazy_hook("aicli_plugin_acp.ending.parse_exit")
 send_message = lazy_hook("aicli_plugin_acp.dialect.send_message")
 interrupt_turn = lazy_hook("aicli_plugin_acp.dialect.interrupt_turn")
 check_agent = lazy_hook("aicli_plugin_acp.health.check_agent")

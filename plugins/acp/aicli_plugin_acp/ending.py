@@ -55,6 +55,15 @@ def judge(reason: object, state: State) -> Iterator[Event]:
         yield from _leave(state)
 
 
+def parse_exit(exit_code: int, stderr: str, state: State) -> Iterator[Event]:
+    if state["phase"] == "opening" and "initialize" in state["asked"].values():
+        problem = (
+            f"{state['agent']} exited with code {exit_code} before it had spoken ACP. Check its "
+            "version, any agent_args, and that a command in acpAgents has its flag for ACP."
+        )
+        yield Outcome(Failure("agent", f"{problem} {stderr.strip()[-2000:]}".strip()))
+
+
 def stop_of(reason: object) -> tuple[str, str]:
     return _STOPS.get(str(reason), ("agent", f"The turn ended for an unknown reason: {reason}."))
 

@@ -16,6 +16,8 @@ def read(method: str, params: dict[str, Any], state: State) -> Iterable[Event]:
         return ()
     if method == "_x.ai/session_notification":
         return _grok(params.get("update"), state)
+    if method == "_x.ai/queue/changed" and params.get("runningPromptId"):
+        state["has_started"] = True
     if method == "github.com/copilot/sessionEvent":
         return _copilot(params, state)
     if method == "_session/retrying":  # Vibe

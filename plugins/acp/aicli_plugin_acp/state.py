@@ -30,6 +30,7 @@ class State(TypedDict):
     steers: dict[str, Any]  # by id, each message that is not delivered yet
 
     # The turn.
+    has_started: bool  # Grok has said that it is running the prompt
     said: Literal["nothing", "text", "tool"]  # what the model did last
     message: str | None  # the id of the message that is being written; "" if it has none
     tools: dict[str, dict[str, Any]]  # the calls that have not ended
@@ -62,6 +63,7 @@ def first_state(agent: str, row: Row, launch: Launch) -> State:
         abilities={},
         session=None,
         steers={},
+        has_started=False,
         said="nothing",
         message=None,
         tools={},

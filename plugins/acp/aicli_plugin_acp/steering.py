@@ -14,10 +14,12 @@ from aicli_plugin_acp.state import State
 DRAIN, INTERJECT = "craft/drainMidTurnQueue", "_x.ai/interject"
 
 
-def take(message: UserMessage, state: State) -> Iterable[Event]:
+def take(message: UserMessage, state: State) -> Iterable[Event] | None:
     if state["steering"] == "drain":
         state["steers"][message.id] = {"text": message.text}
         return []
+    if not state["has_started"] and state["said"] == "nothing":
+        return None  # Grok would make it a turn of its own, ahead of the prompt
     request = rpc.request(state, INTERJECT, sessionId=state["session"], text=message.text)
     state["steers"][message.id] = {"request": state["last_id"]}
     return [request]

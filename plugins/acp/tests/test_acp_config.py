@@ -1,5 +1,7 @@
 """Mistakes in `acpAgents`."""
 
+import sys
+
 import pytest
 
 from aicli_core.api import Refused
@@ -24,6 +26,12 @@ def test_a_bad_entry_is_refused_with_its_cause(configure, client, folder, entry,
     with pytest.raises(Refused, match=says):
         client.run("hello", work_folder=folder, model="mine")
     assert {"copilot", "qwen", "grok", "vibe"} <= client.host.agents.keys()
+
+
+def test_a_command_that_speaks_no_acp_fails_with_the_fix(configure, folder):
+    configure(acpAgents={"mine": {"command": [sys.executable, "-c", "exit('Usage: mine')"]}})
+    error = ai_cli("run", "--model", "mine", "--cwd", folder, "--wait", "hello").json["error"]
+    assert error["message"].endswith("has its flag for ACP. Usage: mine")
 
 
 @pytest.mark.parametrize("setting", [{"standin": {"command": ["x"]}}, {"mine": 7}, ["x"]])

@@ -176,6 +176,14 @@ def test_a_message_that_qwen_got_too_late_for_a_model_call_is_not_delivered_by_i
     assert talk(qwen_calls(at=10**15)) == [Delivered("m")]
 
 
+def test_grok_gets_no_message_before_it_runs_the_prompt():
+    talk = Talk("grok")
+    talk({"method": "_x.ai/queue/changed", "params": {"entries": [{"id": "p"}]}})
+    assert dialect.send_message(STEER, talk.state) is None
+    [write] = talk({"method": "_x.ai/queue/changed", "params": {"runningPromptId": "p"}}, STEER)
+    assert json.loads(write.line)["params"]["text"] == STEER.text
+
+
 def test_grok_is_kept_for_a_message_that_missed_its_turn():
     talk, called = Talk("grok"), grok("response_completed")
     done = grok("turn_completed", stop_reason="end_turn")
