@@ -53,7 +53,10 @@ def prepare_job(job: Job) -> Update:
 
 @hookimpl
 def review_attempt(job: Job, attempt: Attempt, host: Host) -> Update | None:
-    if attempt.error is None or attempt.error.kind not in ("rate_limit", "auth"):
+    kind = attempt.error.kind if attempt.error else None
+    if kind == "session_not_found" and job.is_retry and len(job.attempts) == 1:
+        return Update(verdict=Retry(attempt.target))  # it was stopped before it saved one
+    if kind not in ("rate_limit", "auth"):
         return None
     models, warnings = _models(job), list[str]()
     resets = _resets(job) if WAIT in models else {}
