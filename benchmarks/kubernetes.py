@@ -74,7 +74,14 @@ def crowd(pool: str, has_settled: Callable[[Result], bool]) -> str:
     client, script = Client(), 'say("begun"); time.sleep(999)'
     items = list(map(str, range(CROWD)))
     batch = client.run(script + " # {item}", each=items, on=pool, model="standin")
-    eventually(lambda: all(has_settled(client.get_result(it)) for it in batch["pids"]), 600)
+
+    def all_have_settled() -> bool:
+        time.sleep(1)
+        results = [client.get_result(pid) for pid in batch["pids"]]
+        assert not any("error" in it for it in results), results
+        return all(map(has_settled, results))
+
+    eventually(all_have_settled, 600)
     time.sleep(WATCH_SEC)  # for the pauses between polls to reach their longest
     owners = [process for pid in batch["pids"] for process in supervisors(client, pid)]
     lasting = [*owners, *(it for owner in owners for it in owner.children() if pool == "small")]

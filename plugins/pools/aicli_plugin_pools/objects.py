@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from aicli_core.api import Refused, locked, one_line
+from aicli_core.api import Refused, locked, one_line, replace_file
 from aicli_plugin_pools.protocol import CHUNK_BYTES
 
 _KEPT_TREES = 16
@@ -89,7 +89,7 @@ class Store:
                 steps = [f"update refs/kept/{it} {it}\n" for it in kept if it not in before]
                 steps += [f"delete refs/kept/{it}\n" for it in before if it not in kept]
                 self.git("update-ref", "--stdin", stdin="".join(steps).encode())
-            self._kept.write_text("\n".join(kept))
+            replace_file(self._kept, "\n".join(kept).encode())
 
     def untracked(self, folder: Path, index: Path) -> list[bytes]:
         """The files that are neither in the index nor ignored, those of inner repositories too."""

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import stat
 import tempfile
 import unicodedata
@@ -10,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from aicli_core.api import Host, Job, Refused, project_of
+from aicli_core.api import Host, Job, Refused, project_of, replace_file
 from aicli_plugin_pools.objects import Store, git
 from aicli_plugin_pools.protocol import Change
 
@@ -31,12 +30,10 @@ class Shipment:
         self.object_format, git_dir = os.fsdecode(git(*asked, cwd=self.original)).splitlines()
         self._store = store = Store(host.state_dir / "pools" / f"{project}.git")
         store.create(self.object_format)
-        with store.lock():
-            (store.folder / "objects/info/alternates").write_bytes(
-                os.fsencode(f"{git_dir}/objects")
-            )
-            with suppress(FileNotFoundError):
-                shutil.copyfile(Path(git_dir, "info/exclude"), store.folder / "info/exclude")
+        # Replaced whole, as other jobs' gits are reading them.
+        replace_file(store.folder / "objects/info/alternates", os.fsencode(f"{git_dir}/objects"))
+        with suppress(FileNotFoundError):
+            replace_file(store.folder / "info/exclude", Path(git_dir, "info/exclude").read_bytes())
         self.head, self._trees = self._head()
         with tempfile.TemporaryDirectory() as scratch:
             index = Path(scratch, "index")
