@@ -153,7 +153,7 @@ def test_verify_runs_again_after_a_message(start, client, folder, interrupt):
         (folder / "go").touch()
     [result] = client.wait([pid])
     assert (result["status"], answer(result)) == ("completed", "fixed")
-    assert (folder / "checks").read_text() == "\n\n"
+    assert (result["verify"]["runs"], (folder / "checks").read_text()) == (2, "\n\n")
 
 
 def test_a_fallback_gets_a_message_that_met_a_limit(working, client, finish):

@@ -44,7 +44,8 @@ def after_attempt(job: Job, host: Host) -> Update:
     earlier = job.result.get(KEY, {}).get("repairedFiles", ())
     files = sorted({*earlier, *repaired.collect(job, host)})
     report: dict[str, Any] = {"command": command, "exitCode": None, "output": ""} if command else {}
-    report |= {"runs": Progress.of(job).repairs + 1, "repairedFiles": files[: repaired.MAX_NAMED]}
+    runs = job.result.get(KEY, {}).get("runs", 0) + 1
+    report |= {"runs": runs, "repairedFiles": files[: repaired.MAX_NAMED]}
     if changes := protection.violations(job, host):
         update = _reject_changes(job, report, changes, "")
     else:
