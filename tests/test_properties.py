@@ -111,7 +111,9 @@ def test_success_needs_the_agents_word_and_exit_code_zero(exit_code, **facts):
     its_word = facts["outcome"] == Outcome() or (
         facts["outcome"] is None and facts["text_only"] and facts["answer_chars"]
     )
-    assert (failure is None) == bool(its_word and exit_code == 0)
+    # If the exit code was lost, only an Outcome counts.
+    agrees = exit_code == 0 or (exit_code is None and facts["outcome"] is not None)
+    assert (failure is None) == bool(its_word and agrees)
 
 
 class Queue(RuleBasedStateMachine):

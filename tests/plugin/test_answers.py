@@ -52,7 +52,11 @@ def test_a_plugin_cannot_replace_the_cores_keys(hooks, hook, update):
     ("hook", "given", "says"),
     [
         ("prepare_job", "{'workdir': '/'}", "must be Update"),
-        ("prepare_job", "Update(verdict=Failure('no', 'No.'))", "only by review_attempt"),
+        (
+            "prepare_job",
+            "Update(verdict=Failure('no', 'No.'))",
+            "only by review_usage or review_attempt",
+        ),
         ("prepare_job", "Update(warnings='one line')", "Update.warnings must be tuple"),
         ("prepare_job", "Update(workdir='relative')", "must be a full path"),
         ("prepare_job", "Update(note=msgspec.Raw(b'{'))", "must be JSON data"),

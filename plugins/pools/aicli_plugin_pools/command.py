@@ -15,7 +15,7 @@ def register_commands() -> list[click.Command]:
     return [worker]
 
 
-@click.command(hidden=True)
+@click.command(hidden=True, epilog="\b\nExample:\n  ssh HOST ai-cli worker")
 @click.option("--stay", type=float, metavar="SECONDS", help="Be a container's main process.")
 def worker(stay: float | None) -> None:
     """Run jobs for another machine's ai-cli, which speaks on stdin and stdout."""
