@@ -18,7 +18,7 @@ from aicli_core.system.inspection import start_time
 
 # Not a virtual environment's Python, which on Windows is a launcher and one more process.
 _PYTHON = getattr(sys, "_base_executable", sys.executable)
-_BOOTSTRAP = "import marshal, sys; exec(marshal.load(sys.stdin.buffer))"
+_BOOTSTRAP = "import marshal, sys; sys.stdin.buffer.peek() and exec(marshal.load(sys.stdin.buffer))"
 _SAME_ENCODING = f"-Xutf8={sys.flags.utf8_mode}"  # or paths and variables could change on the way
 _RELAY = [_PYTHON, "-I", "-S", _SAME_ENCODING, "-c", _BOOTSTRAP, relay.__name__]
 # Read now, as an upgrade may remove the file before the job's last command.
