@@ -34,8 +34,10 @@ def test_interrupts_before_and_after_its_first_reply_lose_nothing(
     client.send(pid, "the word is sloe", interrupt=True)
     completed(client.wait([pid], timeout=0)[0])
     seen = model.requests[-1].text
-    for text in (*earlier, "is quince", "is medlar", "I begin.", "is sloe"):
+    for text in (*earlier, "is medlar", "I begin.", "is sloe"):
         assert seen.count(text) == 1, seen
+    # A prompt that got no reply is given again, and a resumed session may have saved it too.
+    assert 1 <= seen.count("is quince") <= 1 + resumed, seen
 
 
 @pytest.mark.usefixtures("no_sandbox")
