@@ -64,6 +64,7 @@ class Hooks:
         self.plugins = plugins
         self._database = database
         self._host_for = host_for
+        self._options: dict[tuple[str, ...], list[tuple[str, Option]]] = {}
 
     def describe_models(self, agent: str) -> dict[str, Any]:
         check = partial(answers.optional, kind=dict[str, Any])
@@ -269,8 +270,11 @@ class Hooks:
         return [option for _, option in self._run_options()]
 
     def _run_options(self) -> list[tuple[str, Option]]:
-        check = partial(answers.each, kind=Option)
-        return self._declared("run_options", check, Option.spellings, reserved.RUN_ARGUMENTS)
+        """Remembered, as one `run` asks three times."""
+        if (plugins := tuple(self.plugins.loaded)) not in self._options:
+            check, taken = partial(answers.each, kind=Option), reserved.RUN_ARGUMENTS
+            self._options[plugins] = self._declared("run_options", check, Option.spellings, taken)
+        return self._options[plugins]
 
     def config_settings(self) -> list[Setting[Any]]:
         check: Callable[[object], list[Setting[Any]]] = partial(answers.each, kind=Setting)

@@ -68,6 +68,7 @@ class PluginManager:
         self.left_out: list[str] = []  # a sentence for each listed agent whose id cannot be used
         self._listed: dict[str, str] = {}  # the ids that came in a list, by their lower case
         self._owners: dict[str, str] = {}
+        self._by_hook: dict[str, dict[str, pluggy.HookImpl]] = {}  # and then by plugin
         self._pluggy = _Pluggy("aicli")
         self._pluggy.add_hookspecs(specs)
 
@@ -90,8 +91,11 @@ class PluginManager:
             self.local.add(plugin.name)
         if getattr(namespace, "AICLI_AT_BOTH_ENDS", False):
             self.at_both_ends.add(plugin.name)
-        for hook in self.hooks_of(plugin.name):
-            _check_is_plain(hook, self._implementations(hook)[plugin.name])
+        for hook, caller in vars(self._pluggy.hook).items():
+            for found in caller.get_hookimpls():
+                if found.plugin is namespace:
+                    _check_is_plain(hook, found)
+                    self._by_hook.setdefault(hook, {})[plugin.name] = found
         if describe_agent := self.caller(plugin.name, "describe_agent"):
             answer = describe_agent(host=self._host_for(plugin.name))
             if isinstance(answer, list | tuple):
@@ -143,6 +147,8 @@ class PluginManager:
     def _disable(self, name: str, reason: str) -> None:
         self.errors[name] = reason
         self.loaded.pop(name, None)
+        for implementations in self._by_hook.values():
+            implementations.pop(name, None)
         if self._pluggy.has_plugin(name):
             self._pluggy.unregister(name=name)
         for agent in self.agents_of(name):
@@ -161,8 +167,7 @@ class PluginManager:
         return tuple(agent for agent, owner in self._owners.items() if owner == name)
 
     def hooks_of(self, name: str) -> list[str]:
-        plugin = self._pluggy.get_plugin(name)
-        return sorted(caller.name for caller in self._pluggy.get_hookcallers(plugin) or ())
+        return sorted(hook for hook, found in self._by_hook.items() if name in found)
 
     def implementing(self, hook: str, agent: str | None = None) -> list[str]:
         """The plugins that have `hook`. Given an agent, other agents' plugins are left out."""
@@ -182,13 +187,13 @@ class PluginManager:
     def caller(self, name: str, hook: str) -> pluggy.HookCaller | None:
         """Calls the hook on this plugin alone. None if the plugin lacks it."""
         implementations = self._implementations(hook)
-        if implementations.pop(name, None) is None:
+        if name not in implementations:
             return None
-        return self._pluggy.subset_hook_caller(hook, [i.plugin for i in implementations.values()])
+        others = [it.plugin for other, it in implementations.items() if other != name]
+        return self._pluggy.subset_hook_caller(hook, others)
 
     def _implementations(self, hook: str) -> dict[str, pluggy.HookImpl]:
-        caller: pluggy.HookCaller = getattr(self._pluggy.hook, hook)
-        return {found.plugin_name: found for found in caller.get_hookimpls()}
+        return self._by_hook.get(hook, {})
 
 
 @contextmanager
