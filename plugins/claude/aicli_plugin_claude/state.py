@@ -46,6 +46,7 @@ class State(TypedDict, total=False):
     usage: dict[str, Any]  # the Usage of the turns that have ended
     input: int  # of this turn so far
     cached: int
+    model: str  # that of the latest reply
     counted: list[str]  # the ids of the latest replies that are in those two
     output: int  # of this turn's own replies so far
     streamed: int  # the latest reply's part of that

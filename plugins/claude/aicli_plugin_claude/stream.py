@@ -104,8 +104,9 @@ def _assistant(record: Assistant, state: State) -> Iterator[Event]:
         elif block.type == "text" and block.text and own:
             yield from answer.add_text(block.text, record.message.id, state)
     if usage := tokens.after_reply(record.message, state):
-        if record.message.model:
-            yield ModelUsed(record.message.model)
+        if (model := record.message.model) and model != state.get("model"):
+            state["model"] = model
+            yield ModelUsed(model)
         yield usage
 
 
